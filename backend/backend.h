@@ -1,0 +1,77 @@
+// What a backend gives the dispatcher. Arguments have passed every check by the time they get here,
+// and outputs are not empty. A backend fails only for want of a resource or a feature.
+#ifndef SLUICE_BACKEND_BACKEND_H_
+#define SLUICE_BACKEND_BACKEND_H_
+
+#include <cstddef>
+#include <limits>
+#include <memory>
+
+#include "backend/matrix.h"
+#include "sluice/sluice.h"
+
+namespace sluice {
+
+// sluice_gate_options, with defaults that change no bit of `gate` or `up`.
+struct Gating {
+  float limit = std::numeric_limits<float>::infinity();
+  float up_offset = -0.0f;  // adding +0 would turn -0 into +0
+
+  bool Plain() const { return limit == std::numeric_limits<float>::infinity() && up_offset == 0; }
+};
+
+// One layer's matrix and bias. Immutable, and independent of the Backend object that made it.
+class Weights {
+ public:
+  Weights(const char* backend_name, const Matrix& matrix, sluice_storage storage)
+      : backend(backend_name),
+        outputs(matrix.rows),
+        inputs(matrix.cols),
+        dtype(matrix.dtype),
+        borrowed(storage == SLUICE_BORROW ? matrix : Matrix{}) {}
+  Weights(const Weights&) = delete;
+  Weights& operator=(const Weights&) = delete;
+  virtual ~Weights() = default;
+
+  // Writes the original matrix to host memory.
+  virtual void Read(const Matrix& out) const = 0;
+
+  const char* const backend;  // points into the backend list
+  const size_t outputs;
+  const size_t inputs;
+  const sluice_dtype dtype;
+  const Matrix borrowed;  // the caller's memory; empty if packed
+};
+
+struct Ffn {
+  sluice_activation f;
+  Gating gating;
+  const Weights* gate;  // null if ungated
+  const Weights* up;
+  const Weights* down;
+};
+
+// An instruction set or a device, with the threads and scratch memory of one context.
+class Backend {
+ public:
+  Backend() = default;
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  virtual const char* Name() const = 0;
+
+  virtual void Activate(sluice_activation f, const Matrix& x, const Matrix& out) = 0;
+  virtual void Gate(sluice_activation f, const Gating& gating, const Matrix& gate, const Matrix& up,
+                    const Matrix& out) = 0;
+
+  // `matrix` may be empty.
+  virtual std::unique_ptr<Weights> CreateWeights(const Matrix& matrix,
+                                                 const sluice_weights_options& options) = 0;
+  virtual void RunLinear(const Weights& weights, const Matrix& x, const Matrix& out) = 0;
+  virtual void RunFfn(const Ffn& ffn, const Matrix& x, const Matrix& out) = 0;
+};
+
+}  // namespace sluice
+
+#endif  // SLUICE_BACKEND_BACKEND_H_

@@ -1,0 +1,55 @@
+// A sluice_matrix that has passed the checks.
+#ifndef SLUICE_BACKEND_MATRIX_H_
+#define SLUICE_BACKEND_MATRIX_H_
+
+#include <cstddef>
+#include <cstdint>
+
+#include "sluice/sluice.h"
+
+namespace sluice {
+
+// For f32, f16 and bf16.
+constexpr size_t ElementBytes(sluice_dtype dtype) { return dtype == SLUICE_F32 ? 4 : 2; }
+
+constexpr size_t DivCeil(size_t a, size_t b) { return (a + b - 1) / b; }
+constexpr size_t RoundUp(size_t a, size_t b) { return DivCeil(a, b) * b; }
+
+struct Matrix {
+  std::byte* data = nullptr;
+  size_t rows = 0;
+  size_t cols = 0;
+  size_t stride = 0;  // in bytes
+  sluice_dtype dtype = SLUICE_F32;
+  sluice_memory memory = SLUICE_HOST;
+
+  bool Empty() const { return rows == 0 || cols == 0; }
+  size_t RowBytes() const { return cols * ElementBytes(dtype); }
+  bool Dense() const { return rows <= 1 || stride == RowBytes(); }
+  std::byte* Row(size_t row) const { return data + row * stride; }
+
+  Matrix Rows(size_t first, size_t count) const {
+    return {Row(first), count, cols, stride, dtype, memory};
+  }
+  Matrix Cols(size_t first, size_t count) const {
+    return {data + first * ElementBytes(dtype), rows, count, stride, dtype, memory};
+  }
+  // A dense matrix as one long row.
+  Matrix Flat() const { return {data, 1, rows * cols, rows * RowBytes(), dtype, memory}; }
+};
+
+// Whether row i of one starts where row i of the other does, for all i. They have as many rows.
+inline bool RowsCoincide(const Matrix& a, const Matrix& b) {
+  return a.data == b.data && (a.rows <= 1 || a.stride == b.stride);
+}
+
+// Whether they have a byte in common. Matrices that interleave, such as the two halves of each row
+// of one buffer, do not.
+bool Overlap(const Matrix& a, const Matrix& b);
+
+// Copies between host matrices of one shape and dtype.
+void CopyRows(const Matrix& from, const Matrix& to);
+
+}  // namespace sluice
+
+#endif  // SLUICE_BACKEND_MATRIX_H_

@@ -1,0 +1,29 @@
+# sluice_highway: Highway, limited to the targets of SLUICE_TARGETS. Each adds to the build time.
+
+add_library(sluice_highway INTERFACE)
+target_link_libraries(sluice_highway INTERFACE hwy::hwy)
+
+set(x86_targets sse2 ssse3 sse4 avx2 avx3 avx3_dl avx3_zen4 avx3_spr avx10_2)
+set(arm_targets neon_without_aes neon neon_bf16 sve sve2 sve_256 sve2_128)
+
+string(TOLOWER "${SLUICE_TARGETS}" wanted)
+string(REGEX REPLACE "[ ,]+" ";" wanted "${wanted}")
+if(NOT wanted)
+  set(wanted sse4 avx2 avx3 avx3_dl avx3_zen4 ${arm_targets})
+endif()
+
+if(NOT wanted STREQUAL "all")
+  set(known ${x86_targets} ${arm_targets})
+  foreach(name IN LISTS wanted)
+    if(NOT name IN_LIST known)
+      list(JOIN known ", " known)
+      message(FATAL_ERROR "SLUICE_TARGETS has \"${name}\"; expected \"all\" or some of ${known}")
+    endif()
+  endforeach()
+  # Each architecture's baseline is always built, so that every CPU has a backend.
+  list(REMOVE_ITEM known ${wanted} sse2 neon_without_aes)
+  list(TRANSFORM known TOUPPER)
+  list(TRANSFORM known PREPEND "|HWY_")
+  list(JOIN known "" disabled)
+  target_compile_definitions(sluice_highway INTERFACE "HWY_DISABLED_TARGETS=(0${disabled})")
+endif()

@@ -1,0 +1,35 @@
+#include "cpu/buffer.h"
+
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
+#include "backend/failure.h"
+
+namespace sluice::cpu {
+namespace {
+
+constexpr size_t kCacheLine = 64;
+constexpr size_t kHugePage = size_t{2} << 20;
+
+}  // namespace
+
+void Buffer::Reserve(size_t bytes, const char* purpose) {
+  if (bytes <= size_) return;
+  data_.reset();
+  size_ = 0;
+
+  const std::align_val_t alignment{bytes >= kHugePage ? kHugePage : kCacheLine};
+  void* memory = bytes <= PTRDIFF_MAX ? operator new(bytes, alignment, std::nothrow) : nullptr;
+  if (memory == nullptr) {
+    Fail(SLUICE_OUT_OF_MEMORY, "cannot allocate %zu bytes for %s", bytes, purpose);
+  }
+  data_ = {static_cast<std::byte*>(memory), Free{alignment}};
+  size_ = bytes;
+#ifdef MADV_HUGEPAGE
+  // Only a hint. The last, partial huge page is left out, so that no memory is wasted.
+  if (bytes >= kHugePage) madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+#endif
+}
+
+}  // namespace sluice::cpu

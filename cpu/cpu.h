@@ -1,0 +1,29 @@
+// The CPU backend's entry header: all that the dispatcher sees of it.
+#ifndef SLUICE_CPU_CPU_H_
+#define SLUICE_CPU_CPU_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "backend/backend.h"
+
+namespace sluice::cpu {
+
+inline constexpr int32_t kMaxThreads = 1024;
+
+// The Highway targets that were built and that this CPU runs, best first. There is at least one.
+size_t TargetCount();
+const char* TargetName(size_t index);
+
+// Why the target of this lower-case name is not among them, or null if Highway has no such target.
+const char* WhyUnavailable(const char* name);
+
+// As many as affinity, the cgroup quota and OMP_NUM_THREADS allow.
+int32_t DefaultThreads();
+
+std::unique_ptr<Backend> CreateBackend(size_t target_index, int32_t threads);
+
+}  // namespace sluice::cpu
+
+#endif  // SLUICE_CPU_CPU_H_

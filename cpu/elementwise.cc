@@ -1,0 +1,68 @@
+#include "cpu/elementwise.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace sluice::cpu {
+namespace {
+
+// Waking a team costs a few microseconds, in which one thread maps about 10,000 elements.
+constexpr size_t kParallelElements = size_t{1} << 15;
+constexpr size_t kTasksPerThread = 8;
+
+// The end of a row goes through the same kernel as the rest, by way of padded copies. So no access
+// strays past the row, and an element's result cannot depend on its position.
+void MapTail(const Map& map, const Matrix& x, const Matrix& up, const Matrix& out) {
+  alignas(64) float padded[3][2 * kMaxLanes] = {};
+  std::memcpy(padded[0], x.data, x.RowBytes());
+  std::memcpy(padded[1], up.data, up.RowBytes());
+  map.kernel(padded[0], padded[1], padded[2], map.step, map.gating);
+  std::memcpy(out.data, padded[2], out.RowBytes());
+}
+
+void Share(const Team& team, const Map& map, const Matrix& x, const Matrix& up, const Matrix& out) {
+  const size_t elements = x.rows * x.cols;
+  if (team.size() == 1 || elements < kParallelElements) return map(x, up, out);
+
+  // A task is a piece of one long row, or several short rows.
+  const size_t task_elements =
+      RoundUp(std::max(kParallelElements / 4, elements / (team.size() * kTasksPerThread)), 1024);
+  const size_t task_cols = std::min(x.cols, task_elements);
+  const size_t task_rows = task_elements / task_cols;
+  const size_t across = DivCeil(x.cols, task_cols);
+  team.Run([&](Worker& worker) {
+    worker.Phase(DivCeil(x.rows, task_rows) * across, [&](size_t task) {
+      const size_t row = task / across * task_rows;
+      const size_t col = task % across * task_cols;
+      const auto piece = [&](const Matrix& m) {
+        return m.Rows(row, std::min(task_rows, m.rows - row))
+            .Cols(col, std::min(task_cols, m.cols - col));
+      };
+      map(piece(x), piece(up), piece(out));
+    });
+  });
+}
+
+}  // namespace
+
+void Map::operator()(const Matrix& x, const Matrix& up, const Matrix& out) const {
+  const size_t whole = x.cols & ~(step - 1);
+  for (size_t row = 0; row < x.rows; ++row) {
+    if (whole != 0) kernel(x.Row(row), up.Row(row), out.Row(row), whole, gating);
+    if (whole != x.cols) {
+      const auto tail = [&](const Matrix& m) { return m.Rows(row, 1).Cols(whole, m.cols - whole); };
+      MapTail(*this, tail(x), tail(up), tail(out));
+    }
+  }
+}
+
+void MapInParallel(const Team& team, const Map& map, const Matrix& x, const Matrix& up,
+                   const Matrix& out) {
+  if (x.Dense() && up.Dense() && out.Dense()) {
+    Share(team, map, x.Flat(), up.Flat(), out.Flat());
+  } else {
+    Share(team, map, x, up, out);
+  }
+}
+
+}  // namespace sluice::cpu

@@ -1,0 +1,47 @@
+// Runs a MapKernel over matrices of any shape and stride.
+#ifndef SLUICE_CPU_ELEMENTWISE_H_
+#define SLUICE_CPU_ELEMENTWISE_H_
+
+#include "backend/backend.h"
+#include "backend/matrix.h"
+#include "cpu/kernels.h"
+#include "cpu/targets.h"
+#include "cpu/team.h"
+
+namespace sluice::cpu {
+
+struct Map {
+  // out = kernel(x, up), on the calling thread. A kernel of one input is given it twice.
+  void operator()(const Matrix& x, const Matrix& up, const Matrix& out) const;
+  void operator()(const Matrix& x, const Matrix& out) const { (*this)(x, x, out); }
+
+  MapKernel kernel;
+  size_t step;  // a power of two
+  Gating gating;
+};
+
+inline Map ActivationMap(const Target& target, sluice_activation f, sluice_dtype dtype) {
+  return {target.maps[FloatIndex(dtype)].activate[f], target.pair, {}};
+}
+
+inline Map GateMap(const Target& target, sluice_activation f, const Gating& gating,
+                   sluice_dtype dtype) {
+  const MapKernels& maps = target.maps[FloatIndex(dtype)];
+  return {gating.Plain() ? maps.gate[f] : maps.clamped_gate[f], target.pair, gating};
+}
+
+inline Map WidenMap(const Target& target, sluice_dtype from) {
+  return {target.maps[FloatIndex(from)].widen, target.pair, {}};
+}
+
+inline Map NarrowMap(const Target& target, sluice_dtype to) {
+  return {target.maps[FloatIndex(to)].narrow, target.pair, {}};
+}
+
+// The same as map(x, up, out), shared among the team if it is large enough to repay that.
+void MapInParallel(const Team& team, const Map& map, const Matrix& x, const Matrix& up,
+                   const Matrix& out);
+
+}  // namespace sluice::cpu
+
+#endif  // SLUICE_CPU_ELEMENTWISE_H_

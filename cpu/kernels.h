@@ -1,0 +1,93 @@
+// The contract between the kernels, which are compiled once for each Highway target, and the code
+// that schedules them, which is compiled once. Kernels do not allocate, check or schedule.
+#ifndef SLUICE_CPU_KERNELS_H_
+#define SLUICE_CPU_KERNELS_H_
+
+#include <cstddef>
+
+#include "backend/activation_list.h"
+#include "backend/backend.h"
+#include "backend/matrix.h"
+
+namespace sluice::cpu {
+
+// Longer vectors are used up to this many f32 lanes, so that buffers can have a fixed size.
+inline constexpr size_t kMaxLanes = 16;
+
+// Kernel tables hold f32, f16 and bf16 in this order.
+inline constexpr size_t kFloatTypes = 3;
+constexpr size_t FloatIndex(sluice_dtype dtype) { return dtype == SLUICE_BF16 ? 2 : dtype; }
+
+// ---- Elementwise ----
+
+// Maps `count` elements, a multiple of two vectors. Only gates read `up` and `gating`.
+using MapKernel = void (*)(const void* x, const void* up, void* out, size_t count,
+                           const Gating& gating);
+
+struct MapKernels {
+  MapKernel activate[kActivationCount];
+  MapKernel gate[kActivationCount];
+  MapKernel clamped_gate[kActivationCount];
+  MapKernel widen;   // to f32
+  MapKernel narrow;  // from f32
+};
+
+// ---- Layers ----
+//
+// A panel is the weights of as many outputs as two vectors have lanes. Every packed kernel sums an
+// output in one order: a chain of multiply-adds from zero over each block of kDepth inputs, and
+// those sums added in turn to the bias. So neither the batch nor the threads can change a bit, and
+// rounding error grows far more slowly than in one long chain.
+
+inline constexpr size_t kDepth = 256;
+
+// The most outputs in one Product, and the row pitch of its sums. A multiple of every panel width.
+inline constexpr size_t kGroup = 64;
+
+inline constexpr size_t kWorkspaceFloats = kDepth * 2 * kMaxLanes;
+
+// Tokens as f32, laid out [block of kDepth columns][row][kDepth], so that what a tile reads is
+// contiguous and has its rows at constant offsets.
+struct Tokens {
+  float* data;
+  size_t block_floats;  // from one block to the next
+
+  float* At(size_t row, size_t col) const {
+    return data + col / kDepth * block_floats + row * kDepth + col % kDepth;
+  }
+};
+
+// sums[row][output] += tokens[row] . weights[output]. Sums past `outputs` hold anything afterwards.
+struct Product {
+  const std::byte* weights;  // the first panel if packed, else the first row
+  size_t stride;             // bytes from one panel, or row, to the next
+  size_t outputs;
+  size_t inputs;
+  Tokens tokens;
+  size_t rows;
+  float* sums;
+  float* workspace;  // kWorkspaceFloats
+};
+
+struct ProductKernels {
+  void (*few_rows)(const Product& product);   // at most Target::tile_rows; reads each weight once
+  void (*many_rows)(const Product& product);  // any number; cache-blocked
+};
+
+// All that the scheduler knows of a weight format.
+struct Format {
+  // Between up to a panel's worth of rows and that panel, which is padded with zeros.
+  void (*pack)(const Matrix& rows, std::byte* panel);
+  void (*unpack)(const std::byte* panel, const Matrix& rows);
+  ProductKernels packed;
+  ProductKernels borrowed;
+};
+
+struct Geometry {
+  size_t pair;       // f32 lanes in two vectors: a panel's width, and a MapKernel's step
+  size_t tile_rows;  // tokens in a register tile
+};
+
+}  // namespace sluice::cpu
+
+#endif  // SLUICE_CPU_KERNELS_H_

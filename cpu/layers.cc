@@ -1,0 +1,216 @@
+// A call is one parallel region. Tokens go through it in row blocks, each in three phases:
+//
+//   load     x, widened to f32                            -> inputs
+//   expand   f(gate(inputs)) * up(inputs), patch by patch -> hidden
+//   project  down(hidden), narrowed                       -> out
+//
+// A linear layer has no second phase. Gate and up exist only as one patch in a core's own cache.
+
+#include "cpu/layers.h"
+
+#include <algorithm>
+
+#include "cpu/elementwise.h"
+#include "cpu/weights.h"
+
+namespace sluice::cpu {
+namespace {
+
+// One block of a row block's tokens, and a patch's sums, stay in a 512 KiB L2 cache. Weights are
+// read from memory once a row block, which at this height is a small share of the time.
+constexpr size_t kMaxBlockRows = 264;
+// Wide layers get lower row blocks, to keep inputs and hidden within this.
+constexpr size_t kMaxTokenBytes = size_t{32} << 20;
+// Patches are small enough that threads finish a phase at about the same time.
+constexpr size_t kPatchesPerThread = 8;
+constexpr size_t kRowsPerLoad = 8;
+constexpr size_t kParallelMultiplyAdds = size_t{1} << 17;
+
+const CpuWeights* OnCpu(const Weights* weights) { return static_cast<const CpuWeights*>(weights); }
+
+// The part of `tokens` that has the place and size of `patch`.
+Matrix View(const Tokens& tokens, size_t first_row, size_t rows, size_t first_col, size_t cols) {
+  auto* data = reinterpret_cast<std::byte*>(tokens.At(first_row, first_col));
+  return {data, rows, cols, kDepth * sizeof(float)};
+}
+
+// Cuts a row block of one layer's results into patches: by outputs, then by rows if that gives the
+// threads too few. No cut changes a result.
+class Patches {
+ public:
+  Patches(size_t rows, size_t outputs, const Geometry& geometry, size_t threads)
+      : rows_(rows), outputs_(outputs), few_rows_(rows <= geometry.tile_rows) {
+    const size_t wanted = threads == 1 ? 1 : threads * kPatchesPerThread;
+    while (width_ > geometry.pair && DivCeil(outputs, width_) < wanted) width_ /= 2;
+    across_ = DivCeil(outputs, width_);
+    const size_t slices = std::max<size_t>(1, wanted / std::max<size_t>(1, 2 * across_));
+    height_ = RoundUp(DivCeil(rows, slices), geometry.tile_rows);
+  }
+
+  size_t size() const { return across_ * DivCeil(rows_, height_); }
+
+  Patch operator[](size_t index) const {
+    const size_t row = index / across_ * height_;
+    const size_t output = index % across_ * width_;
+    return {row, std::min(height_, rows_ - row), output, std::min(width_, outputs_ - output),
+            few_rows_};
+  }
+
+ private:
+  size_t rows_;
+  size_t outputs_;
+  bool few_rows_;
+  size_t width_ = kGroup;
+  size_t height_;
+  size_t across_;
+};
+
+class Call {
+ public:
+  // For a linear layer, `ffn` has only `down`.
+  Call(const Team& team, const Ffn& ffn, const Matrix& x, const Matrix& out)
+      : ffn_(ffn),
+        gate_(OnCpu(ffn.gate)),
+        up_(OnCpu(ffn.up)),
+        down_(*OnCpu(ffn.down)),
+        hidden_cols_(up_ != nullptr ? up_->outputs : 0),
+        x_(x),
+        out_(out),
+        team_(team.If(MultiplyAdds() >= kParallelMultiplyAdds)) {}
+
+  void Run(Buffer& scratch) {
+    Allocate(scratch);
+    team_.Run([&](Worker& worker) {
+      for (size_t row = 0; row < x_.rows; row += block_rows_) {
+        const size_t rows = std::min(block_rows_, x_.rows - row);
+        Load(worker, x_.Rows(row, rows));
+        if (up_ != nullptr) Expand(worker, rows);
+        Project(worker, out_.Rows(row, rows));
+      }
+    });
+  }
+
+ private:
+  // Each worker's own scratch.
+  struct Desk {
+    float* workspace;
+    float* sums;
+    float* gate_sums;
+  };
+
+  size_t MultiplyAdds() const {
+    const size_t weights = down_.outputs * down_.inputs + hidden_cols_ * x_.cols;
+    return SaturatingMulAdd(x_.rows, weights);
+  }
+
+  size_t DeskFloats() const { return kWorkspaceFloats + 2 * block_rows_ * kGroup; }
+
+  Desk DeskOf(const Worker& worker) const {
+    float* workspace = desks_ + worker.index() * DeskFloats();
+    float* sums = workspace + kWorkspaceFloats;
+    return {workspace, sums, sums + block_rows_ * kGroup};
+  }
+
+  void Allocate(Buffer& scratch) {
+    const size_t input_blocks = DivCeil(x_.cols, kDepth);
+    const size_t hidden_blocks = DivCeil(hidden_cols_, kDepth);
+    const size_t row_bytes = SaturatingMulAdd(input_blocks + hidden_blocks, kDepth * sizeof(float));
+    const size_t desk_row_bytes = team_.size() * 2 * kGroup * sizeof(float);
+
+    // Row blocks of about equal height, in whole tiles.
+    const size_t tile_rows = down_.target().tile_rows;
+    const size_t fitting = kMaxTokenBytes / SaturatingMulAdd(1, row_bytes, desk_row_bytes);
+    const size_t most =
+        std::max(std::min(fitting, kMaxBlockRows) / tile_rows, size_t{1}) * tile_rows;
+    block_rows_ = std::min(x_.rows, RoundUp(DivCeil(x_.rows, DivCeil(x_.rows, most)), tile_rows));
+
+    // A row block is loaded before its results are stored, but those may land on a later block.
+    const bool copy_x = block_rows_ < x_.rows && !RowsCoincide(x_, out_) && Overlap(x_, out_);
+    const size_t desk_floats = team_.size() * DeskFloats();
+    size_t bytes = SaturatingMulAdd(block_rows_, row_bytes, desk_floats * sizeof(float));
+    if (copy_x) bytes = SaturatingMulAdd(x_.rows, x_.RowBytes(), bytes);
+    scratch.Reserve(bytes, "scratch");
+
+    const size_t block_floats = block_rows_ * kDepth;
+    desks_ = reinterpret_cast<float*>(scratch.data());
+    inputs_ = {desks_ + desk_floats, block_floats};
+    hidden_ = {inputs_.data + input_blocks * block_floats, block_floats};
+    if (copy_x) {
+      auto* end = reinterpret_cast<std::byte*>(hidden_.data + hidden_blocks * block_floats);
+      const Matrix copy{end, x_.rows, x_.cols, x_.RowBytes(), x_.dtype};
+      CopyRows(x_, copy);
+      x_ = copy;
+    }
+  }
+
+  void Load(Worker& worker, const Matrix& x) const {
+    const Map widen = WidenMap(down_.target(), x.dtype);
+    worker.Phase(DivCeil(x.rows, kRowsPerLoad), [&](size_t task) {
+      const size_t row = task * kRowsPerLoad;
+      const size_t rows = std::min(kRowsPerLoad, x.rows - row);
+      for (size_t col = 0; col < x.cols; col += kDepth) {
+        const size_t cols = std::min(kDepth, x.cols - col);
+        widen(x.Rows(row, rows).Cols(col, cols), View(inputs_, row, rows, col, cols));
+      }
+    });
+  }
+
+  void Expand(Worker& worker, size_t rows) const {
+    // In an "auto" context, gate and up may come from different targets.
+    const Target& target = up_->target();
+    const Target& other = gate_ != nullptr ? gate_->target() : target;
+    const Geometry geometry{std::max(target.pair, other.pair),
+                            std::min(target.tile_rows, other.tile_rows)};
+    const Map activate = gate_ != nullptr ? GateMap(target, ffn_.f, ffn_.gating, SLUICE_F32)
+                                          : ActivationMap(target, ffn_.f, SLUICE_F32);
+    const Desk desk = DeskOf(worker);
+    const Patches patches(rows, hidden_cols_, geometry, team_.size());
+    worker.Phase(patches.size(), [&](size_t index) {
+      const Patch patch = patches[index];
+      const Matrix up = up_->Multiply(inputs_, patch, desk.sums, desk.workspace);
+      const Matrix gate =
+          gate_ != nullptr ? gate_->Multiply(inputs_, patch, desk.gate_sums, desk.workspace) : up;
+      activate(gate, up,
+               View(hidden_, patch.first_row, patch.rows, patch.first_output, patch.outputs));
+    });
+  }
+
+  void Project(Worker& worker, const Matrix& out) const {
+    const Tokens& tokens = up_ != nullptr ? hidden_ : inputs_;
+    const Map narrow = NarrowMap(down_.target(), out.dtype);
+    const Desk desk = DeskOf(worker);
+    const Patches patches(out.rows, out.cols, down_.target(), team_.size());
+    worker.Phase(patches.size(), [&](size_t index) {
+      const Patch patch = patches[index];
+      narrow(down_.Multiply(tokens, patch, desk.sums, desk.workspace),
+             out.Rows(patch.first_row, patch.rows).Cols(patch.first_output, patch.outputs));
+    });
+  }
+
+  const Ffn& ffn_;
+  const CpuWeights* gate_;
+  const CpuWeights* up_;
+  const CpuWeights& down_;
+  size_t hidden_cols_;
+  Matrix x_;
+  Matrix out_;
+  Team team_;
+
+  size_t block_rows_ = 0;
+  float* desks_ = nullptr;
+  Tokens inputs_{};
+  Tokens hidden_{};
+};
+
+}  // namespace
+
+void RunLinear(const Team& team, Buffer& scratch, const Weights& weights, const Matrix& x,
+               const Matrix& out) {
+  RunFfn(team, scratch, Ffn{{}, {}, nullptr, nullptr, &weights}, x, out);
+}
+
+void RunFfn(const Team& team, Buffer& scratch, const Ffn& ffn, const Matrix& x, const Matrix& out) {
+  Call(team, ffn, x, out).Run(scratch);
+}
+
+}  // namespace sluice::cpu

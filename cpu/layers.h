@@ -1,0 +1,20 @@
+// Linear layers and the FFN: row blocks, scratch and the division of work. It knows no weight
+// format and no instruction set; each layer runs on the target that its weights were made for.
+#ifndef SLUICE_CPU_LAYERS_H_
+#define SLUICE_CPU_LAYERS_H_
+
+#include "backend/backend.h"
+#include "backend/matrix.h"
+#include "cpu/buffer.h"
+#include "cpu/team.h"
+
+namespace sluice::cpu {
+
+// All weights are CpuWeights. `scratch` grows as needed, before anything is written.
+void RunLinear(const Team& team, Buffer& scratch, const Weights& weights, const Matrix& x,
+               const Matrix& out);
+void RunFfn(const Team& team, Buffer& scratch, const Ffn& ffn, const Matrix& x, const Matrix& out);
+
+}  // namespace sluice::cpu
+
+#endif  // SLUICE_CPU_LAYERS_H_

@@ -1,0 +1,154 @@
+// Borrowed f32, f16 and bf16 weights: the caller's rows, read in place. A few tokens take dot
+// products along those rows. Many tokens repay transposing each block into a panel as it is needed.
+
+#if defined(SLUICE_CPU_SIMD_BORROWED_FLOATS_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef SLUICE_CPU_SIMD_BORROWED_FLOATS_INL_H_
+#undef SLUICE_CPU_SIMD_BORROWED_FLOATS_INL_H_
+#else
+#define SLUICE_CPU_SIMD_BORROWED_FLOATS_INL_H_
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstring>
+#include <utility>
+
+#include "cpu/kernels.h"
+#include "cpu/simd/floats-inl.h"
+#include "cpu/simd/tile-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace sluice::cpu::HWY_NAMESPACE {
+
+// kCount rows of weights from `output` on. The last row stands in for those past the end.
+template <class T, size_t kCount>
+struct WeightRows {
+  HWY_INLINE WeightRows(const Product& product, size_t output) {
+    for (size_t i = 0; i < kCount; ++i) {
+      const size_t index = HWY_MIN(output + i, product.outputs - 1);
+      row[i] = reinterpret_cast<const T*>(product.weights + index * product.stride);
+    }
+  }
+
+  // The last `count` weights of each row, which are less than a vector, padded with zeros.
+  struct Tail {
+    HWY_INLINE Tail(const WeightRows& rows, size_t input, size_t count) {
+      for (size_t i = 0; i < kCount; ++i)
+        std::memcpy(row[i], rows.row[i] + input, count * sizeof(T));
+    }
+    T row[kCount][kMaxLanes] = {};
+  };
+
+  const T* row[kCount];
+};
+
+// Dot products of kRows tokens with as many rows of weights as the registers allow.
+template <class Type, size_t kRows, size_t kOutputs = (2 * kRows <= kTileRows ? 4 : 2),
+          class Indices = std::make_index_sequence<kRows * kOutputs>>
+struct DotProducts;
+
+template <class Type, size_t kRows, size_t kOutputs, size_t... kIndex>
+struct DotProducts<Type, kRows, kOutputs, std::index_sequence<kIndex...>> {
+  static HWY_NOINLINE void Run(const Product& product) {
+    for (size_t output = 0; output < product.outputs; output += kOutputs) {
+      for (size_t input = 0; input < product.inputs; input += kSpan) {
+        Sum(product, output, input, HWY_MIN(input + kSpan, product.inputs), ZeroFor<kIndex>()...);
+      }
+    }
+  }
+
+ private:
+  using T = typename Type::T;
+  using Rows = WeightRows<T, kOutputs>;
+
+  // Lanes are summed this often, which bounds the length of a chain and so its rounding error.
+  static constexpr size_t kSpan = 16 * kDepth;
+
+  static HWY_INLINE void Sum(const Product& product, size_t output, size_t begin, size_t end,
+                             Accumulator<kIndex>... sum) {
+    const DF d;
+    const size_t lanes = hn::Lanes(d);
+    const Rows weights(product, output);
+    const size_t ahead = kOutputs * product.stride;
+    const size_t whole = end - end % lanes;
+    for (size_t block = begin; block < whole; block += kDepth) {
+      const float* x = product.tokens.At(0, block);
+      const size_t block_end = HWY_MIN(block + kDepth, whole);
+      for (size_t k = block; k < block_end; k += lanes, x += lanes) {
+        for (const T* row : weights.row) Prefetch(Address(row + k) + ahead);
+        ((sum = hn::MulAdd(hn::LoadU(d, x + kIndex / kOutputs * kDepth),
+                           Type::Load(d, weights.row[kIndex % kOutputs] + k), sum)),
+         ...);
+      }
+    }
+    if (whole != end) {
+      const float* x = product.tokens.At(0, whole);
+      const typename Rows::Tail tail(weights, whole, end - whole);
+      const auto valid = hn::FirstN(d, end - whole);
+      ((sum = hn::MulAdd(hn::IfThenElseZero(valid, hn::LoadU(d, x + kIndex / kOutputs * kDepth)),
+                         Type::Load(d, tail.row[kIndex % kOutputs]), sum)),
+       ...);
+    }
+    float* sums = product.sums + output;
+    ((sums[kIndex / kOutputs * kGroup + kIndex % kOutputs] += hn::ReduceSum(d, sum)), ...);
+  }
+};
+
+template <class Type>
+struct BorrowedFloats {
+  using T = typename Type::T;
+
+  template <size_t kMost = kTileRows>
+  static void MultiplyFewRows(const Product& product) {
+    if constexpr (kMost > 1) {
+      if (product.rows < kMost) return MultiplyFewRows<kMost - 1>(product);
+    }
+    DotProducts<Type, kMost>::Run(product);
+  }
+
+  // For MultiplyManyRows.
+  static const float* Expand(const Product& product, size_t output, size_t input, size_t depth) {
+    const size_t whole = depth - depth % 4;
+    for (size_t lane = 0; lane < PairLanes(); lane += 4) {
+      const WeightRows<T, 4> weights(product, output + lane);
+      float* to = product.workspace + lane;
+      for (size_t k = 0; k < whole; k += 4) Transpose(weights.row, input + k, to + k * PairLanes());
+      if (whole != depth) {
+        const typename WeightRows<T, 4>::Tail tail(weights, input + whole, depth - whole);
+        Transpose(tail.row, 0, to + whole * PairLanes());
+      }
+    }
+    return product.workspace;
+  }
+
+  // One row of the block for each tile.
+  static Ahead Share(const Product& product, size_t output, size_t input, size_t tile,
+                     size_t /*tiles*/) {
+    const size_t row = output + tile % PairLanes();
+    return {Address(product.weights) + row * product.stride + input * sizeof(T), sizeof(T)};
+  }
+
+ private:
+  // Four inputs of four rows.
+  template <class Rows>
+  static HWY_INLINE void Transpose(const Rows& rows, size_t input, float* to) {
+    const hn::FixedTag<float, 4> d;
+    const auto a = Type::Load(d, rows[0] + input);
+    const auto b = Type::Load(d, rows[1] + input);
+    const auto c = Type::Load(d, rows[2] + input);
+    const auto e = Type::Load(d, rows[3] + input);
+    const auto ac01 = hn::InterleaveLower(d, a, c);
+    const auto be01 = hn::InterleaveLower(d, b, e);
+    const auto ac23 = hn::InterleaveUpper(d, a, c);
+    const auto be23 = hn::InterleaveUpper(d, b, e);
+    hn::StoreU(hn::InterleaveLower(d, ac01, be01), d, to);
+    hn::StoreU(hn::InterleaveUpper(d, ac01, be01), d, to + PairLanes());
+    hn::StoreU(hn::InterleaveLower(d, ac23, be23), d, to + 2 * PairLanes());
+    hn::StoreU(hn::InterleaveUpper(d, ac23, be23), d, to + 3 * PairLanes());
+  }
+};
+
+}  // namespace sluice::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif  // SLUICE_CPU_SIMD_BORROWED_FLOATS_INL_H_

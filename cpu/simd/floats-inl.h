@@ -1,0 +1,129 @@
+// Loads and stores of f32, f16 and bf16 as f32 vectors. Each type has:
+//
+//   Load, Store            one vector, in order
+//   LoadHalf, StorePair    two vectors, in whichever order is cheapest
+//   Slot                   where that order keeps a lane of the pair
+//
+// Stores round to nearest even. Subnormals, infinities and NaN survive both ways.
+
+#if defined(SLUICE_CPU_SIMD_FLOATS_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef SLUICE_CPU_SIMD_FLOATS_INL_H_
+#undef SLUICE_CPU_SIMD_FLOATS_INL_H_
+#else
+#define SLUICE_CPU_SIMD_FLOATS_INL_H_
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstdint>
+
+#include "cpu/kernels.h"
+#include "sluice/strict_math.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace sluice::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using DF = hn::CappedTag<float, kMaxLanes>;
+using VF = hn::Vec<DF>;
+
+HWY_INLINE size_t PairLanes() { return 2 * hn::Lanes(DF()); }
+
+// A pair is one vector after the other.
+template <class Type>
+struct InOrder {
+  template <size_t kHalf, class T>
+  static HWY_INLINE VF LoadHalf(const T* from) {
+    return Type::Load(DF(), from + kHalf * hn::Lanes(DF()));
+  }
+  template <class T>
+  static HWY_INLINE void StorePair(VF first, VF second, T* to) {
+    Type::Store(first, to);
+    Type::Store(second, to + hn::Lanes(DF()));
+  }
+  static HWY_INLINE size_t Slot(size_t lane) { return lane; }
+};
+
+struct F32 : InOrder<F32> {
+  using T = float;
+
+  template <class D>
+  static HWY_INLINE hn::Vec<D> Load(D d, const T* from) {
+    return hn::LoadU(d, from);
+  }
+  static HWY_INLINE void Store(VF v, T* to) { hn::StoreU(v, DF(), to); }
+};
+
+struct F16 : InOrder<F16> {
+  using T = uint16_t;
+
+  template <class D>
+  static HWY_INLINE hn::Vec<D> Load(D d, const T* from) {
+    const hn::Rebind<hwy::float16_t, D> dh;
+    const auto v = hn::PromoteTo(d, hn::BitCast(dh, hn::LoadU(hn::Rebind<T, D>(), from)));
+#if (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2 && !defined(HWY_DISABLE_F16C)) || \
+    (HWY_ARCH_ARM_A64 && HWY_TARGET <= HWY_NEON_WITHOUT_AES)
+    return v;
+#else
+    // Highway's emulation reads infinity and NaN as numbers from 65536 up.
+    return hn::IfThenElse(hn::Ge(hn::Abs(v), hn::Set(d, 65536.0f)), hn::Or(v, hn::Inf(d)), v);
+#endif
+  }
+  static HWY_INLINE void Store(VF v, T* to) {
+    const hn::Rebind<T, DF> du;
+    hn::StoreU(hn::BitCast(du, hn::DemoteTo(hn::Rebind<hwy::float16_t, DF>(), v)), du, to);
+  }
+};
+
+// Rounds with integers, because AVX-512's conversion flushes subnormals to zero. A pair is the even
+// elements and the odd ones, which needs no shuffle.
+struct BF16 {
+  using T = uint16_t;
+
+  template <class D>
+  static HWY_INLINE hn::Vec<D> Load(D d, const T* from) {
+    const auto bits = hn::PromoteTo(hn::RebindToUnsigned<D>(), hn::LoadU(hn::Rebind<T, D>(), from));
+    return hn::BitCast(d, hn::ShiftLeft<16>(bits));
+  }
+  static HWY_INLINE void Store(VF v, T* to) {
+    // Rounding could carry a NaN's payload into its sign.
+    v = hn::IfThenElse(hn::IsNaN(v), hn::BitCast(DF(), hn::Set(DU(), 0x7FC00000u)), v);
+    const hn::Rebind<T, DF> narrow;
+    hn::StoreU(hn::TruncateTo(narrow, hn::ShiftRight<16>(Round(v))), narrow, to);
+  }
+
+  template <size_t kHalf>
+  static HWY_INLINE VF LoadHalf(const T* from) {
+    const auto both = hn::BitCast(DU(), hn::LoadU(DPair(), from));
+    return hn::BitCast(DF(), kHalf == 0 ? hn::ShiftLeft<16>(both) : hn::And(both, UpperBits()));
+  }
+  // For results computed from bf16, whose NaNs have no payload in the lower half.
+  static HWY_INLINE void StorePair(VF even, VF odd, T* to) {
+    const auto both = hn::OrAnd(hn::ShiftRight<16>(Round(even)), Round(odd), UpperBits());
+    hn::StoreU(hn::BitCast(DPair(), both), DPair(), to);
+  }
+  static HWY_INLINE size_t Slot(size_t lane) {
+    const size_t lanes = hn::Lanes(DF());
+    return lane < lanes ? 2 * lane : 2 * (lane - lanes) + 1;
+  }
+
+ private:
+  static_assert(HWY_IS_LITTLE_ENDIAN, "an even element must be the lower half of its lane");
+  using DU = hn::RebindToUnsigned<DF>;
+  using DPair = hn::Repartition<T, DF>;
+
+  static HWY_INLINE hn::Vec<DU> UpperBits() { return hn::Set(DU(), 0xFFFF0000u); }
+
+  // Leaves the result in the upper half of each lane.
+  static HWY_INLINE hn::Vec<DU> Round(VF v) {
+    const auto bits = hn::BitCast(DU(), v);
+    const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(DU(), 1u));
+    return hn::Add(hn::Add(bits, hn::Set(DU(), 0x7FFFu)), odd);
+  }
+};
+
+}  // namespace sluice::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif  // SLUICE_CPU_SIMD_FLOATS_INL_H_

@@ -1,0 +1,93 @@
+#include "cpu/targets.h"
+
+#include <hwy/highway.h>
+#include <hwy/targets.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <iterator>
+
+#include "cpu/cpu.h"
+
+namespace sluice::cpu {
+
+#define SLUICE_DECLARE(target, space)         \
+  namespace space {                           \
+  extern const MapKernels kMaps[kFloatTypes]; \
+  extern const Format kFormats[kFloatTypes];  \
+  Geometry GetGeometry();                     \
+  }
+HWY_VISIT_TARGETS(SLUICE_DECLARE)
+#undef SLUICE_DECLARE
+
+namespace {
+
+struct Built {
+  int64_t bit;
+  const MapKernels* maps;
+  const Format* formats;
+  Geometry (*geometry)();  // runs the target's instructions
+};
+
+#define SLUICE_ENTRY(target, space) {target, space::kMaps, space::kFormats, space::GetGeometry},
+constexpr Built kBuilt[] = {HWY_VISIT_TARGETS(SLUICE_ENTRY)};
+#undef SLUICE_ENTRY
+
+// Highway gives each target a bit, and the better of two the lower.
+constexpr int kTargetBits = 63;
+
+void WriteName(int64_t bit, char (&name)[sizeof(Target::name)]) {
+  const char* upper = hwy::TargetName(bit);
+  std::transform(upper, upper + std::strlen(upper) + 1, name,
+                 [](char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; });
+}
+
+// Has no destructor, so a host may still call the library while it exits.
+struct List {
+  List() {
+    const int64_t supported = hwy::SupportedTargets();
+    // That call also overwrote the choice behind HWY_DYNAMIC_DISPATCH, without regard to targets
+    // that the host has disabled. Have Highway choose afresh.
+    hwy::GetChosenTarget().DeInit();
+
+    for (int i = 0; i < kTargetBits; ++i) {
+      const int64_t bit = (supported | HWY_STATIC_TARGET) & (int64_t{1} << i);
+      const Built* built = std::find_if(std::begin(kBuilt), std::end(kBuilt),
+                                        [&](const Built& entry) { return entry.bit == bit; });
+      if (built == std::end(kBuilt)) continue;
+      targets[count] = {built->geometry(), {}, built->maps, built->formats};
+      WriteName(bit, targets[count++].name);
+    }
+  }
+
+  Target targets[std::size(kBuilt)] = {};
+  size_t count = 0;
+};
+
+const List& GetList() {
+  static const List list;
+  return list;
+}
+
+}  // namespace
+
+size_t TargetCount() { return GetList().count; }
+
+const Target& GetTarget(size_t index) { return GetList().targets[index]; }
+
+const char* TargetName(size_t index) { return GetTarget(index).name; }
+
+const char* WhyUnavailable(const char* name) {
+  if (std::strcmp(name, "unknown") == 0) return nullptr;  // Highway's name for an unused bit
+  for (int i = 0; i < kTargetBits; ++i) {
+    const int64_t bit = int64_t{1} << i;
+    char known[sizeof(Target::name)];
+    WriteName(bit, known);
+    if (std::strcmp(name, known) != 0) continue;
+    return (bit & HWY_TARGETS) != 0 ? "this CPU cannot run it" : "this build does not have it";
+  }
+  return nullptr;
+}
+
+}  // namespace sluice::cpu

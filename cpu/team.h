@@ -1,0 +1,76 @@
+// How threads share a call. All use of OpenMP's threads is behind Team::Run.
+#ifndef SLUICE_CPU_TEAM_H_
+#define SLUICE_CPU_TEAM_H_
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+namespace sluice::cpu {
+
+// The tasks of all phases of a call, numbered in order.
+struct TaskCounters {
+  alignas(64) std::atomic<size_t> claimed{0};
+  alignas(64) std::atomic<size_t> finished{0};
+};
+
+// One thread's part in a call. Every worker goes through the same phases, and takes the next task
+// whenever it is free. A phase waits for the tasks of the one before, never for a thread: so a slow
+// or late thread holds nobody up, and any number of workers finishes the call.
+class Worker {
+ public:
+  Worker(size_t index, TaskCounters& counters)
+      : index_(index), counters_(counters), ticket_(Claim()) {}
+
+  // Less than Team::size().
+  size_t index() const { return index_; }
+
+  // Between them, the workers call task(i) once for each i < count.
+  template <class Task>
+  void Phase(size_t count, const Task& task) {
+    const size_t end = begin_ + count;
+    if (ticket_ < end) AwaitEarlierPhases();
+    for (; ticket_ < end; ticket_ = Claim()) {
+      task(ticket_ - begin_);
+      counters_.finished.fetch_add(1, std::memory_order_release);
+    }
+    begin_ = end;
+  }
+
+ private:
+  size_t Claim() { return counters_.claimed.fetch_add(1, std::memory_order_relaxed); }
+  void AwaitEarlierPhases() const;
+
+  size_t index_;
+  TaskCounters& counters_;
+  size_t ticket_;
+  size_t begin_ = 0;
+};
+
+class Team {
+ public:
+  explicit Team(size_t size) : size_(size) {}
+
+  size_t size() const { return size_; }
+
+  // The whole team if there is enough work, else the caller alone. Nothing in between: libgomp ends
+  // the threads that a smaller team leaves out, and must then start them again.
+  Team If(bool enough_work) const { return Team(enough_work ? size_ : 1); }
+
+  // Calls body(worker) on up to size() threads, which adopt the caller's floating-point modes.
+  // `body` must not throw.
+  template <class Body>
+  void Run(const Body& body) const {
+    Run([](const void* erased, Worker& worker) { (*static_cast<const Body*>(erased))(worker); },
+        &body);
+  }
+
+ private:
+  void Run(void (*call)(const void* body, Worker& worker), const void* body) const;
+
+  size_t size_;
+};
+
+}  // namespace sluice::cpu
+
+#endif  // SLUICE_CPU_TEAM_H_

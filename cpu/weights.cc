@@ -1,0 +1,65 @@
+#include "cpu/weights.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace sluice::cpu {
+
+CpuWeights::CpuWeights(const Target& target, const Team& team, const Matrix& matrix,
+                       const sluice_weights_options& options)
+    : Weights(target.name, matrix, options.storage),
+      target_(target),
+      format_(target.formats[FloatIndex(dtype)]) {
+  if (options.bias != nullptr && outputs != 0) {
+    bias_.Reserve(SaturatingMulAdd(outputs, sizeof(float)), "the bias");
+    std::memcpy(bias_.data(), options.bias, outputs * sizeof(float));
+  }
+  if (options.storage == SLUICE_BORROW || matrix.Empty()) return;
+
+  panel_bytes_ = SaturatingMulAdd(target.pair, matrix.RowBytes());
+  panels_.Reserve(SaturatingMulAdd(Panels(), panel_bytes_), "packed weights");
+  constexpr size_t kParallelBytes = size_t{1} << 20;
+  team.If(Panels() * panel_bytes_ >= kParallelBytes).Run([&](Worker& worker) {
+    worker.Phase(Panels(), [&](size_t i) { format_.pack(RowsOfPanel(matrix, i), Panel(i)); });
+  });
+}
+
+Matrix CpuWeights::RowsOfPanel(const Matrix& matrix, size_t index) const {
+  const size_t first = index * target_.pair;
+  return matrix.Rows(first, std::min(target_.pair, outputs - first));
+}
+
+void CpuWeights::Read(const Matrix& out) const {
+  if (!borrowed.Empty()) return CopyRows(borrowed, out);
+  for (size_t i = 0; i < Panels(); ++i) format_.unpack(Panel(i), RowsOfPanel(out, i));
+}
+
+Matrix CpuWeights::Multiply(const Tokens& tokens, const Patch& patch, float* sums,
+                            float* workspace) const {
+  alignas(64) float start[kGroup] = {};
+  if (bias_.data() != nullptr) {
+    std::memcpy(start, bias_.data() + patch.first_output * sizeof(float),
+                patch.outputs * sizeof(float));
+  }
+  for (size_t row = 0; row < patch.rows; ++row) {
+    std::memcpy(sums + row * kGroup, start, sizeof(start));
+  }
+
+  if (inputs != 0) {
+    const bool packed = borrowed.Empty();
+    const Product product{
+        packed ? Panel(patch.first_output / target_.pair) : borrowed.Row(patch.first_output),
+        packed ? panel_bytes_ : borrowed.stride,
+        patch.outputs,
+        inputs,
+        {tokens.At(patch.first_row, 0), tokens.block_floats},
+        patch.rows,
+        sums,
+        workspace};
+    const ProductKernels& kernels = packed ? format_.packed : format_.borrowed;
+    (patch.few_rows ? kernels.few_rows : kernels.many_rows)(product);
+  }
+  return {reinterpret_cast<std::byte*>(sums), patch.rows, patch.outputs, sizeof(start)};
+}
+
+}  // namespace sluice::cpu

@@ -1,0 +1,50 @@
+// A layer's weights on the CPU: packed into panels, or borrowed.
+#ifndef SLUICE_CPU_WEIGHTS_H_
+#define SLUICE_CPU_WEIGHTS_H_
+
+#include <cstddef>
+
+#include "backend/backend.h"
+#include "cpu/buffer.h"
+#include "cpu/kernels.h"
+#include "cpu/targets.h"
+#include "cpu/team.h"
+
+namespace sluice::cpu {
+
+// A rectangle of a layer's results: at most kGroup outputs, starting on a panel's edge.
+struct Patch {
+  size_t first_row;
+  size_t rows;
+  size_t first_output;
+  size_t outputs;
+  bool few_rows;  // of the whole row block, so that cutting it up does not change the kernel
+};
+
+class CpuWeights final : public Weights {
+ public:
+  CpuWeights(const Target& target, const Team& team, const Matrix& matrix,
+             const sluice_weights_options& options);
+
+  void Read(const Matrix& out) const override;
+
+  const Target& target() const { return target_; }
+
+  // Computes tokens * transpose(weights) + bias for `patch` into `sums`, and returns a view of it.
+  Matrix Multiply(const Tokens& tokens, const Patch& patch, float* sums, float* workspace) const;
+
+ private:
+  size_t Panels() const { return DivCeil(outputs, target_.pair); }
+  std::byte* Panel(size_t index) const { return panels_.data() + index * panel_bytes_; }
+  Matrix RowsOfPanel(const Matrix& matrix, size_t index) const;
+
+  const Target& target_;
+  const Format& format_;
+  size_t panel_bytes_ = 0;
+  Buffer panels_;
+  Buffer bias_;
+};
+
+}  // namespace sluice::cpu
+
+#endif  // SLUICE_CPU_WEIGHTS_H_

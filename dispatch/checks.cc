@@ -1,0 +1,107 @@
+#include "dispatch/checks.h"
+
+#include <cinttypes>
+#include <cstdint>
+
+#include "backend/activation_list.h"
+#include "dispatch/errors.h"
+
+namespace sluice {
+namespace {
+
+constexpr uint64_t kMaxBytes = PTRDIFF_MAX;
+
+const char* MemoryName(sluice_memory memory) { return memory == SLUICE_HOST ? "host" : "CUDA"; }
+
+// Whether a b + c <= kMaxBytes. Sizes of every day need no division.
+bool Fits(uint64_t a, uint64_t b, uint64_t c) {
+  if ((a | b | c) < uint64_t{1} << 31) return a * b + c <= kMaxBytes;
+  return b <= kMaxBytes && c <= kMaxBytes && (b == 0 || a <= (kMaxBytes - c) / b);
+}
+
+}  // namespace
+
+Argument CheckMatrix(const char* name, const sluice_matrix* matrix, Role role) {
+  const sluice_matrix& m = Require(name, matrix);
+  CheckDtype(name, m.dtype, role);
+  if (m.memory != SLUICE_HOST && m.memory != SLUICE_CUDA) {
+    Fail(SLUICE_INVALID_ARGUMENT, "%s has memory %d; expected SLUICE_HOST or SLUICE_CUDA", name,
+         m.memory);
+  }
+  if (m.rows < 0 || m.cols < 0) {
+    Fail(SLUICE_INVALID_ARGUMENT,
+         "%s has %" PRId64 " rows and %" PRId64 " columns; neither may be negative", name, m.rows,
+         m.cols);
+  }
+  const size_t element = ElementBytes(m.dtype);
+  if (!Fits(m.cols, element, 0)) {
+    Fail(SLUICE_INVALID_ARGUMENT, "%s has %" PRId64 " columns, whose size in bytes overflows", name,
+         m.cols);
+  }
+  const int64_t dense = m.cols * static_cast<int64_t>(element);
+  const int64_t stride = m.row_bytes == 0 ? dense : m.row_bytes;
+  if (stride < dense) {
+    Fail(SLUICE_INVALID_ARGUMENT,
+         "%s has row_bytes %" PRId64 ", but a row of %" PRId64 " %s columns takes %" PRId64, name,
+         stride, m.cols, DtypeName(m.dtype), dense);
+  }
+  if ((stride & (element - 1)) != 0) {
+    Fail(SLUICE_INVALID_ARGUMENT,
+         "%s has row_bytes %" PRId64 ", which is misaligned; %s needs a multiple of %zu", name,
+         stride, DtypeName(m.dtype), element);
+  }
+
+  const auto rows = static_cast<size_t>(m.rows);
+  const auto cols = static_cast<size_t>(m.cols);
+  if (rows == 0 || cols == 0) return {{nullptr, rows, cols, 0, m.dtype, m.memory}, name};
+
+  const auto address = reinterpret_cast<uintptr_t>(m.data);
+  if (!Fits(m.rows - 1, stride, dense) || (rows - 1) * stride + dense > UINTPTR_MAX - address) {
+    Fail(SLUICE_INVALID_ARGUMENT,
+         "%s has %" PRId64 " rows of %" PRId64 " bytes, whose total size overflows", name, m.rows,
+         stride);
+  }
+  if (m.data == nullptr) {
+    Fail(SLUICE_INVALID_ARGUMENT, "%s has NULL data, but is %zu x %zu", name, rows, cols);
+  }
+  if ((address & (element - 1)) != 0) {
+    Fail(SLUICE_INVALID_ARGUMENT,
+         "%s has data at %p, which is misaligned; %s needs a multiple of %zu", name, m.data,
+         DtypeName(m.dtype), element);
+  }
+  auto* data = static_cast<std::byte*>(m.data);
+  return {{data, rows, cols, static_cast<size_t>(stride), m.dtype, m.memory}, name};
+}
+
+void CheckSameMemory(const Argument& a, const Argument& b) {
+  if (a.memory != b.memory) {
+    Fail(SLUICE_INVALID_ARGUMENT, "%s is in %s memory, but %s is in %s memory", a.name,
+         MemoryName(a.memory), b.name, MemoryName(b.memory));
+  }
+}
+
+void CheckElementwise(const Argument& in, const Argument& out) {
+  if (in.rows != out.rows || in.cols != out.cols) {
+    Fail(SLUICE_INVALID_ARGUMENT, "%s has shape %zu x %zu, but %s has shape %zu x %zu", in.name,
+         in.rows, in.cols, out.name, out.rows, out.cols);
+  }
+  if (in.dtype != out.dtype) {
+    Fail(SLUICE_INVALID_ARGUMENT, "%s has dtype %s, but %s has dtype %s", in.name,
+         DtypeName(in.dtype), out.name, DtypeName(out.dtype));
+  }
+  CheckSameMemory(in, out);
+  if (!RowsCoincide(in, out) && Overlap(in, out)) {
+    Fail(SLUICE_INVALID_ARGUMENT,
+         "%s partly overlaps %s; it must be exactly %s, or share no element with it", out.name,
+         in.name, in.name);
+  }
+}
+
+void CheckActivation(sluice_activation f) {
+  if (f < 0 || f >= kActivationCount) {
+    Fail(SLUICE_INVALID_ARGUMENT, "f is %d, which is not an activation; expected 0 to %d", f,
+         kActivationCount - 1);
+  }
+}
+
+}  // namespace sluice

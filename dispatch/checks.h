@@ -1,0 +1,29 @@
+// Checks on single arguments and on pairs. `name` is what sluice.h calls the argument.
+#ifndef SLUICE_DISPATCH_CHECKS_H_
+#define SLUICE_DISPATCH_CHECKS_H_
+
+#include <cstddef>
+
+#include "backend/backend.h"
+#include "backend/matrix.h"
+#include "dispatch/dtypes.h"
+#include "sluice/sluice.h"
+
+namespace sluice {
+
+struct Argument : Matrix {
+  const char* name;
+};
+
+Argument CheckMatrix(const char* name, const sluice_matrix* matrix, Role role = Role::kValues);
+
+void CheckSameMemory(const Argument& a, const Argument& b);
+
+// One shape, dtype and memory; and `out` is either `in` or apart from it.
+void CheckElementwise(const Argument& in, const Argument& out);
+
+void CheckActivation(sluice_activation f);
+
+}  // namespace sluice
+
+#endif  // SLUICE_DISPATCH_CHECKS_H_

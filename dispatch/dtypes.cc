@@ -1,0 +1,43 @@
+#include "dispatch/dtypes.h"
+
+#include <iterator>
+
+#include "backend/failure.h"
+
+namespace sluice {
+namespace {
+
+// By number. The gaps are types that GGUF has withdrawn.
+constexpr const char* kGgufNames[] = {
+    "f32",     "f16",   "Q4_0",   "Q4_1",  nullptr, nullptr,  "Q5_0",  "Q5_1",    "Q8_0",
+    "Q8_1",    "Q2_K",  "Q3_K",   "Q4_K",  "Q5_K",  "Q6_K",   "Q8_K",  "IQ2_XXS", "IQ2_XS",
+    "IQ3_XXS", "IQ1_S", "IQ4_NL", "IQ3_S", "IQ2_S", "IQ4_XS", "I8",    "I16",     "I32",
+    "I64",     "F64",   "IQ1_M",  "bf16",  nullptr, nullptr,  nullptr, "TQ1_0",   "TQ2_0",
+    nullptr,   nullptr, nullptr,  "MXFP4", "NVFP4", "Q1_0"};
+
+bool IsBlockFormat(sluice_dtype dtype) {
+  return dtype == SLUICE_Q4_0 || dtype == SLUICE_Q5_0 || dtype == SLUICE_Q8_0 ||
+         dtype == SLUICE_Q4_K || dtype == SLUICE_Q5_K || dtype == SLUICE_Q6_K;
+}
+
+}  // namespace
+
+const char* DtypeName(sluice_dtype dtype) {
+  return static_cast<size_t>(dtype) < std::size(kGgufNames) ? kGgufNames[dtype] : nullptr;
+}
+
+void CheckDtype(const char* name, sluice_dtype dtype, Role role) {
+  if (dtype == SLUICE_F32 || dtype == SLUICE_F16 || dtype == SLUICE_BF16) return;
+  const char* dtype_name = DtypeName(dtype);
+  if (dtype_name == nullptr) {
+    Fail(SLUICE_INVALID_ARGUMENT, "%s has dtype %d, which is not a sluice_dtype", name, dtype);
+  }
+  if (role == Role::kValues && IsBlockFormat(dtype)) {
+    Fail(SLUICE_INVALID_ARGUMENT,
+         "%s has dtype %s, which is for weights only; expected f32, f16 or bf16", name, dtype_name);
+  }
+  Fail(SLUICE_UNSUPPORTED, "%s has dtype %s (%d), which is not supported; use f32, f16 or bf16",
+       name, dtype_name, dtype);
+}
+
+}  // namespace sluice

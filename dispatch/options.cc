@@ -1,0 +1,83 @@
+#include "dispatch/options.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstring>
+
+#include "backend/failure.h"
+#include "cpu/cpu.h"
+
+// The size of `Options` when `field` was its last.
+#define SLUICE_SIZE_THROUGH(Options, field) (offsetof(Options, field) + sizeof(Options::field))
+
+namespace sluice {
+namespace {
+
+// No release will have larger options. Beyond this, `size` was never set, and reading on may fault.
+constexpr size_t kMaxOptionsSize = 4096;
+
+template <class Options>
+Options Copy(const Options* given, size_t first_release_size) {
+  Options options{};
+  if (given == nullptr) return options;
+  const size_t size = given->size;
+  if (size < first_release_size || size > kMaxOptionsSize) {
+    Fail(SLUICE_INVALID_ARGUMENT, "options->size is %zu; set it to the struct's sizeof, %zu", size,
+         sizeof(Options));
+  }
+  const auto* bytes = reinterpret_cast<const unsigned char*>(given);
+  for (size_t i = sizeof(Options); i < size; ++i) {
+    if (bytes[i] != 0) {
+      Fail(SLUICE_UNSUPPORTED, "options has a field at byte %zu that Sluice %s does not know", i,
+           sluice_version());
+    }
+  }
+  std::memcpy(&options, given, std::min(size, sizeof(Options)));
+  return options;
+}
+
+}  // namespace
+
+sluice_context_options ReadOptions(const sluice_context_options* options) {
+  const auto read = Copy(options, SLUICE_SIZE_THROUGH(sluice_context_options, offload_mib));
+  if (read.threads < 0 || read.threads > cpu::kMaxThreads) {
+    Fail(SLUICE_INVALID_ARGUMENT, "threads is %d; expected 1 to %d, or 0 for the default",
+         read.threads, cpu::kMaxThreads);
+  }
+  if (read.offload_mib < -1) {
+    Fail(SLUICE_INVALID_ARGUMENT, "offload_mib is %d; expected 0 or more, or -1 for all",
+         read.offload_mib);
+  }
+  return read;
+}
+
+sluice_weights_options ReadOptions(const sluice_weights_options* options) {
+  const auto read = Copy(options, SLUICE_SIZE_THROUGH(sluice_weights_options, precision));
+  if (read.storage != SLUICE_PACK && read.storage != SLUICE_BORROW) {
+    Fail(SLUICE_INVALID_ARGUMENT, "storage is %d; expected SLUICE_PACK or SLUICE_BORROW",
+         read.storage);
+  }
+  if (read.precision != SLUICE_PRECISION_FULL && read.precision != SLUICE_PRECISION_FAST) {
+    Fail(SLUICE_INVALID_ARGUMENT,
+         "precision is %d; expected SLUICE_PRECISION_FULL or SLUICE_PRECISION_FAST",
+         read.precision);
+  }
+  return read;
+}
+
+Gating ReadOptions(const sluice_gate_options* options) {
+  const auto read = Copy(options, SLUICE_SIZE_THROUGH(sluice_gate_options, up_offset));
+  if (std::isnan(read.limit)) {
+    Fail(SLUICE_INVALID_ARGUMENT, "limit is NaN; expected a positive number, or 0 for none");
+  }
+  if (!std::isfinite(read.up_offset)) {
+    Fail(SLUICE_INVALID_ARGUMENT, "up_offset is %g; expected a finite number", read.up_offset);
+  }
+  Gating gating;
+  if (read.limit > 0) gating.limit = read.limit;
+  if (read.up_offset != 0) gating.up_offset = read.up_offset;
+  return gating;
+}
+
+}  // namespace sluice

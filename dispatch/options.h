@@ -1,0 +1,17 @@
+// Reads the caller's *_options, which may come from an older or a newer sluice.h, and checks their
+// fields. NULL gives the defaults.
+#ifndef SLUICE_DISPATCH_OPTIONS_H_
+#define SLUICE_DISPATCH_OPTIONS_H_
+
+#include "backend/backend.h"
+#include "sluice/sluice.h"
+
+namespace sluice {
+
+sluice_context_options ReadOptions(const sluice_context_options* options);
+sluice_weights_options ReadOptions(const sluice_weights_options* options);
+Gating ReadOptions(const sluice_gate_options* options);
+
+}  // namespace sluice
+
+#endif  // SLUICE_DISPATCH_OPTIONS_H_

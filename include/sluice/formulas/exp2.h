@@ -1,0 +1,33 @@
+// Every exponential here is 2^(a b) for some product: 2^n 2^f, with n = round(a b) and
+// f = a b - n. Both come straight from an FMA, so the product is never rounded, and costs no step
+// of its own.
+
+constexpr float kLog2E = 0x1.715476p+0f;
+
+// Returns n = round(a b), and sets `power` to 2^n. n must lie in [-127, 128]. At those ends `power`
+// is 0 and infinity, which is how the activations reach their limits without a comparison.
+template <class D, class V>
+SLUICE_FORMULA V NearestPower(D d, V a, V b, V& power) {
+  // Adding 1.5 * 2^23 rounds to an integer and leaves it in the low bits. 127 is the exponent bias.
+  const V shifter = Set(d, 0x1.8p23f + 127.0f);
+  const V shifted = MulAdd(a, b, shifter);
+  power = ShiftIntoExponent(d, shifted);
+  return Sub(shifted, shifter);
+}
+
+// 2^(a b) is the result times `power`, to 1e-7 relative before rounding. Callers fuse that last
+// product into their next step.
+template <class D, class V>
+SLUICE_FORMULA V Exp2OfProduct(D d, V a, V b, V& power) {
+  const V f = MulSub(a, b, NearestPower(d, a, b, power));
+  return Horner(d, f, 1.0f, 0x1.62e42ap-1f, 0x1.ebf9c2p-3f, 0x1.c6b6d8p-5f, 0x1.3ce8acp-7f,
+                0x1.5bda4p-10f);
+}
+
+// 1 + 2^(a b): the denominator of every sigmoid.
+template <class D, class V>
+SLUICE_FORMULA V OnePlusExp2(D d, V a, V b) {
+  V power;
+  const V fraction = Exp2OfProduct(d, a, b, power);
+  return MulAdd(fraction, power, Set(d, 1.0f));
+}

@@ -1,0 +1,32 @@
+// Tanh(x), by the addition formula. With |x| = n ln(2)/2 + r, s = 2^n and t = tanh r,
+//
+//   tanh |x| = ((s - 1) + (s + 1) t) / ((s + 1) + (s - 1) t).
+//
+// For n = 0 that is t itself, so small inputs keep every bit. For large n both halves round to the
+// same number, so the result is exactly 1. Worst error: @tanh@.
+template <class D, class V = Vec<D>>
+SLUICE_FORMULA V Tanh(D d, V x) {
+  constexpr float kHalfLn2 = 0x1.62e43p-2f;
+  const V one = Set(d, 1.0f);
+  const V a = AtMost(Abs(x), Set(d, 10.0f));
+  V s;
+  const V r = NegMulAdd(NearestPower(d, a, Set(d, 2 * kLog2E), s), Set(d, kHalfLn2), a);
+  const V r2 = Mul(r, r);
+  const V t = MulAdd(Mul(r, r2), Horner(d, r2, -0x1.554feep-2f, 0x1.0c816ap-3f), r);
+  const V below = Sub(s, one);
+  const V above = Add(s, one);
+  return CopySignToAbs(Div(MulAdd(above, t, below), MulAdd(below, t, above)), x);
+}
+
+// TanhPrime(x) = 1 - tanh^2 x, which cancels. Written as e / ((1 + e) / 2)^2 with e = e^(-2|x|).
+// Worst error for |x| <= 3: @tanh_prime@.
+template <class D, class V = Vec<D>>
+SLUICE_FORMULA V TanhPrime(D d, V x) {
+  const V half = Set(d, 0.5f);
+  const V a = AtMost(Abs(x), Set(d, 44.0f));  // where `power` becomes 0
+  V power;
+  const V fraction = Exp2OfProduct(d, a, Set(d, -2 * kLog2E), power);
+  const V e = Mul(fraction, power);
+  const V mean = MulAdd(e, half, half);
+  return Div(e, Mul(mean, mean));
+}

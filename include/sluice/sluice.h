@@ -1,0 +1,225 @@
+/* Sluice: activation and feed-forward kernels for LLM inference, on any CPU's SIMD unit or on CUDA.
+ *
+ * This is the C interface. Its names, numbers and layouts are fixed; later releases only add
+ * functions, enumerators and trailing fields of *_options. docs/limits.md lists the requests that
+ * this release answers with SLUICE_UNSUPPORTED or SLUICE_UNAVAILABLE.
+ *
+ * No call aborts, throws or prints. A refused call writes nothing, except that a failed create
+ * sets *out to NULL. Destroying NULL does nothing.
+ *
+ * In every *_options, `size` is its sizeof, a zero field is the default, and NULL is all defaults.
+ * They have no padding. Fields past `size` count as zero; non-zero bytes that this version does
+ * not know are SLUICE_UNSUPPORTED; a size below the first release's is invalid. */
+#ifndef SLUICE_SLUICE_H_
+#define SLUICE_SLUICE_H_
+
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(_WIN32) && defined(SLUICE_BUILDING_SHARED)
+#define SLUICE_API __declspec(dllexport)
+#elif defined(__GNUC__) && defined(SLUICE_BUILDING_SHARED)
+#define SLUICE_API __attribute__((visibility("default")))
+#else
+#define SLUICE_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Errors ---- */
+
+typedef int32_t sluice_status;
+enum {
+  SLUICE_OK = 0,
+  SLUICE_INVALID_ARGUMENT = 1,
+  SLUICE_UNSUPPORTED = 2, /* a valid request that this backend does not implement */
+  SLUICE_UNAVAILABLE = 3, /* a known backend that this build or machine cannot run */
+  SLUICE_OUT_OF_MEMORY = 4,
+  SLUICE_DEVICE_ERROR = 5, /* the output is undefined */
+};
+
+/* Why this thread's last failed call failed: the argument, its value and what was expected.
+ * Never NULL; valid until the thread's next failure. */
+SLUICE_API const char* sluice_last_error(void);
+SLUICE_API const char* sluice_version(void);
+
+/* ---- Matrices ---- */
+
+/* The numbers and block layouts are GGUF's, so a runner passes its tensors through unchanged.
+ * The block formats are for weights only. A GGUF type that is missing here is SLUICE_UNSUPPORTED.
+ */
+typedef int32_t sluice_dtype;
+enum {
+  SLUICE_F32 = 0,
+  SLUICE_F16 = 1,
+  SLUICE_Q4_0 = 2,
+  SLUICE_Q5_0 = 6,
+  SLUICE_Q8_0 = 8,
+  SLUICE_Q4_K = 12,
+  SLUICE_Q5_K = 13,
+  SLUICE_Q6_K = 14,
+  SLUICE_BF16 = 30,
+};
+
+typedef int32_t sluice_memory;
+enum { SLUICE_HOST = 0, SLUICE_CUDA = 1 };
+
+/* A row-major view of the caller's memory. It needs only the alignment of one element, or 2 bytes
+ * for blocks. Zero rows or columns is valid, and then `data` may be NULL. The matrices of one call
+ * are in one kind of memory; a CPU backend given CUDA memory answers SLUICE_UNSUPPORTED. */
+typedef struct sluice_matrix {
+  void* data;
+  int64_t rows;
+  int64_t cols;      /* values, not blocks */
+  int64_t row_bytes; /* from one row to the next; 0 for dense rows */
+  sluice_dtype dtype;
+  sluice_memory memory;
+} sluice_matrix;
+
+/* ---- Backends ---- */
+
+/* The backends that run on this machine, best first: "cuda:N", then Highway's target names in lower
+ * case, such as "avx2". NULL past the end. */
+SLUICE_API size_t sluice_backend_count(void);
+SLUICE_API const char* sluice_backend_name(size_t index);
+
+/* A backend with its threads and scratch memory, and at most one GPU. One thread uses it at a time.
+ */
+typedef struct sluice_context sluice_context;
+
+typedef struct sluice_context_options {
+  size_t size;
+  /* A name from the list; "cpu" or "cuda" for the best of that kind; or "auto", which runs each
+   * call where its data is. The default is $SLUICE_BACKEND, else "auto". Letter case is ignored.
+   * A backend asked for by name is used or refused, never replaced. */
+  const char* backend;
+  int32_t threads; /* default: as many as affinity, the cgroup quota and OMP_NUM_THREADS allow */
+  /* For "auto": MiB of GPU memory to fill with weights packed from host memory; -1 for all that is
+   * free. By default none, and CUDA is not started until a call brings CUDA memory. */
+  int32_t offload_mib;
+} sluice_context_options;
+
+SLUICE_API sluice_status sluice_context_create(const sluice_context_options* options,
+                                               sluice_context** out);
+SLUICE_API void sluice_context_destroy(sluice_context* context);
+/* A name from the list. For "auto", the backend that serves host memory. */
+SLUICE_API const char* sluice_context_backend(const sluice_context* context);
+/* How many threads share a large call. */
+SLUICE_API int32_t sluice_context_threads(const sluice_context* context);
+
+/* Calls on SLUICE_CUDA memory are queued on this cudaStream_t and return at once.
+ * Calls on host memory, and every create and destroy, finish before they return.
+ * A new stream is ordered after the old. Scratch that a CUDA graph has captured stays valid for
+ * the context's life. */
+SLUICE_API sluice_status sluice_context_set_stream(sluice_context* context, void* stream);
+
+/* ---- Activations ---- */
+
+/* Definitions and error bounds: docs/numerics.md. */
+typedef int32_t sluice_activation;
+enum {
+  SLUICE_TANH = 0,
+  SLUICE_GELU = 1, /* the tanh form: Hugging Face's gelu_new, gelu_fast and gelu_pytorch_tanh */
+  SLUICE_GELU_CDF = 2,
+  SLUICE_FAST_GELU = 3, /* a cheaper approximation of SLUICE_GELU; only ever by choice */
+  SLUICE_FAST_GELU_CDF = 4,
+  SLUICE_GELU_ERF = 5, /* PyTorch's default */
+  SLUICE_QUICK_GELU = 6,
+  SLUICE_SIGMOID = 7,
+  SLUICE_SILU = 8,
+  SLUICE_RELU = 9,
+  SLUICE_RELU2 = 10,
+  SLUICE_TANH_PRIME = 11,
+};
+
+/* In these three, all matrices share one shape and one dtype: f32, f16 or bf16.
+ * `out` may be exactly one of the inputs, or share no element with them. */
+
+/* out = f(x) */
+SLUICE_API sluice_status sluice_activate(sluice_context* context, sluice_activation f,
+                                         const sluice_matrix* x, const sluice_matrix* out);
+
+/* Clamped gating. gpt-oss is SLUICE_QUICK_GELU with limit 7 and up_offset 1. */
+typedef struct sluice_gate_options {
+  size_t size;
+  float limit;     /* if positive, gate is capped at limit and up clamped to +-limit */
+  float up_offset; /* then added to up */
+} sluice_gate_options;
+
+/* out = f(gate) * up, in one pass. */
+SLUICE_API sluice_status sluice_gate(sluice_context* context, sluice_activation f,
+                                     const sluice_gate_options* options, const sluice_matrix* gate,
+                                     const sluice_matrix* up, const sluice_matrix* out);
+
+typedef struct sluice_softmax_options {
+  size_t size;
+  float scale;          /* finite and positive; default 1 */
+  float softcap;        /* c > 0 turns each scaled logit z into c * tanh(z / c) */
+  const int32_t* begin; /* per row, in x's memory: columns outside [begin, end) are masked */
+  const int32_t* end;   /* NULL is 0 or cols; values are clamped; begin >= end masks the row */
+} sluice_softmax_options;
+
+/* Softmax of each row. A logit of -inf is masked too. What is masked gives exactly 0. */
+SLUICE_API sluice_status sluice_softmax(sluice_context* context,
+                                        const sluice_softmax_options* options,
+                                        const sluice_matrix* x, const sluice_matrix* out);
+
+/* ---- Layers ---- */
+
+/* One layer's [outputs, inputs] matrix and bias, ready for a backend. It never changes, outlives
+ * its context, and serves any number of contexts at once: those of its backend, and "auto" ones. */
+typedef struct sluice_weights sluice_weights;
+
+typedef int32_t sluice_storage;
+enum {
+  SLUICE_PACK = 0, /* one copy in the backend's best layout; the caller may free its own */
+  /* No copy: the caller's memory, such as a mapped file, is read in place, and must stay unchanged
+   * until destroy. SLUICE_UNSUPPORTED where the backend cannot read it there. */
+  SLUICE_BORROW = 1,
+};
+
+typedef int32_t sluice_precision;
+enum {
+  SLUICE_PRECISION_FULL = 0, /* inputs are not rounded; sums are f32 */
+  /* Inputs may lose precision, never range, to match the weights: 16 bits, or int8 blocks. */
+  SLUICE_PRECISION_FAST = 1,
+};
+
+typedef struct sluice_weights_options {
+  size_t size;
+  const float* bias; /* one per output, in host memory; copied */
+  sluice_storage storage;
+  sluice_precision precision;
+} sluice_weights_options;
+
+SLUICE_API sluice_status sluice_weights_create(sluice_context* context, const sluice_matrix* matrix,
+                                               const sluice_weights_options* options,
+                                               sluice_weights** out);
+SLUICE_API void sluice_weights_destroy(sluice_weights* weights);
+SLUICE_API const char* sluice_weights_backend(const sluice_weights* weights);
+
+/* Gives back the original matrix, bit for bit, into host memory of its shape and dtype. */
+SLUICE_API sluice_status sluice_weights_read(const sluice_weights* weights,
+                                             const sluice_matrix* out);
+
+/* In these two, x and out hold one token a row, each as f32, f16 or bf16. They may overlap in any
+ * way; unless their rows coincide, that can cost a copy of x. */
+
+/* out = x * transpose(W) + bias */
+SLUICE_API sluice_status sluice_linear(sluice_context* context, const sluice_weights* weights,
+                                       const sluice_matrix* x, const sluice_matrix* out);
+
+/* out = down(f(gate(x)) * up(x)), or down(f(up(x))) where `gate` is NULL.
+ * The three weights may differ in dtype, storage and precision. */
+SLUICE_API sluice_status sluice_ffn(sluice_context* context, sluice_activation f,
+                                    const sluice_gate_options* options, const sluice_weights* gate,
+                                    const sluice_weights* up, const sluice_weights* down,
+                                    const sluice_matrix* x, const sluice_matrix* out);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* SLUICE_SLUICE_H_ */

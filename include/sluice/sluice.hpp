@@ -1,0 +1,151 @@
+// RAII over sluice.h, for C++17. Failures are thrown as sluice::Error; sluice.h has the contracts.
+//
+//   sluice::Context context;
+//   const sluice::Weights up(context, sluice::View(w, outputs, inputs));
+//   context.Linear(up, sluice::View(x, rows, inputs), sluice::View(y, rows, outputs));
+#ifndef SLUICE_SLUICE_HPP_
+#define SLUICE_SLUICE_HPP_
+
+#include <cstdint>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "sluice/sluice.h"
+
+namespace sluice {
+
+class Error : public std::runtime_error {
+ public:
+  Error(sluice_status status, const char* message) : std::runtime_error(message), status_(status) {}
+  sluice_status status() const noexcept { return status_; }
+
+ private:
+  sluice_status status_;
+};
+
+// Throws the last error unless `status` is SLUICE_OK.
+inline void Check(sluice_status status) {
+  if (status != SLUICE_OK) throw Error(status, sluice_last_error());
+}
+
+// The backends that run on this machine, best first.
+inline std::vector<std::string> Backends() {
+  std::vector<std::string> names(sluice_backend_count());
+  for (size_t i = 0; i < names.size(); ++i) names[i] = sluice_backend_name(i);
+  return names;
+}
+
+// A matrix in host memory. Only one that is passed as `out` is written to.
+inline sluice_matrix View(const void* data, sluice_dtype dtype, int64_t rows, int64_t cols,
+                          int64_t row_bytes = 0) {
+  return {const_cast<void*>(data), rows, cols, row_bytes, dtype, SLUICE_HOST};
+}
+inline sluice_matrix View(const float* data, int64_t rows, int64_t cols) {
+  return View(data, SLUICE_F32, rows, cols);
+}
+
+// As in sluice_gate_options.
+struct GateOptions {
+  float limit = 0;
+  float up_offset = 0;
+};
+
+class Weights;
+
+// Movable. One thread uses it at a time.
+class Context {
+ public:
+  explicit Context(const sluice_context_options& options) {
+    sluice_context* created = nullptr;
+    Check(sluice_context_create(&options, &created));
+    context_.reset(created);
+  }
+  explicit Context(const std::string& backend = "", int32_t threads = 0)
+      : Context(Options(backend.c_str(), threads)) {}
+
+  sluice_context* get() const noexcept { return context_.get(); }
+  const char* backend() const noexcept { return sluice_context_backend(get()); }
+  int32_t threads() const noexcept { return sluice_context_threads(get()); }
+
+  void Activate(sluice_activation f, const sluice_matrix& x, const sluice_matrix& out) {
+    Check(sluice_activate(get(), f, &x, &out));
+  }
+
+  void Gate(sluice_activation f, const sluice_matrix& gate, const sluice_matrix& up,
+            const sluice_matrix& out, GateOptions gating = {}) {
+    const sluice_gate_options options = Options(gating);
+    Check(sluice_gate(get(), f, &options, &gate, &up, &out));
+  }
+
+  void Linear(const Weights& weights, const sluice_matrix& x, const sluice_matrix& out);
+
+  // `gate` is null for an ungated FFN.
+  void Ffn(sluice_activation f, const Weights* gate, const Weights& up, const Weights& down,
+           const sluice_matrix& x, const sluice_matrix& out, GateOptions gating = {});
+
+ private:
+  struct Destroy {
+    void operator()(sluice_context* context) const { sluice_context_destroy(context); }
+  };
+
+  static sluice_context_options Options(const char* backend, int32_t threads) {
+    sluice_context_options options{};
+    options.size = sizeof(options);
+    options.backend = backend;
+    options.threads = threads;
+    return options;
+  }
+  static sluice_gate_options Options(GateOptions gating) {
+    return {sizeof(sluice_gate_options), gating.limit, gating.up_offset};
+  }
+
+  std::unique_ptr<sluice_context, Destroy> context_;
+};
+
+// Movable and immutable. It may outlive its context, and serve many at once.
+class Weights {
+ public:
+  Weights(Context& context, const sluice_matrix& matrix, const float* bias = nullptr,
+          sluice_storage storage = SLUICE_PACK,
+          sluice_precision precision = SLUICE_PRECISION_FULL) {
+    const sluice_weights_options options{sizeof(options), bias, storage, precision};
+    sluice_weights* created = nullptr;
+    Check(sluice_weights_create(context.get(), &matrix, &options, &created));
+    weights_.reset(created);
+  }
+
+  const sluice_weights* get() const noexcept { return weights_.get(); }
+  const char* backend() const noexcept { return sluice_weights_backend(get()); }
+
+  void Read(const sluice_matrix& out) const { Check(sluice_weights_read(get(), &out)); }
+
+ private:
+  struct Destroy {
+    void operator()(sluice_weights* weights) const { sluice_weights_destroy(weights); }
+  };
+
+  std::unique_ptr<sluice_weights, Destroy> weights_;
+};
+
+inline void Context::Linear(const Weights& weights, const sluice_matrix& x,
+                            const sluice_matrix& out) {
+  Check(sluice_linear(get(), weights.get(), &x, &out));
+}
+
+inline void Context::Ffn(sluice_activation f, const Weights* gate, const Weights& up,
+                         const Weights& down, const sluice_matrix& x, const sluice_matrix& out,
+                         GateOptions gating) {
+  // The C interface would take that for an ungated FFN.
+  if (gate != nullptr && gate->get() == nullptr) {
+    throw Error(SLUICE_INVALID_ARGUMENT, "sluice_ffn: gate has been moved from");
+  }
+  const sluice_gate_options options = Options(gating);
+  Check(sluice_ffn(get(), f, &options, gate != nullptr ? gate->get() : nullptr, up.get(),
+                   down.get(), &x, &out));
+}
+
+}  // namespace sluice
+
+#endif  // SLUICE_SLUICE_HPP_
