@@ -1,0 +1,14 @@
+# Builds an example, and tests that it prints `expected`.
+function(sluice_example source library expected)
+  cmake_path(GET source STEM name)
+  add_executable(${name} ${source})
+  sluice_own_target(${name})
+  target_include_directories(${name} PRIVATE . ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(${name} PRIVATE ${library})
+  add_test(NAME example.${name} COMMAND ${name})
+  set_tests_properties(example.${name} PROPERTIES PASS_REGULAR_EXPRESSION "${expected}")
+endfunction()
+
+sluice_example(first_call.c sluice::sluice "-8.44e-11 0 0.8412")
+sluice_example(gated_ffn.cc sluice::sluice "1.4621 4.1887")
+sluice_example(fused_kernel.cc sluice_highway "10.3176 21.0000 31.6824")

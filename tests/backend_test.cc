@@ -1,0 +1,134 @@
+// The backend list, and the choice of a backend and of threads.
+
+#include <omp.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <string>
+
+#include "cpu/cgroup.h"
+#include "tests/fixture.h"
+
+namespace sluice::test {
+namespace {
+
+sluice_status Create(const char* backend, int32_t threads = 0, int32_t offload_mib = 0) {
+  sluice_context_options options{};
+  options.size = sizeof(options);
+  options.backend = backend;
+  options.threads = threads;
+  options.offload_mib = offload_mib;
+  auto* created = reinterpret_cast<sluice_context*>(&options);
+  const sluice_status status = sluice_context_create(&options, &created);
+  EXPECT_EQ(created == nullptr, status != SLUICE_OK);
+  if (status == SLUICE_OK) sluice_context_destroy(created);
+  return status;
+}
+
+class ChoiceFixture : public OnEveryBackend {
+ protected:
+  void TearDown() override { unsetenv("SLUICE_BACKEND"); }
+};
+
+SLUICE_SUITE_OF(Choice, ChoiceFixture);
+SLUICE_SUITE(Threads);
+
+TEST_P(Choice, IgnoresLetterCase) {
+  std::string name = backend();
+  std::transform(name.begin(), name.end(), name.begin(), toupper);
+  EXPECT_EQ(Context(name).backend(), backend());
+}
+
+TEST_P(Choice, TakesItsDefaultFromTheEnvironment) {
+  setenv("SLUICE_BACKEND", backend().c_str(), 1);
+  EXPECT_EQ(Context().backend(), backend());
+  EXPECT_EQ(Context("cpu").backend(), Backends().front());
+  EXPECT_EQ(Context("Auto").backend(), Backends().front());
+  setenv("SLUICE_BACKEND", "", 1);
+  EXPECT_EQ(Context().backend(), Backends().front());
+  setenv("SLUICE_BACKEND", "%s%n", 1);
+  EXPECT_TRUE(Refused(Create(nullptr), "SLUICE_BACKEND \"%s%n\" is unknown"));
+}
+
+TEST_P(Choice, RefusesAMistypedNameAndListsTheUsableOnes) {
+  for (const char* name : {"avx22", "unknown", "cuda:", "cuda:-1", "cpu "}) {
+    EXPECT_TRUE(Refused(Create(name), "\"" + std::string(name) + "\" is unknown"));
+    EXPECT_TRUE(Refused(Create(name), backend()));
+  }
+  EXPECT_TRUE(Refused(Create(std::string(5000, 'x').c_str()), backend()));
+}
+
+TEST_P(Choice, NeverReplacesABackendThatCannotRun) {
+  const std::vector<std::string> usable = Backends();
+  for (const char* name : {"avx3", "avx3_zen4", "sse4", "neon", "sve2", "cuda", "cuda:7"}) {
+    if (std::find(usable.begin(), usable.end(), name) != usable.end()) continue;
+    EXPECT_TRUE(Refused(Create(name), backend(), SLUICE_UNAVAILABLE)) << name;
+  }
+}
+
+TEST_P(Choice, ListsEachBackendOnceAndThenNull) {
+  const std::vector<std::string> usable = Backends();
+  EXPECT_EQ(std::count(usable.begin(), usable.end(), backend()), 1);
+  EXPECT_EQ(sluice_backend_name(usable.size()), nullptr);
+  EXPECT_EQ(sluice_backend_name(SIZE_MAX), nullptr);
+}
+
+TEST_P(Choice, NamesAnOptionThatIsOutOfRange) {
+  EXPECT_TRUE(Refused(Create(backend().c_str(), -1), "threads is -1"));
+  EXPECT_TRUE(Refused(Create(backend().c_str(), 1025), "threads is 1025"));
+  EXPECT_TRUE(Refused(Create(backend().c_str(), 0, -2), "offload_mib is -2"));
+  EXPECT_EQ(Create("auto", 1024, -1), SLUICE_OK);
+}
+
+TEST_P(Threads, AreAsManyAsAsked) { EXPECT_EQ(Context(backend(), 5).threads(), 5); }
+
+TEST_P(Threads, FollowOpenMpsSetting) {
+  const int before = omp_get_max_threads();
+  omp_set_num_threads(1);
+  EXPECT_EQ(Context(backend()).threads(), 1);
+  omp_set_num_threads(before);
+}
+
+// A file tree as Linux shows it.
+class FakeRoot {
+ public:
+  FakeRoot() { EXPECT_NE(mkdtemp(path_.data()), nullptr); }
+  ~FakeRoot() { std::filesystem::remove_all(path_); }
+
+  void Write(const std::string& file, const std::string& text) const {
+    std::filesystem::create_directories(std::filesystem::path(path_ + file).parent_path());
+    std::ofstream(path_ + file) << text;
+  }
+  int32_t ThreadsOf(int32_t cores) const { return cpu::WithinCgroupQuota(cores, path_); }
+
+ private:
+  std::string path_ = testing::TempDir() + "sluice-XXXXXX";
+};
+
+TEST_P(Threads, FollowTheTightestCgroupV2Quota) {
+  const FakeRoot root;
+  EXPECT_EQ(root.ThreadsOf(64), 64);
+  root.Write("/proc/self/cgroup", "0::/pod/app\n");
+  root.Write("/sys/fs/cgroup/pod/app/cpu.max", "max 100000\n");
+  EXPECT_EQ(root.ThreadsOf(64), 64);
+  root.Write("/sys/fs/cgroup/pod/cpu.max", "200000 100000\n");
+  EXPECT_EQ(root.ThreadsOf(64), 2);
+  EXPECT_EQ(root.ThreadsOf(1), 1);
+  root.Write("/sys/fs/cgroup/pod/app/cpu.max", "50000 100000\n");
+  EXPECT_EQ(root.ThreadsOf(64), 1);
+}
+
+TEST_P(Threads, FollowACgroupV1QuotaMountedAtTheTop) {
+  const FakeRoot root;
+  root.Write("/proc/self/cgroup", "5:cpuset:/\n4:cpu,cpuacct:/docker/4f2a\n");
+  root.Write("/sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
+  root.Write("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1\n");
+  EXPECT_EQ(root.ThreadsOf(64), 64);
+  root.Write("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "250000\n");
+  EXPECT_EQ(root.ThreadsOf(64), 3);
+}
+
+}  // namespace
+}  // namespace sluice::test

@@ -1,0 +1,63 @@
+#include "tests/support/layer.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace sluice::test {
+
+Row RowOf(const Values& values, int64_t row) {
+  Row copy(values.cols());
+  for (int64_t col = 0; col < values.cols(); ++col) copy[col] = values.Get(row, col);
+  return copy;
+}
+
+double Distance(const Row& actual, const Row& exact) {
+  double difference = 0;
+  double norm = 0;
+  for (size_t i = 0; i < exact.size(); ++i) {
+    difference += (actual[i] - exact[i]) * (actual[i] - exact[i]);
+    norm += exact[i] * exact[i];
+  }
+  if (std::isnan(difference)) return INFINITY;
+  return difference == 0 ? 0 : std::sqrt(difference / norm);
+}
+
+Layer::Layer(Random& random, sluice_dtype dtype, int64_t outputs, int64_t inputs, bool biased,
+             int64_t padding)
+    : matrix(Values::Gaussian(random, dtype, outputs, inputs,
+                              1 / std::sqrt(static_cast<float>(inputs)), padding)),
+      bias(biased ? outputs : 0) {
+  for (float& value : bias) value = random.Gaussian();
+}
+
+Weights Layer::Load(Context& context, sluice_storage storage, sluice_precision precision) const {
+  return {context, matrix, bias.empty() ? nullptr : bias.data(), storage, precision};
+}
+
+Row Layer::operator()(const Row& x) const {
+  Row y(matrix.rows());
+  for (int64_t row = 0; row < matrix.rows(); ++row) {
+    double sum = bias.empty() ? 0 : bias[row];
+    for (int64_t col = 0; col < matrix.cols(); ++col) sum += x[col] * matrix.Get(row, col);
+    y[row] = sum;
+  }
+  return y;
+}
+
+Row ExactFfn(const Function& f, const Layer* gate, const Layer& up, const Layer& down, const Row& x,
+             GateOptions gating) {
+  Row hidden = up(x);
+  if (gate == nullptr) {
+    std::transform(hidden.begin(), hidden.end(), hidden.begin(), f);
+    return down(hidden);
+  }
+  const double limit = gating.limit > 0 ? gating.limit : INFINITY;
+  const Row gates = (*gate)(x);
+  for (size_t i = 0; i < hidden.size(); ++i) {
+    hidden[i] =
+        f(std::min(gates[i], limit)) * (std::clamp(hidden[i], -limit, limit) + gating.up_offset);
+  }
+  return down(hidden);
+}
+
+}  // namespace sluice::test

@@ -1,0 +1,46 @@
+// Generated layers, and their results in float64.
+#ifndef SLUICE_TESTS_SUPPORT_LAYER_H_
+#define SLUICE_TESTS_SUPPORT_LAYER_H_
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "sluice/sluice.hpp"
+#include "tests/support/random.h"
+#include "tests/support/values.h"
+
+namespace sluice::test {
+
+// docs/numerics.md's bound on a row's relative L2 error, at full precision or with f32 weights.
+inline constexpr double kLayerBound = 2e-5;
+
+using Row = std::vector<double>;
+using Function = std::function<double(double)>;
+
+Row RowOf(const Values& values, int64_t row);
+
+// The relative L2 distance of `actual` from `exact`. Infinite if that is not a number.
+double Distance(const Row& actual, const Row& exact);
+
+// Gaussian weights, scaled so that outputs are about as large as inputs.
+struct Layer {
+  Layer(Random& random, sluice_dtype dtype, int64_t outputs, int64_t inputs, bool biased = false,
+        int64_t padding = 0);
+
+  Weights Load(Context& context, sluice_storage storage = SLUICE_PACK,
+               sluice_precision precision = SLUICE_PRECISION_FULL) const;
+
+  Row operator()(const Row& x) const;
+
+  Values matrix;
+  std::vector<float> bias;
+};
+
+// `gate` may be null.
+Row ExactFfn(const Function& f, const Layer* gate, const Layer& up, const Layer& down, const Row& x,
+             GateOptions gating = {});
+
+}  // namespace sluice::test
+
+#endif  // SLUICE_TESTS_SUPPORT_LAYER_H_

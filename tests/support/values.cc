@@ -1,0 +1,121 @@
+#include "tests/support/values.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <new>
+
+namespace sluice::test {
+namespace {
+
+struct Layout {
+  int fraction_bits;
+  int min_exponent;
+  uint32_t infinity;
+};
+
+Layout LayoutOf(sluice_dtype dtype) {
+  return dtype == SLUICE_F16 ? Layout{10, -14, 0x7C00} : Layout{7, -126, 0x7F80};
+}
+
+}  // namespace
+
+const char* Name(sluice_dtype dtype) {
+  if (dtype == SLUICE_F32) return "f32";
+  return dtype == SLUICE_F16 ? "f16" : "bf16";
+}
+
+uint32_t Encode(sluice_dtype dtype, float value) {
+  if (dtype == SLUICE_F32) return BitCast<uint32_t>(value);
+  const Layout layout = LayoutOf(dtype);
+  const uint32_t sign = std::signbit(value) ? 0x8000 : 0;
+  if (std::isnan(value)) return 0x7FFF;
+  if (std::isinf(value)) return sign | layout.infinity;
+  const int exponent = std::max(std::ilogb(value), layout.min_exponent);
+  const double units =
+      std::rint(std::ldexp(std::fabs(double{value}), layout.fraction_bits - exponent));
+  // The leading bit of `units`, and any carry out of it, add to the exponent field.
+  const uint32_t magnitude =
+      ((exponent - layout.min_exponent) << layout.fraction_bits) + static_cast<uint32_t>(units);
+  return sign | std::min(magnitude, layout.infinity);
+}
+
+float Decode(sluice_dtype dtype, uint32_t bits) {
+  if (dtype == SLUICE_F32) return BitCast<float>(bits);
+  if (dtype == SLUICE_BF16) return BitCast<float>(bits << 16);
+  const uint32_t magnitude = bits & 0x7FFF;
+  if (magnitude > 0x7C00) return NAN;
+  const float value = magnitude == 0x7C00 ? INFINITY : BitCast<float>(magnitude << 13) * 0x1p112f;
+  return (bits & 0x8000) != 0 ? -value : value;
+}
+
+void Values::Unmap::operator()(void* mapping) const { munmap(mapping, bytes); }
+
+Values::Values(sluice_dtype dtype, int64_t rows, int64_t cols, int64_t padding)
+    : view_{nullptr, rows, cols, (cols + padding) * SizeOf(dtype), dtype, SLUICE_HOST} {
+  if (rows == 0 || cols == 0) return;
+  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  const size_t bytes = rows * view_.row_bytes - padding * SizeOf(dtype);
+  const size_t usable = (bytes + page - 1) / page * page;
+  void* mapping = mmap(nullptr, usable + page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) throw std::bad_alloc();
+  mapping_ = {mapping, Unmap{usable + page}};
+  if (mprotect(mapping, usable, PROT_READ | PROT_WRITE) != 0) throw std::bad_alloc();
+#ifdef MADV_HUGEPAGE
+  madvise(mapping, usable, MADV_HUGEPAGE);  // as packed weights have, for fair timings
+#endif
+  std::memset(mapping, 0xFF, usable);
+  view_.data = static_cast<std::byte*>(mapping) + usable - bytes;
+}
+
+Values Values::Gaussian(Random& random, sluice_dtype dtype, int64_t rows, int64_t cols, float scale,
+                        int64_t padding) {
+  Values values(dtype, rows, cols, padding);
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t col = 0; col < cols; ++col) values.Set(row, col, random.Gaussian() * scale);
+  }
+  return values;
+}
+
+Values Values::As(sluice_dtype dtype) const {
+  Values copy(dtype, rows(), cols());
+  for (int64_t row = 0; row < rows(); ++row) {
+    for (int64_t col = 0; col < cols(); ++col) copy.Set(row, col, Get(row, col));
+  }
+  return copy;
+}
+
+std::byte* Values::At(int64_t row, int64_t col) const {
+  return static_cast<std::byte*>(view_.data) + row * view_.row_bytes + col * SizeOf(dtype());
+}
+
+sluice_matrix Values::Slice(int64_t row, int64_t rows, int64_t col, int64_t cols) const {
+  return {At(row, col), rows, cols, view_.row_bytes, dtype(), SLUICE_HOST};
+}
+
+uint32_t Values::Bits(int64_t row, int64_t col) const {
+  if (dtype() == SLUICE_F32) return BitCast<uint32_t>(*reinterpret_cast<float*>(At(row, col)));
+  return *reinterpret_cast<uint16_t*>(At(row, col));
+}
+
+void Values::SetBits(int64_t row, int64_t col, uint32_t bits) {
+  if (dtype() == SLUICE_F32) {
+    *reinterpret_cast<float*>(At(row, col)) = BitCast<float>(bits);
+  } else {
+    *reinterpret_cast<uint16_t*>(At(row, col)) = static_cast<uint16_t>(bits);
+  }
+}
+
+bool Values::UntouchedFrom(int64_t col) const {
+  if (view_.data == nullptr) return true;
+  for (int64_t row = 0; row < rows(); ++row) {
+    const std::byte* begin = At(row, col);
+    const std::byte* end = row + 1 < rows() ? At(row + 1, 0) : At(row, cols());
+    if (std::any_of(begin, end, [](std::byte b) { return b != std::byte{0xFF}; })) return false;
+  }
+  return true;
+}
+
+}  // namespace sluice::test

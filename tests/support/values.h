@@ -1,0 +1,77 @@
+// A matrix that owns its memory, for tests, benchmarks and the demo. Its last element is followed
+// by a guard page, so any access past the end faults. Its conversions share no code with the
+// library's.
+#ifndef SLUICE_TESTS_SUPPORT_VALUES_H_
+#define SLUICE_TESTS_SUPPORT_VALUES_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+
+#include "sluice/sluice.h"
+#include "tests/support/random.h"
+
+namespace sluice::test {
+
+inline constexpr sluice_dtype kFloatDtypes[] = {SLUICE_F32, SLUICE_F16, SLUICE_BF16};
+
+const char* Name(sluice_dtype dtype);
+inline int64_t SizeOf(sluice_dtype dtype) { return dtype == SLUICE_F32 ? 4 : 2; }
+
+template <class To, class From>
+To BitCast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  std::memcpy(&to, &from, sizeof(to));
+  return to;
+}
+
+// Rounds to nearest even.
+uint32_t Encode(sluice_dtype dtype, float value);
+float Decode(sluice_dtype dtype, uint32_t bits);
+
+class Values {
+ public:
+  // Every byte starts as 0xFF, which is NaN in each dtype. `padding` elements follow each row but
+  // the last.
+  Values(sluice_dtype dtype, int64_t rows, int64_t cols, int64_t padding = 0);
+
+  static Values Gaussian(Random& random, sluice_dtype dtype, int64_t rows, int64_t cols,
+                         float scale = 1, int64_t padding = 0);
+  // A dense copy, converted to `dtype`.
+  Values As(sluice_dtype dtype) const;
+
+  sluice_dtype dtype() const { return view_.dtype; }
+  int64_t rows() const { return view_.rows; }
+  int64_t cols() const { return view_.cols; }
+  const float* floats() const { return static_cast<const float*>(view_.data); }
+
+  operator const sluice_matrix&() const { return view_; }  // NOLINT(google-explicit-constructor)
+  sluice_matrix Slice(int64_t row, int64_t rows, int64_t col, int64_t cols) const;
+
+  uint32_t Bits(int64_t row, int64_t col) const;
+  void SetBits(int64_t row, int64_t col, uint32_t bits);
+  float Get(int64_t row, int64_t col) const { return Decode(dtype(), Bits(row, col)); }
+  void Set(int64_t row, int64_t col, float value) { SetBits(row, col, Encode(dtype(), value)); }
+
+  // Whether every byte, or every byte of padding, is still 0xFF.
+  bool Untouched() const { return UntouchedFrom(0); }
+  bool PaddingUntouched() const { return UntouchedFrom(cols()); }
+
+ private:
+  struct Unmap {
+    size_t bytes;
+    void operator()(void* mapping) const;
+  };
+
+  std::byte* At(int64_t row, int64_t col) const;
+  bool UntouchedFrom(int64_t col) const;
+
+  std::unique_ptr<void, Unmap> mapping_;
+  sluice_matrix view_;
+};
+
+}  // namespace sluice::test
+
+#endif  // SLUICE_TESTS_SUPPORT_VALUES_H_
