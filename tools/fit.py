@@ -45,7 +45,9 @@ def exp2() -> Fit:
 def tanh() -> Fit:
     """tanh r = r + r^3 P(r^2), in relative error."""
     r = np.linspace(1e-3, np.log(2) / 4, POINTS)
-    return Fit("tanh.h", [-0.3, 0.1], lambda c: (r + r**3 * polyval(r**2, c)) / np.tanh(r) - 1, 1e-7)
+    return Fit(
+        "tanh.h", [-0.3, 0.1], lambda c: (r + r**3 * polyval(r**2, c)) / np.tanh(r) - 1, 1e-7
+    )
 
 
 def gelu_erf() -> Fit:

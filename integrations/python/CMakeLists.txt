@@ -1,0 +1,8 @@
+include(${PROJECT_SOURCE_DIR}/third_party/nanobind.cmake)
+
+nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS native.cc)
+sluice_own_target(_native)
+target_link_libraries(_native PRIVATE sluice::sluice)
+
+install(TARGETS _native LIBRARY DESTINATION sluice)
+sluice_install_highway_beside(_native sluice)

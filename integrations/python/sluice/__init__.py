@@ -1,0 +1,52 @@
+"""Activation and feed-forward kernels for LLM inference, on NumPy arrays and PyTorch tensors."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from . import _native
+from ._activations import (
+    activate,
+    gate,
+    gelu,
+    gelu_cdf,
+    quick_gelu,
+    relu,
+    relu2,
+    sigmoid,
+    silu,
+    tanh,
+    tanh_prime,
+)
+from ._context import Context, backends
+from ._layers import Weights, ffn, linear
+
+__version__: str = _native.version()
+
+__all__ = [
+    "Context",
+    "Weights",
+    "activate",
+    "backends",
+    "ffn",
+    "gate",
+    "gelu",
+    "gelu_cdf",
+    "linear",
+    "quick_gelu",
+    "relu",
+    "relu2",
+    "sigmoid",
+    "silu",
+    "tanh",
+    "tanh_prime",
+]
+
+if TYPE_CHECKING:
+    from . import torch as torch
+else:
+
+    def __getattr__(name: str) -> object:
+        # PyTorch is optional and slow to import, so sluice.torch waits until it is used.
+        if name == "torch":
+            return importlib.import_module(".torch", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

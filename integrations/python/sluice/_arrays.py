@@ -1,0 +1,110 @@
+"""NumPy arrays and PyTorch tensors of any shape, as the matrices that the library takes."""
+
+import math
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import torch
+
+AnyArray: TypeAlias = "np.ndarray[Any, Any] | torch.Tensor"
+Array = TypeVar("Array", bound=AnyArray)
+
+
+def checked(name: str, array: Any) -> Any:
+    """`array` as a plain NumPy array or tensor, once it is known to be one that Sluice can read."""
+    if isinstance(array, np.ndarray):
+        if array.dtype not in (np.float32, np.float16):
+            raise TypeError(f"{name} has dtype {array.dtype}; expected float32 or float16")
+        return np.asarray(array)
+
+    torch = sys.modules.get("torch")  # if nobody has imported it, this is no tensor
+    if torch is None or not isinstance(array, torch.Tensor):
+        raise TypeError(f"{name} is {type(array).__name__}; expected a NumPy array or a tensor")
+    if array.dtype not in (torch.float32, torch.float16, torch.bfloat16):
+        raise TypeError(f"{name} has dtype {array.dtype}; expected float32, float16 or bfloat16")
+    if array.layout != torch.strided or array.is_nested:
+        raise TypeError(f"{name} is a sparse or nested tensor; expected a dense one")
+    if not array.is_cpu:
+        raise RuntimeError(f"{name} is on the device {array.device}; expected the CPU")
+    if not array.requires_grad:
+        return array
+    if torch.is_grad_enabled():
+        raise RuntimeError(
+            f"{name} requires grad, but Sluice computes no gradients; "
+            f"use torch.no_grad() or {name}.detach()"
+        )
+    return array.detach()
+
+
+def empty(like: Any, shape: tuple[int, ...]) -> Any:
+    return np.empty(shape, like.dtype) if isinstance(like, np.ndarray) else like.new_empty(shape)
+
+
+def _matrix_shape(array: Any) -> tuple[int, int]:
+    return math.prod(array.shape[:-1]), array.shape[-1] if array.ndim else 1
+
+
+def _has_even_rows(shape: tuple[int, ...], strides: tuple[int, ...], element: int) -> bool:
+    """Whether the rows are contiguous, apart, and one distance from each other."""
+    if shape[-1] > 1 and strides[-1] != element:
+        return False
+    leading = [pair for pair in zip(shape[:-1], strides[:-1], strict=True) if pair[0] > 1]
+    expected = leading[-1][1] if leading else math.inf
+    if expected < shape[-1] * element:
+        return False
+    for size, stride in reversed(leading):
+        if stride != expected:
+            return False
+        expected *= size
+    return True
+
+
+def view(array: Any) -> Any | None:
+    """The same memory as a matrix, with the leading dimensions as its rows, if it can be one."""
+    if isinstance(array, np.ndarray):
+        usable = array.flags.aligned and (
+            array.flags.c_contiguous or _has_even_rows(array.shape, array.strides, array.itemsize)
+        )
+    else:
+        usable = not array.is_neg() and (
+            array.is_contiguous() or _has_even_rows(array.shape, array.stride(), 1)
+        )
+    return array.reshape(_matrix_shape(array)) if usable else None
+
+
+def matrix(array: Any) -> Any:
+    """`view(array)`, or else a copy: of a transposed or broadcast array, for instance."""
+    rows = view(array)
+    if rows is None:
+        copy = empty(array, array.shape)
+        copy[...] = array
+        rows = copy.reshape(_matrix_shape(array))
+    return rows
+
+
+def produce(out: Any, like: Any, shape: tuple[int, ...], write: Callable[[Any], None]) -> Any:
+    """Has `write` fill `out` as a matrix, or else a new array of the same kind as `like`."""
+    if out is None:
+        out = empty(like, shape)
+        write(out.reshape(_matrix_shape(out)))
+        return out
+
+    target = checked("out", out)
+    if tuple(target.shape) != tuple(shape):
+        raise ValueError(f"out has shape {tuple(target.shape)}; expected {tuple(shape)}")
+    if isinstance(target, np.ndarray) and not target.flags.writeable:
+        raise ValueError("out is read-only")
+    rows = view(target)
+    if rows is None:
+        result = produce(None, target, shape, write)
+        target[...] = result
+    else:
+        write(rows)
+        if not isinstance(target, np.ndarray):
+            # So that autograd notices, if it has saved this tensor for a backward pass.
+            sys.modules["torch"].autograd.graph.increment_version(target)
+    return out

@@ -1,0 +1,123 @@
+"""Weights, linear layers and the fused FFN."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NoReturn, cast
+
+import numpy as np
+
+from . import _arrays, _native
+from ._activations import enumerator
+from ._arrays import AnyArray, Array
+from ._context import Context, native
+
+
+def _constant(name: str, array: Any) -> Any:
+    """Weights are often parameters, and no gradient is expected to reach them through Sluice."""
+    return _arrays.checked(name, array.detach() if hasattr(array, "requires_grad") else array)
+
+
+class Weights:
+    """One layer's [outputs, inputs] matrix and its bias, ready for a backend.
+
+    The matrix is copied into the backend's best layout, and may then be freed. With `borrow`, it is
+    read in place instead, and must stay unchanged.
+    """
+
+    def __init__(
+        self,
+        matrix: AnyArray,
+        bias: "AnyArray | None" = None,
+        *,
+        borrow: bool = False,
+        context: Context | None = None,
+    ) -> None:
+        source = _constant("matrix", matrix)
+        if source.ndim != 2:
+            raise ValueError(f"matrix has shape {tuple(source.shape)}; expected (outputs, inputs)")
+        rows = _arrays.view(source) if borrow else _arrays.matrix(source)
+        if rows is None:
+            raise ValueError("matrix cannot be borrowed, as its rows are not contiguous")
+
+        floats = None
+        if bias is not None:
+            values = _constant("bias", bias)
+            if tuple(values.shape) != (len(rows),):
+                raise ValueError(f"bias has shape {tuple(values.shape)}; expected ({len(rows)},)")
+            floats = np.array(values.tolist(), np.float32)
+
+        self._native = _native.Weights(native(context), rows, floats, bool(borrow))
+        self._shape = (int(rows.shape[0]), int(rows.shape[1]))
+        self._like = _arrays.empty(source, (0,))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._shape
+
+    @property
+    def dtype(self) -> Any:
+        return self._like.dtype
+
+    @property
+    def backend(self) -> str:
+        return self._native.backend
+
+    def read(self) -> Any:
+        """The original matrix, bit for bit, as a new array or tensor."""
+        return _arrays.produce(None, self._like, self.shape, self._native.read)
+
+    def __deepcopy__(self, memo: object) -> "Weights":
+        return self  # immutable
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("sluice.Weights cannot be pickled; save read(), or a model's state_dict()")
+
+    def __repr__(self) -> str:
+        return f"<sluice.Weights {self.shape} of {self.dtype} on {self.backend}>"
+
+
+def _unwrap(name: str, weights: Weights) -> _native.Weights:
+    if not isinstance(weights, Weights):
+        raise TypeError(f"{name} is {type(weights).__name__}; expected sluice.Weights")
+    return weights._native
+
+
+def _run(layer: Callable[[Any, Any], None], x: Array, outputs: int, out: Array | None) -> Array:
+    x = _arrays.checked("x", x)
+    if x.ndim == 0:
+        raise ValueError("x has no dimensions; expected the inputs as its last")
+    shape = (*x.shape[:-1], outputs)
+    return cast(Array, _arrays.produce(out, x, shape, partial(layer, _arrays.matrix(x))))
+
+
+def linear(
+    x: Array, weights: Weights, *, out: Array | None = None, context: Context | None = None
+) -> Array:
+    """x @ matrix.T + bias. The result has the dtype of `out`, else of `x`."""
+    layer = partial(native(context).linear, _unwrap("weights", weights))
+    return _run(layer, x, weights.shape[0], out)
+
+
+def ffn(
+    x: Array,
+    activation: str,
+    *,
+    gate: Weights | None = None,
+    up: Weights,
+    down: Weights,
+    limit: float = 0.0,
+    up_offset: float = 0.0,
+    out: Array | None = None,
+    context: Context | None = None,
+) -> Array:
+    """down(activation(gate(x)) * up(x)), or down(activation(up(x))) without a gate.
+
+    `limit` and `up_offset` are as in `sluice.gate`. The result has the dtype of `out`, else of `x`.
+    """
+    weights = (
+        None if gate is None else _unwrap("gate", gate),
+        _unwrap("up", up),
+        _unwrap("down", down),
+    )
+    layer = partial(native(context).ffn, enumerator(activation), limit, up_offset, *weights)
+    return _run(layer, x, down.shape[0], out)

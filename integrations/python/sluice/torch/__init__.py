@@ -1,0 +1,5 @@
+"""Runs the FFNs of a Hugging Face model on Sluice."""
+
+from ._accelerate import accelerate
+
+__all__ = ["accelerate"]

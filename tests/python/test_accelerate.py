@@ -1,0 +1,176 @@
+"""sluice.torch.accelerate, on small models of each family with random weights."""
+
+import copy
+import gc
+import weakref
+
+import pytest
+import torch
+import transformers
+from transformers import AutoConfig, AutoModel
+
+import sluice
+
+SIZES = {"vocab_size": 99, "hidden_size": 32, "num_attention_heads": 4, "num_hidden_layers": 2}
+ENCODER = {**SIZES, "intermediate_size": 70, "initializer_range": 0.3}
+DECODER = {**ENCODER, "num_key_value_heads": 2, "head_dim": 8, "pad_token_id": 0}
+T5 = {"vocab_size": 99, "d_model": 32, "d_ff": 70, "d_kv": 8, "num_layers": 1}
+CONFIGS = {
+    "gpt2": {**SIZES, "initializer_range": 0.3},
+    "bert": ENCODER,
+    "roberta": ENCODER,
+    "xlm-roberta": ENCODER,
+    "camembert": ENCODER,
+    "t5": T5,
+    "mt5": {**T5, "num_decoder_layers": 1},
+    "umt5": {**T5, "num_decoder_layers": 1},
+    "llama": {**DECODER, "mlp_bias": True},
+    "mistral": DECODER,
+    "smollm3": DECODER,
+    "qwen2": DECODER,
+    "qwen3": DECODER,
+    "gemma": DECODER,
+    "gemma2": DECODER,
+    "gemma3_text": DECODER,
+}
+TOKENS = torch.arange(3, 25).reshape(2, 11)
+
+
+def build(family, **changes):
+    torch.manual_seed(0)
+    model = AutoModel.from_config(AutoConfig.for_model(family, **{**CONFIGS[family], **changes}))
+    for name, parameter in model.named_parameters():
+        if name.endswith("bias"):
+            torch.nn.init.normal_(parameter)
+    return model.eval()
+
+
+def run(model):
+    extra = {"decoder_input_ids": TOKENS} if model.config.is_encoder_decoder else {}
+    return model(input_ids=TOKENS, **extra).last_hidden_state
+
+
+def assert_close(actual, expected):
+    torch.testing.assert_close(actual, expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("family", CONFIGS)
+def test_each_family_gives_the_same_states_and_state_dict(family):
+    model = build(family)
+    expected, state = run(model), copy.deepcopy(model.state_dict())
+    assert sluice.torch.accelerate(model) == 2
+    assert_close(run(model), expected)
+    torch.testing.assert_close(dict(model.state_dict()), dict(state), atol=0, rtol=0)
+    assert sluice.torch.accelerate(model) == 0
+
+
+KNOWN = "gelu gelu_accurate gelu_fast gelu_new gelu_python gelu_pytorch_tanh quick_gelu relu relu2"
+
+
+@pytest.mark.parametrize("activation", [*KNOWN.split(), "sigmoid", "silu", "swish", "tanh"])
+def test_the_activation_comes_from_the_model(activation):
+    model = build("llama", hidden_act=activation)
+    x = torch.linspace(-2, 2, 320).reshape(10, 32)
+    expected = model.layers[0].mlp(x)
+    assert sluice.torch.accelerate(model) == 2
+    assert (model.layers[0].mlp(x) - expected).norm() < 2e-6 * expected.norm()
+
+
+class Doubled(transformers.models.llama.modeling_llama.LlamaMLP):
+    def forward(self, x):
+        return 2 * super().forward(x)
+
+
+class Adapter(torch.nn.Linear):
+    def forward(self, x):
+        return super().forward(x) + 1
+
+
+CHANGES = {
+    "unknown activation": lambda mlp: setattr(mlp, "act_fn", torch.nn.Mish()),
+    "subclass": lambda mlp: setattr(mlp, "__class__", Doubled),
+    "patched forward": lambda mlp: setattr(mlp, "forward", lambda x: x),
+    "adapter": lambda mlp: setattr(mlp.up_proj, "__class__", Adapter),
+    "hook": lambda mlp: mlp.down_proj.register_forward_hook(lambda _, x, y: -y),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def test_what_is_not_recognised_is_left_alone(change):
+    model = build("llama")
+    odd = model.layers[0].mlp
+    change(odd)
+    expected = run(model)
+    assert sluice.torch.accelerate(model) == 1
+    assert model.layers[0].mlp is odd
+    assert_close(run(model), expected)
+
+
+def test_other_dtypes_and_devices_are_left_alone():
+    assert sluice.torch.accelerate(build("bert").double()) == 0
+    assert sluice.torch.accelerate(build("llama").to("meta")) == 0
+
+
+@pytest.mark.parametrize("family", ["gpt2", "bert", "t5", "llama"])
+def test_the_old_weights_are_freed(family):
+    model = build(family)
+    hidden = 128 if family == "gpt2" else 70
+    matrices = [p for p in model.parameters() if sorted(p.shape) == [32, hidden]]
+    storages = [weakref.ref(p.untyped_storage()) for p in matrices]
+    assert len(matrices) >= 4
+    del matrices
+    gc.disable()
+    try:
+        sluice.torch.accelerate(model)
+        assert not any(storage() is not None for storage in storages)
+    finally:
+        gc.enable()
+
+
+def test_a_shared_ffn_is_packed_once():
+    model = build("llama")
+    model.layers[1].mlp = model.layers[0].mlp
+    expected = run(model)
+    sluice.torch.accelerate(model)
+    assert model.layers[0].mlp.up_proj is model.layers[1].mlp.up_proj
+    assert_close(run(model), expected)
+
+
+def test_asking_for_gradients_is_a_clear_error():
+    model = build("gpt2")
+    sluice.torch.accelerate(model)
+    with pytest.raises(RuntimeError, match="Sluice is for inference and computes no gradients"):
+        run(model).sum().backward()
+
+
+@pytest.mark.parametrize("family", ["gpt2", "bert"])
+def test_no_weight_is_lost_in_saving_loading_or_copying(family, tmp_path):
+    model = build(family)
+    expected = run(model)
+    sluice.torch.accelerate(model)
+    model.save_pretrained(tmp_path)
+    assert_close(run(AutoModel.from_pretrained(tmp_path)), expected)
+
+    duplicate = copy.deepcopy(model)
+    other = build(family, initializer_range=0.1)
+    model.load_state_dict(other.state_dict())
+    assert_close(run(model), run(other))
+    assert_close(run(duplicate), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_16_bit_models_before_or_after(dtype):
+    exact = run(build("llama").to(dtype).float())
+    stock = run(build("llama").to(dtype))
+    before, after = build("llama").to(dtype), build("llama")
+    assert sluice.torch.accelerate(before) == sluice.torch.accelerate(after) == 2
+    states = run(before)
+    assert states.dtype == dtype and torch.equal(run(after.to(dtype)), states)
+    assert (states - exact).norm() < 1.5 * (stock - exact).norm()
+
+
+def test_moving_to_another_device_is_a_clear_error():
+    model = build("llama")
+    sluice.torch.accelerate(model)
+    with pytest.raises(RuntimeError, match=r"cannot become torch\.float32 on meta"):
+        model.layers[0].mlp.to("meta")
