@@ -1,0 +1,22 @@
+// What Sluice is measured against, compiled for the same Highway target as the backend under test.
+#ifndef SLUICE_BENCH_YARDSTICKS_H_
+#define SLUICE_BENCH_YARDSTICKS_H_
+
+#include <cstddef>
+
+namespace sluice::bench {
+
+struct Yardsticks {
+  // Independent multiply-adds in registers. Returns how many operations that was.
+  double (*multiply_add)(size_t rounds);
+  // Reads `count` floats, a multiple of 1,024, as that many interleaved sequential streams.
+  void (*read)(const float* data, size_t count, size_t streams);
+  // x (1 + hwy::Tanh(u)) / 2, as Highway's users write GELU. `count` is a multiple of 1,024.
+  void (*gelu)(const float* x, float* out, size_t count);
+};
+
+const Yardsticks& GetYardsticks();
+
+}  // namespace sluice::bench
+
+#endif  // SLUICE_BENCH_YARDSTICKS_H_
