@@ -65,22 +65,22 @@ struct Product {
   size_t inputs;
   Tokens tokens;
   size_t rows;
+  // Of the whole row block. A kernel that has two orders of summation chooses by this, so that the
+  // choice does not depend on how the threads have cut the block up.
+  size_t block_rows;
   float* sums;
   float* workspace;  // kWorkspaceFloats
 };
 
-struct ProductKernels {
-  void (*few_rows)(const Product& product);   // at most Target::tile_rows; reads each weight once
-  void (*many_rows)(const Product& product);  // any number; cache-blocked
-};
+using ProductKernel = void (*)(const Product& product);
 
 // All that the scheduler knows of a weight format.
 struct Format {
   // Between up to a panel's worth of rows and that panel, which is padded with zeros.
   void (*pack)(const Matrix& rows, std::byte* panel);
   void (*unpack)(const std::byte* panel, const Matrix& rows);
-  ProductKernels packed;
-  ProductKernels borrowed;
+  ProductKernel packed;
+  ProductKernel borrowed;
 };
 
 struct Geometry {

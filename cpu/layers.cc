@@ -39,7 +39,7 @@ Matrix View(const Tokens& tokens, size_t first_row, size_t rows, size_t first_co
 class Patches {
  public:
   Patches(size_t rows, size_t outputs, const Geometry& geometry, size_t threads)
-      : rows_(rows), outputs_(outputs), few_rows_(rows <= geometry.tile_rows) {
+      : rows_(rows), outputs_(outputs) {
     const size_t wanted = threads == 1 ? 1 : threads * kPatchesPerThread;
     while (width_ > geometry.pair && DivCeil(outputs, width_) < wanted) width_ /= 2;
     across_ = DivCeil(outputs, width_);
@@ -53,13 +53,12 @@ class Patches {
     const size_t row = index / across_ * height_;
     const size_t output = index % across_ * width_;
     return {row, std::min(height_, rows_ - row), output, std::min(width_, outputs_ - output),
-            few_rows_};
+            rows_};
   }
 
  private:
   size_t rows_;
   size_t outputs_;
-  bool few_rows_;
   size_t width_ = kGroup;
   size_t height_;
   size_t across_;
@@ -156,11 +155,10 @@ class Call {
   }
 
   void Expand(Worker& worker, size_t rows) const {
-    // In an "auto" context, gate and up may come from different targets.
+    // In an "auto" context, gate may come from another target, with wider panels.
     const Target& target = up_->target();
-    const Target& other = gate_ != nullptr ? gate_->target() : target;
-    const Geometry geometry{std::max(target.pair, other.pair),
-                            std::min(target.tile_rows, other.tile_rows)};
+    const Geometry& geometry =
+        gate_ != nullptr && gate_->target().pair > target.pair ? gate_->target() : target;
     const Map activate = gate_ != nullptr ? GateMap(target, ffn_.f, ffn_.gating, SLUICE_F32)
                                           : ActivationMap(target, ffn_.f, SLUICE_F32);
     const Desk desk = DeskOf(worker);

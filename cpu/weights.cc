@@ -54,10 +54,10 @@ Matrix CpuWeights::Multiply(const Tokens& tokens, const Patch& patch, float* sum
         inputs,
         {tokens.At(patch.first_row, 0), tokens.block_floats},
         patch.rows,
+        patch.block_rows,
         sums,
         workspace};
-    const ProductKernels& kernels = packed ? format_.packed : format_.borrowed;
-    (patch.few_rows ? kernels.few_rows : kernels.many_rows)(product);
+    (packed ? format_.packed : format_.borrowed)(product);
   }
   return {reinterpret_cast<std::byte*>(sums), patch.rows, patch.outputs, sizeof(start)};
 }

@@ -18,7 +18,7 @@ struct Patch {
   size_t rows;
   size_t first_output;
   size_t outputs;
-  bool few_rows;  // of the whole row block, so that cutting it up does not change the kernel
+  size_t block_rows;  // as in Product
 };
 
 class CpuWeights final : public Weights {

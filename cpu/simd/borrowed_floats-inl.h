@@ -42,55 +42,60 @@ struct WeightRows {
   const T* row[kCount];
 };
 
-// Dot products of kRows tokens with as many rows of weights as the registers allow.
-template <class Type, size_t kRows, size_t kOutputs = (2 * kRows <= kTileRows ? 4 : 2),
-          class Indices = std::make_index_sequence<kRows * kOutputs>>
+inline constexpr size_t kDotOutputs = 4;
+inline constexpr size_t kDotRows = kTileRows / 2;
+
+// Adds the dot products of kRows tokens from `row` on, with kDotOutputs rows of weights.
+template <class Type, size_t kRows, class Indices = std::make_index_sequence<kRows * kDotOutputs>>
 struct DotProducts;
 
-template <class Type, size_t kRows, size_t kOutputs, size_t... kIndex>
-struct DotProducts<Type, kRows, kOutputs, std::index_sequence<kIndex...>> {
-  static HWY_NOINLINE void Run(const Product& product) {
-    for (size_t output = 0; output < product.outputs; output += kOutputs) {
-      for (size_t input = 0; input < product.inputs; input += kSpan) {
-        Sum(product, output, input, HWY_MIN(input + kSpan, product.inputs), ZeroFor<kIndex>()...);
-      }
+template <class Type, size_t kRows, size_t... kIndex>
+struct DotProducts<Type, kRows, std::index_sequence<kIndex...>> {
+  static HWY_NOINLINE void Run(const Product& product, size_t row, size_t output) {
+    for (size_t input = 0; input < product.inputs; input += kSpan) {
+      const size_t end = HWY_MIN(input + kSpan, product.inputs);
+      Sum(product, row, output, input, end, ZeroFor<kIndex>()...);
     }
   }
 
  private:
   using T = typename Type::T;
-  using Rows = WeightRows<T, kOutputs>;
+  using Rows = WeightRows<T, kDotOutputs>;
 
   // Lanes are summed this often, which bounds the length of a chain and so its rounding error.
   static constexpr size_t kSpan = 16 * kDepth;
 
-  static HWY_INLINE void Sum(const Product& product, size_t output, size_t begin, size_t end,
-                             Accumulator<kIndex>... sum) {
+  static HWY_INLINE void Sum(const Product& product, size_t row, size_t output, size_t begin,
+                             size_t end, Accumulator<kIndex>... sum) {
     const DF d;
     const size_t lanes = hn::Lanes(d);
     const Rows weights(product, output);
-    const size_t ahead = kOutputs * product.stride;
+    // Each pass over these weights prefetches its share of the next rows.
+    const size_t passes = DivCeil(product.rows, kDotRows);
+    const size_t step = DivCeil(lanes * sizeof(T), passes);
+    size_t ahead = kDotOutputs * product.stride +
+                   (row / kDotRows * product.inputs + begin) * sizeof(T) / passes;
     const size_t whole = end - end % lanes;
     for (size_t block = begin; block < whole; block += kDepth) {
-      const float* x = product.tokens.At(0, block);
+      const float* x = product.tokens.At(row, block);
       const size_t block_end = HWY_MIN(block + kDepth, whole);
-      for (size_t k = block; k < block_end; k += lanes, x += lanes) {
-        for (const T* row : weights.row) Prefetch(Address(row + k) + ahead);
-        ((sum = hn::MulAdd(hn::LoadU(d, x + kIndex / kOutputs * kDepth),
-                           Type::Load(d, weights.row[kIndex % kOutputs] + k), sum)),
+      for (size_t k = block; k < block_end; k += lanes, x += lanes, ahead += step) {
+        for (const T* from : weights.row) Prefetch(Address(from) + ahead);
+        ((sum = hn::MulAdd(hn::LoadU(d, x + kIndex / kDotOutputs * kDepth),
+                           Type::Load(d, weights.row[kIndex % kDotOutputs] + k), sum)),
          ...);
       }
     }
     if (whole != end) {
-      const float* x = product.tokens.At(0, whole);
+      const float* x = product.tokens.At(row, whole);
       const typename Rows::Tail tail(weights, whole, end - whole);
       const auto valid = hn::FirstN(d, end - whole);
-      ((sum = hn::MulAdd(hn::IfThenElseZero(valid, hn::LoadU(d, x + kIndex / kOutputs * kDepth)),
-                         Type::Load(d, tail.row[kIndex % kOutputs]), sum)),
+      ((sum = hn::MulAdd(hn::IfThenElseZero(valid, hn::LoadU(d, x + kIndex / kDotOutputs * kDepth)),
+                         Type::Load(d, tail.row[kIndex % kDotOutputs]), sum)),
        ...);
     }
-    float* sums = product.sums + output;
-    ((sums[kIndex / kOutputs * kGroup + kIndex % kOutputs] += hn::ReduceSum(d, sum)), ...);
+    float* sums = product.sums + row * kGroup + output;
+    ((sums[kIndex / kDotOutputs * kGroup + kIndex % kDotOutputs] += hn::ReduceSum(d, sum)), ...);
   }
 };
 
@@ -98,12 +103,11 @@ template <class Type>
 struct BorrowedFloats {
   using T = typename Type::T;
 
-  template <size_t kMost = kTileRows>
-  static void MultiplyFewRows(const Product& product) {
-    if constexpr (kMost > 1) {
-      if (product.rows < kMost) return MultiplyFewRows<kMost - 1>(product);
+  static void Multiply(const Product& product) {
+    if (product.block_rows > kMostRowsForDots) return MultiplyManyRows<BorrowedFloats>(product);
+    for (size_t output = 0; output < product.outputs; output += kDotOutputs) {
+      for (size_t row = 0; row < product.rows; row += kDotRows) Dots(product, row, output);
     }
-    DotProducts<Type, kMost>::Run(product);
   }
 
   // For MultiplyManyRows.
@@ -129,6 +133,16 @@ struct BorrowedFloats {
   }
 
  private:
+  static constexpr size_t kMostRowsForDots = 16;  // where the two ways are level, on Zen 3
+
+  template <size_t kMost = kDotRows>
+  static HWY_INLINE void Dots(const Product& product, size_t row, size_t output) {
+    if constexpr (kMost > 1) {
+      if (product.rows - row < kMost) return Dots<kMost - 1>(product, row, output);
+    }
+    DotProducts<Type, kMost>::Run(product, row, output);
+  }
+
   // Four inputs of four rows.
   template <class Rows>
   static HWY_INLINE void Transpose(const Rows& rows, size_t input, float* to) {

@@ -14,13 +14,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
 
-template <class Type, class Packed = PackedFloats<Type>, class Borrowed = BorrowedFloats<Type>>
-constexpr Format kFloatFormat = {
-    Packed::Pack,
-    Packed::Unpack,
-    {Packed::MultiplyFewRows, MultiplyManyRows<Packed>},
-    {Borrowed::template MultiplyFewRows<>, MultiplyManyRows<Borrowed>},
-};
+template <class Type>
+constexpr Format kFloatFormat = {PackedFloats<Type>::Pack, PackedFloats<Type>::Unpack,
+                                 PackedFloats<Type>::Multiply, BorrowedFloats<Type>::Multiply};
 
 extern constexpr Format kFormats[kFloatTypes] = {kFloatFormat<F32>, kFloatFormat<F16>,
                                                  kFloatFormat<BF16>};

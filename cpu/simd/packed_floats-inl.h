@@ -37,27 +37,8 @@ struct PackedFloats {
     });
   }
 
-  // Memory is the limit here, so weights go from it straight to the multipliers.
-  static void MultiplyFewRows(const Product& product) {
-    for (size_t output = 0; output < product.outputs;) {
-      // One row of one panel is only two chains of multiply-adds, too few to hide their latency.
-      const bool two_panels = product.rows == 1 && output + PairLanes() < product.outputs;
-      for (size_t input = 0; input < product.inputs; input += kDepth) {
-        const std::byte* weights = product.weights + Offset(product, output, input);
-        const Tile tile{product.tokens.At(0, input),
-                        weights,
-                        product.stride,
-                        HWY_MIN(kDepth, product.inputs - input),
-                        product.sums + output,
-                        {Address(weights) + kStreamAhead, PairBytes()}};
-        if (two_panels) {
-          MultiplyTile<Type, 1, 2>::Run(tile);
-        } else {
-          MultiplyRows<Type>(product.rows, tile);
-        }
-      }
-      output += (two_panels ? 2 : 1) * PairLanes();
-    }
+  static void Multiply(const Product& product) {
+    product.rows <= kTileRows ? MultiplyFewRows(product) : MultiplyManyRows<PackedFloats>(product);
   }
 
   // For MultiplyManyRows.
@@ -92,10 +73,33 @@ struct PackedFloats {
     return output / PairLanes() * product.stride + input * PairBytes();
   }
 
+  // Memory is the limit here, so weights go from it straight to the multipliers.
+  static void MultiplyFewRows(const Product& product) {
+    for (size_t output = 0; output < product.outputs;) {
+      // One row of one panel is only two chains of multiply-adds, too few to hide their latency.
+      const bool two_panels = product.rows == 1 && output + PairLanes() < product.outputs;
+      for (size_t input = 0; input < product.inputs; input += kDepth) {
+        const std::byte* weights = product.weights + Offset(product, output, input);
+        const Tile tile{product.tokens.At(0, input),
+                        weights,
+                        product.stride,
+                        HWY_MIN(kDepth, product.inputs - input),
+                        product.sums + output,
+                        {Address(weights) + kStreamAhead, PairBytes()}};
+        if (two_panels) {
+          MultiplyTile<Type, 1, 2>::Run(tile);
+        } else {
+          MultiplyRows<Type>(product.rows, tile);
+        }
+      }
+      output += (two_panels ? 2 : 1) * PairLanes();
+    }
+  }
+
   // Calls visit(weight, its offset in the panel), a cache line of each row at a time.
   template <class Visit>
   static HWY_INLINE void ForEachWeight(const Matrix rows, const Visit& visit) {
-    constexpr size_t kCols = 64 / sizeof(T);
+    constexpr size_t kCols = kCacheLine / sizeof(T);
     for (size_t first = 0; first < rows.cols; first += kCols) {
       const size_t end = HWY_MIN(first + kCols, rows.cols);
       for (size_t row = 0; row < rows.rows; ++row) {

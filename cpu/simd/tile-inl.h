@@ -36,6 +36,8 @@ HWY_INLINE VF ZeroFor() {
   return hn::Zero(DF());
 }
 
+inline constexpr size_t kCacheLine = 64;
+
 // Prefetches run past the end of what they follow, where a pointer may not go.
 HWY_INLINE uintptr_t Address(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
 HWY_INLINE void Prefetch(uintptr_t address) {
@@ -58,12 +60,12 @@ struct Tile {
 };
 
 // sums += tokens * weights, for kRows tokens and kPanels panels of Type.
-template <class Type, size_t kRows, size_t kPanels = 1,
+template <class Type, size_t kRows, size_t kPanels = 1, size_t kPrefetchEvery = 1,
           class Indices = std::make_index_sequence<kRows * 2 * kPanels>>
 struct MultiplyTile;
 
-template <class Type, size_t kRows, size_t kPanels, size_t... kIndex>
-struct MultiplyTile<Type, kRows, kPanels, std::index_sequence<kIndex...>> {
+template <class Type, size_t kRows, size_t kPanels, size_t kPrefetchEvery, size_t... kIndex>
+struct MultiplyTile<Type, kRows, kPanels, kPrefetchEvery, std::index_sequence<kIndex...>> {
   static HWY_NOINLINE void Run(const Tile& tile) { Sum(tile, ZeroFor<kIndex>()...); }
 
  private:
@@ -81,16 +83,31 @@ struct MultiplyTile<Type, kRows, kPanels, std::index_sequence<kIndex...>> {
     hn::StoreU(hn::Add(hn::LoadU(DF(), sums), v), DF(), sums);
   }
 
+  static HWY_INLINE void Step(const Tile& tile, size_t k, Accumulator<kIndex>&... sum) {
+    ((sum = hn::MulAdd(hn::Set(DF(), tile.tokens[kIndex / kVectors * kDepth + k]),
+                       Weight<kIndex % kVectors>(tile, k), sum)),
+     ...);
+  }
+
   static HWY_INLINE void Sum(const Tile tile, Accumulator<kIndex>... sum) {
+    constexpr size_t kUnroll = 4;
+    constexpr size_t kTokenBytes = kUnroll * kRows * sizeof(float);
     const DF d;
-    uintptr_t ahead = tile.ahead.address;
-    HWY_UNROLL(4)
-    for (size_t k = 0; k < tile.depth; ++k, ahead += tile.ahead.step) {
-      for (size_t panel = 0; panel < kPanels; ++panel) Prefetch(ahead + panel * tile.panel_bytes);
-      ((sum = hn::MulAdd(hn::Set(d, tile.tokens[kIndex / kVectors * kDepth + k]),
-                         Weight<kIndex % kVectors>(tile, k), sum)),
-       ...);
+    uintptr_t weights_ahead = tile.ahead.address;
+    uintptr_t tokens_ahead = Address(tile.tokens + kRows * kDepth);  // the next tile's
+    size_t k = 0;
+    HWY_UNROLL(1)
+    for (; k + kUnroll <= tile.depth; k += kUnroll, tokens_ahead += kTokenBytes) {
+      for (size_t line = 0; line < kTokenBytes; line += kCacheLine) Prefetch(tokens_ahead + line);
+      for (size_t i = 0; i < kUnroll; ++i) {
+        if (i % kPrefetchEvery == 0) {
+          for (size_t p = 0; p < kPanels; ++p) Prefetch(weights_ahead + p * tile.panel_bytes);
+          weights_ahead += kPrefetchEvery * tile.ahead.step;
+        }
+        Step(tile, k + i, sum...);
+      }
     }
+    for (; k < tile.depth; ++k) Step(tile, k, sum...);
     (AddTo(tile.sums + kIndex / kVectors * kGroup + kIndex % kVectors * hn::Lanes(d), sum), ...);
   }
 };
@@ -124,9 +141,17 @@ void MultiplyManyRows(const Product& product) {
       for (size_t tile = 0, row = 0; tile < tiles; ++tile) {
         // Even heights: a last tile of one or two rows would wait on its own multiply-adds.
         const size_t rows = DivCeil(product.rows - row, tiles - tile);
-        MultiplyRows<F32>(rows, {product.tokens.At(row, input), weights, 0, depth,
-                                 product.sums + row * kGroup + output,
-                                 Source::Share(product, next_output, next_input, tile, tiles)});
+        const Tile work{product.tokens.At(row, input),
+                        weights,
+                        0,
+                        depth,
+                        product.sums + row * kGroup + output,
+                        Source::Share(product, next_output, next_input, tile, tiles)};
+        if (rows == kTileRows && 4 * work.ahead.step <= kCacheLine) {
+          MultiplyTile<F32, kTileRows, 1, 4>::Run(work);  // most of a long prompt
+        } else {
+          MultiplyRows<F32>(rows, work);
+        }
         row += rows;
       }
     }
