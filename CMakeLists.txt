@@ -13,7 +13,6 @@ if(PROJECT_IS_TOP_LEVEL)
 endif()
 option(SLUICE_BUILD_BENCHMARKS "Build the benchmarks (needs Google Benchmark)" OFF)
 option(SLUICE_BUILD_EXAMPLES "Build the examples, the demo and the sweep" OFF)
-option(SLUICE_WERROR "Treat warnings in Sluice's own code as errors" OFF)
 set(SLUICE_SANITIZERS "" CACHE STRING "What to pass to -fsanitize=, such as address,undefined")
 set(SLUICE_TARGETS "" CACHE STRING "Highway targets to build, such as sse2;avx2, or all")
 
