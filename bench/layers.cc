@@ -34,7 +34,7 @@ class Model {
       }
       const bool down = i % 3 == 2;
       weights_.emplace_back(AllThreads(),
-                            View(data, dtype, down ? kWidth : kHidden, down ? kHidden : kWidth),
+                            View(data, down ? kWidth : kHidden, down ? kHidden : kWidth, 0, dtype),
                             nullptr, storage);
     }
   }

@@ -89,15 +89,15 @@ function(_sluice_check_targets)
     endforeach()
   endwhile()
 
-  # Added only now, so that they follow any options that a parent has added since.
-  foreach(target IN LISTS own)
-    if(MSVC)
-      target_compile_options(${target} PRIVATE /fp:precise $<$<NOT:$<CONFIG:Debug>>:/O2>)
-    else()
-      target_compile_options(${target} PRIVATE
-        $<$<COMPILE_LANGUAGE:C,CXX>:-ffp-contract=off> $<$<NOT:$<CONFIG:Debug>>:-O3>)
-    endif()
-  endforeach()
+  # The options of the last library linked come last, and a SHELL: group is never taken for a repeat.
+  add_library(sluice_policy INTERFACE IMPORTED GLOBAL)
+  if(MSVC)
+    set(last "/fp:precise $<$<NOT:$<CONFIG:Debug>>:/O2>")
+  else()
+    set(last "$<$<COMPILE_LANGUAGE:C,CXX>:-ffp-contract=off> $<$<NOT:$<CONFIG:Debug>>:-O3>")
+  endif()
+  set_property(TARGET sluice_policy PROPERTY INTERFACE_COMPILE_OPTIONS "SHELL:${last}")
+  set_property(TARGET ${own} APPEND PROPERTY LINK_LIBRARIES sluice_policy)
 endfunction()
 
 # Puts one of Sluice's own targets under the policy, with the project's warnings and sanitizers.

@@ -65,9 +65,9 @@ struct Product {
   size_t inputs;
   Tokens tokens;
   size_t rows;
-  // Of the whole row block. A kernel that has two orders of summation chooses by this, so that the
-  // choice does not depend on how the threads have cut the block up.
-  size_t block_rows;
+  // Of the whole call. A kernel that has two orders of summation chooses by this, so that the
+  // choice does not depend on how the call was cut up for the threads.
+  size_t batch_rows;
   float* sums;
   float* workspace;  // kWorkspaceFloats
 };

@@ -38,8 +38,8 @@ Matrix View(const Tokens& tokens, size_t first_row, size_t rows, size_t first_co
 // threads too few. No cut changes a result.
 class Patches {
  public:
-  Patches(size_t rows, size_t outputs, const Geometry& geometry, size_t threads)
-      : rows_(rows), outputs_(outputs) {
+  Patches(size_t batch_rows, size_t rows, size_t outputs, const Geometry& geometry, size_t threads)
+      : batch_rows_(batch_rows), rows_(rows), outputs_(outputs) {
     const size_t wanted = threads == 1 ? 1 : threads * kPatchesPerThread;
     while (width_ > geometry.pair && DivCeil(outputs, width_) < wanted) width_ /= 2;
     across_ = DivCeil(outputs, width_);
@@ -53,10 +53,11 @@ class Patches {
     const size_t row = index / across_ * height_;
     const size_t output = index % across_ * width_;
     return {row, std::min(height_, rows_ - row), output, std::min(width_, outputs_ - output),
-            rows_};
+            batch_rows_};
   }
 
  private:
+  size_t batch_rows_;
   size_t rows_;
   size_t outputs_;
   size_t width_ = kGroup;
@@ -162,7 +163,7 @@ class Call {
     const Map activate = gate_ != nullptr ? GateMap(target, ffn_.f, ffn_.gating, SLUICE_F32)
                                           : ActivationMap(target, ffn_.f, SLUICE_F32);
     const Desk desk = DeskOf(worker);
-    const Patches patches(rows, hidden_cols_, geometry, team_.size());
+    const Patches patches(x_.rows, rows, hidden_cols_, geometry, team_.size());
     worker.Phase(patches.size(), [&](size_t index) {
       const Patch patch = patches[index];
       const Matrix up = up_->Multiply(inputs_, patch, desk.sums, desk.workspace);
@@ -177,7 +178,7 @@ class Call {
     const Tokens& tokens = up_ != nullptr ? hidden_ : inputs_;
     const Map narrow = NarrowMap(down_.target(), out.dtype);
     const Desk desk = DeskOf(worker);
-    const Patches patches(out.rows, out.cols, down_.target(), team_.size());
+    const Patches patches(x_.rows, out.rows, out.cols, down_.target(), team_.size());
     worker.Phase(patches.size(), [&](size_t index) {
       const Patch patch = patches[index];
       narrow(down_.Multiply(tokens, patch, desk.sums, desk.workspace),

@@ -54,7 +54,7 @@ Matrix CpuWeights::Multiply(const Tokens& tokens, const Patch& patch, float* sum
         inputs,
         {tokens.At(patch.first_row, 0), tokens.block_floats},
         patch.rows,
-        patch.block_rows,
+        patch.batch_rows,
         sums,
         workspace};
     (packed ? format_.packed : format_.borrowed)(product);

@@ -18,7 +18,7 @@ struct Patch {
   size_t rows;
   size_t first_output;
   size_t outputs;
-  size_t block_rows;  // as in Product
+  size_t batch_rows;  // as in Product
 };
 
 class CpuWeights final : public Weights {

@@ -91,6 +91,18 @@ TEST_P(Linear, HoldsItsBoundOverAMillionInputs) {
   }
 }
 
+// A layer this wide gets low row blocks, whose height depends on the threads' own scratch.
+TEST_P(Linear, GivesTheSameBitsHoweverTheRowsAreBlocked) {
+  const Layer layer(random, SLUICE_F32, 2, 465'664);
+  const Weights weights = layer.Load(context, SLUICE_BORROW);
+  const Values x = Values::Gaussian(random, SLUICE_F32, 18, 465'664);
+  const Values expected(SLUICE_F32, 18, 2);
+  Context(backend(), 1).Linear(weights, x, expected);
+  const Values out(SLUICE_F32, 18, 2);
+  Context(backend(), 4).Linear(weights, x, out);
+  EXPECT_TRUE(SameBits(out, expected));
+}
+
 TEST_P(Linear, WidensItsInputAndRoundsItsOutputOnce) {
   const Weights weights = Layer(random, SLUICE_F32, 75, 300, true).Load(context);
   for (const sluice_dtype from : kFloatDtypes) {
@@ -121,7 +133,7 @@ TEST_P(Linear, RoundsTiesSubnormalsOverflowsAndNansAsIeeeDoes) {
 TEST_P(Linear, ReadsEvery16BitWeight) {
   for (const sluice_dtype dtype : {SLUICE_F16, SLUICE_BF16}) {
     const Values all = EveryValue(dtype);
-    const sluice_matrix column = View(all.floats(), dtype, all.cols(), 1);
+    const sluice_matrix column = View(all.floats(), all.cols(), 1, 0, dtype);
     Values expected = all.As(SLUICE_F32);
     expected.Set(0, 0x8000, 0);  // 0 + -0
     for (const sluice_storage storage : kStorages) {

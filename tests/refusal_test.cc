@@ -150,7 +150,7 @@ TEST_P(Refusal, FindsExactlyThePartialOverlaps) {
     for (int i = 0; i < 2; ++i) {
       const auto start = static_cast<int64_t>(random.Below(12));
       const auto pitch = static_cast<int64_t>(cols + random.Below(7));
-      views[i] = View(buffer.floats() + start, SLUICE_F32, rows, cols, pitch * 4);
+      views[i] = View(buffer.floats() + start, rows, cols, pitch * 4);
       for (int64_t e = 0; e < rows * cols; ++e) {
         elements[i] |= uint64_t{1} << (start + e / cols * pitch + e % cols);
       }

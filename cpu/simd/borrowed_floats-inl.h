@@ -104,7 +104,7 @@ struct BorrowedFloats {
   using T = typename Type::T;
 
   static void Multiply(const Product& product) {
-    if (product.block_rows > kMostRowsForDots) return MultiplyManyRows<BorrowedFloats>(product);
+    if (product.batch_rows > kMostRowsForDots) return MultiplyManyRows<BorrowedFloats>(product);
     for (size_t output = 0; output < product.outputs; output += kDotOutputs) {
       for (size_t row = 0; row < product.rows; row += kDotRows) Dots(product, row, output);
     }

@@ -15,6 +15,7 @@
 #include "sluice/sluice.h"
 
 namespace sluice {
+inline namespace hpp {  // keeps these symbols apart from those inside a static libsluice
 
 class Error : public std::runtime_error {
  public:
@@ -37,13 +38,14 @@ inline std::vector<std::string> Backends() {
   return names;
 }
 
-// A matrix in host memory. Only one that is passed as `out` is written to.
-inline sluice_matrix View(const void* data, sluice_dtype dtype, int64_t rows, int64_t cols,
-                          int64_t row_bytes = 0) {
+// A matrix in host memory, with its arguments in the order of sluice_matrix. Only one that is
+// passed as `out` is written to.
+inline sluice_matrix View(const void* data, int64_t rows, int64_t cols, int64_t row_bytes,
+                          sluice_dtype dtype) {
   return {const_cast<void*>(data), rows, cols, row_bytes, dtype, SLUICE_HOST};
 }
-inline sluice_matrix View(const float* data, int64_t rows, int64_t cols) {
-  return View(data, SLUICE_F32, rows, cols);
+inline sluice_matrix View(const float* data, int64_t rows, int64_t cols, int64_t row_bytes = 0) {
+  return View(data, rows, cols, row_bytes, SLUICE_F32);
 }
 
 // As in sluice_gate_options.
@@ -146,6 +148,7 @@ inline void Context::Ffn(sluice_activation f, const Weights* gate, const Weights
                    down.get(), &x, &out));
 }
 
+}  // namespace hpp
 }  // namespace sluice
 
 #endif  // SLUICE_SLUICE_HPP_

@@ -44,7 +44,7 @@ sluice_matrix View(const Array& array) {
     throw nb::value_error("expected separate, contiguous rows");
   }
   const int64_t row_bytes = strided ? array.stride(0) * static_cast<int64_t>(array.itemsize()) : 0;
-  return sluice::View(array.data(), DtypeOf(array.dtype()), rows, cols, row_bytes);
+  return sluice::View(array.data(), rows, cols, row_bytes, DtypeOf(array.dtype()));
 }
 
 // Python threads that share a context take turns.
@@ -94,8 +94,9 @@ void Activate(Context& context, sluice_activation f, const Input& x, const Outpu
 
 void Gate(Context& context, sluice_activation f, float limit, float up_offset, const Input& gate,
           const Input& up, const Output& out) {
-  context.WithoutGil(
-      [&](sluice::Context& c) { c.Gate(f, View(gate), View(up), View(out), {limit, up_offset}); });
+  context.WithoutGil([&](sluice::Context& c) {
+    c.Gate(f, View(gate), View(up), View(out), {limit, up_offset});
+  });
 }
 
 void Linear(Context& context, const Weights& weights, const Input& x, const Output& out) {

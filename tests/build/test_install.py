@@ -50,7 +50,7 @@ def test_the_highway_header_works(build_and_run):
 def test_the_highway_header_refuses_fast_math(run, prefix, flag):
     header = prefix / "include/sluice/activations-inl.h"
     output = run("c++", "-E", "-o/dev/null", flag, f"-I{prefix}/include", header, succeeds=False)
-    assert re.search(f"#error \"Sluice's kernels [^\"]*{flag}", output)
+    assert re.search(f'#error "Sluice\'s kernels [^"]*{flag}', output)
 
 
 def test_the_library_exports_the_header_and_nothing_else(run, prefix):

@@ -88,7 +88,9 @@ def test_a_flag_from_a_parent_project_is_named(configure, parent, before, after)
 def test_a_parent_keeps_its_own_flags_and_sluice_its_o3(configure, parent, tmp_path):
     app = "add_executable(app main.cc)\ntarget_link_libraries(app sluice::sluice)\n"
     app += "target_compile_options(app PRIVATE -Ofast)\ntarget_compile_options(sluice PRIVATE -O1)"
-    configure(source=parent("add_compile_options(-Os -fno-fast-math -fno-math-errno)", app))
+    flags = "add_compile_options(-O3 -Os -fno-fast-math -fno-math-errno)\n"
+    flags += "add_library(small INTERFACE)\ntarget_compile_options(small INTERFACE -O2)\n"
+    configure(source=parent(flags, app + "\ntarget_link_libraries(sluice PRIVATE small)"))
     found = commands(tmp_path)
     assert last_level(found.pop(str(tmp_path / "main.cc"))) == "-Ofast"
     assert {last_level(command) for command in found.values()} == {"-O3"}
@@ -103,3 +105,12 @@ def test_o3_comes_last_in_every_optimised_build(configure, tmp_path, build_type,
     found = commands(tmp_path).values()
     assert {last_level(command) for command in found} == {level}
     assert all("-ffp-contract=off" in command for command in found)
+
+
+def test_a_debug_parent_links_it_statically(configure, parent, run, root, tmp_path):
+    app = f'add_executable(app "{root}/examples/gated_ffn.cc")\n'
+    app += "target_link_libraries(app sluice::sluice)"
+    options = ("-GNinja", "-DCMAKE_BUILD_TYPE=Debug", "-DSLUICE_TARGETS=sse2")
+    configure(*options, source=parent("set(CMAKE_CXX_STANDARD 17)", app))
+    run("cmake", "--build", tmp_path / "build")
+    assert run(tmp_path / "build" / "app").endswith("1.4621 4.1887")

@@ -7,6 +7,7 @@ import weakref
 import pytest
 import torch
 import transformers
+from torch.autograd import forward_ad
 from transformers import AutoConfig, AutoModel
 
 import sluice
@@ -141,6 +142,8 @@ def test_asking_for_gradients_is_a_clear_error():
     sluice.torch.accelerate(model)
     with pytest.raises(RuntimeError, match="Sluice is for inference and computes no gradients"):
         run(model).sum().backward()
+    with forward_ad.dual_level(), pytest.raises(RuntimeError, match="no gradients"):
+        model.h[0].mlp(forward_ad.make_dual(torch.ones(32), torch.ones(32)))
 
 
 @pytest.mark.parametrize("family", ["gpt2", "bert"])
@@ -153,7 +156,7 @@ def test_no_weight_is_lost_in_saving_loading_or_copying(family, tmp_path):
 
     duplicate = copy.deepcopy(model)
     other = build(family, initializer_range=0.1)
-    model.load_state_dict(other.state_dict())
+    model.load_state_dict(other.state_dict(keep_vars=True), assign=True)
     assert_close(run(model), run(other))
     assert_close(run(duplicate), expected)
 

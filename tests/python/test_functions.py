@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from transformers.activations import ACT2FN
 
 import sluice
 
@@ -28,7 +29,7 @@ ACTIVATIONS = {
     "gelu": (sluice.gelu, F.gelu),
     "gelu_tanh": (partial(sluice.gelu, approximate="tanh"), lambda x: x * gelu_cdf(x)),
     "fast_gelu": (partial(sluice.gelu, approximate="fast"), lambda x: x * gelu_cdf(x)),
-    "gelu_cdf": (sluice.gelu_cdf, gelu_cdf),
+    "gelu_tanh_cdf": (partial(sluice.gelu_cdf, approximate="tanh"), gelu_cdf),
     "fast_gelu_cdf": (partial(sluice.gelu_cdf, approximate="fast"), gelu_cdf),
     "quick_gelu": (sluice.quick_gelu, lambda x: x * torch.sigmoid(1.702 * x)),
     "sigmoid": (sluice.sigmoid, torch.sigmoid),
@@ -163,6 +164,20 @@ def test_only_borrowed_weights_keep_their_matrix_alive(borrow):
     np.testing.assert_array_equal(weights.read(), np.eye(3))
 
 
+def test_a_borrowed_tensor_that_has_moved_is_not_read():
+    layer = torch.nn.Linear(64, 8)
+    weights = sluice.Weights(layer.weight, borrow=True)
+    layer.share_memory()
+    with pytest.raises(RuntimeError, match="has moved"):
+        sluice.linear(torch.ones(64), weights)
+
+
+@pytest.mark.parametrize("name", ["gelu", "gelu_fast", "gelu_new", "gelu_pytorch_tanh", "swish"])
+def test_a_name_means_what_it_does_in_a_hugging_face_configuration(name):
+    x = torch.linspace(-4, 4, 801)
+    torch.testing.assert_close(sluice.activate(x, name), ACT2FN[name](x))
+
+
 X = np.ones((2, 4), np.float32)
 W = sluice.Weights(np.ones((3, 4), np.float32))
 
@@ -170,7 +185,8 @@ W = sluice.Weights(np.ones((3, 4), np.float32))
 @pytest.mark.parametrize(
     ("call", "error", "words"),
     [
-        (lambda: sluice.gelu([1.0]), TypeError, "x is list"),
+        (lambda: sluice.gelu([1.0]), TypeError, "x has type .*list"),
+        (lambda: sluice.gelu(np.ma.array(X)), TypeError, "masked array"),
         (lambda: sluice.gelu(np.ones(2)), TypeError, "x has dtype float64"),
         (lambda: sluice.gelu(X.astype(">f4")), TypeError, "x has dtype >f4"),
         (lambda: sluice.gelu(torch.ones(2, dtype=torch.int32)), TypeError, "torch.int32"),

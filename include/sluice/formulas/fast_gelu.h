@@ -2,7 +2,7 @@
 // bell-shaped tail is nearly a polynomial, so the tail is a short polynomial raised to a power.
 // That polynomial has the factor (end - a), which is exactly 0 where a = |x| is clamped.
 
-// FastGelu(x) = max(x, 0) - a P(a)^8. Worst error: @fast_gelu@.
+// FastGelu(x) = max(x, 0) - a P(a)^8. Worst error: 0.000103 absolute, at x = 0x1.0e8b7cp+0.
 template <class D, class V = Vec<D>>
 SLUICE_FORMULA V FastGelu(D d, V x) {
   const V end = Set(d, 7.0f);
@@ -13,7 +13,7 @@ SLUICE_FORMULA V FastGelu(D d, V x) {
   return NegMulAdd(a, Mul(p4, p4), AtLeast(x, Set(d, 0.0f)));
 }
 
-// FastGeluCdf(x) = 1/2 +- (1/2 - P(a)^2). Worst error: @fast_gelu_cdf@.
+// FastGeluCdf(x) = 1/2 +- (1/2 - P(a)^2). Worst error: 0.000169 absolute, at x = 0x1.514d1p-3.
 template <class D, class V = Vec<D>>
 SLUICE_FORMULA V FastGeluCdf(D d, V x) {
   const V end = Set(d, 3.75f);

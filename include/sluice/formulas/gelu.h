@@ -14,13 +14,13 @@ SLUICE_FORMULA V GeluDenominator(D d, V x) {
   return OnePlusExp2(d, x, Horner(d, Mul(x, x), kLinear, kCubic));
 }
 
-// GeluCdf(x) = (1 + tanh u) / 2. Worst error for x >= -3: @gelu_cdf@.
+// GeluCdf(x) = (1 + tanh u) / 2. Worst error for x >= -3: 7.04 ULP, at x = -0x1.73809p+1.
 template <class D, class V = Vec<D>>
 SLUICE_FORMULA V GeluCdf(D d, V x) {
   return Div(Set(d, 1.0f), GeluDenominator(d, AtLeast(x, Set(d, kGeluLowest))));
 }
 
-// Gelu(x) = x GeluCdf(x). Worst error for x >= -3: @gelu@.
+// Gelu(x) = x GeluCdf(x). Worst error for x >= -3: 8.3 ULP, at x = -0x1.7d4e4cp+1.
 template <class D, class V = Vec<D>>
 SLUICE_FORMULA V Gelu(D d, V x) {
   x = AtLeast(x, Set(d, kGeluLowest));

@@ -1,7 +1,7 @@
 // GeluErf(x) = x Phi(x), for the normal distribution's Phi. As Phi(x) = 1 - Phi(-x), that is
 // max(x, 0) - a Phi(-a) with a = |x|, and only the small side of Phi is ever computed:
 // Phi(-a) = R(a) e^(-a^2 / 2), where R is a 3/4 rational.
-// Worst error for x >= -3: @gelu_erf@.
+// Worst error for x >= -3: 10 ULP, at x = -0x1.642412p+1.
 template <class D, class V = Vec<D>>
 SLUICE_FORMULA V GeluErf(D d, V x) {
   const V a = AtMost(Abs(x), Set(d, 13.26f));  // where `power` becomes 0

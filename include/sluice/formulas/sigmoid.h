@@ -18,20 +18,20 @@ SLUICE_FORMULA V Swish(D d, V x, float slope) {
   return Div(x, SigmoidDenominator(d, x, slope));
 }
 
-// Sigmoid(x) = 1 / (1 + e^-x). Worst error for x >= -3: @sigmoid@.
+// Sigmoid(x) = 1 / (1 + e^-x). Worst error for x >= -3: 3.61 ULP, at x = -0x1.f28554p+0.
 template <class D, class V = Vec<D>>
 SLUICE_FORMULA V Sigmoid(D d, V x) {
   x = AtLeast(x, Set(d, -kOverflowingExponent / kLog2E));
   return Div(Set(d, 1.0f), SigmoidDenominator(d, x, kLog2E));
 }
 
-// Silu(x) = x Sigmoid(x). Worst error for x >= -3: @silu@.
+// Silu(x) = x Sigmoid(x). Worst error for x >= -3: 3.53 ULP, at x = -0x1.f24e9p+0.
 template <class D, class V = Vec<D>>
 SLUICE_FORMULA V Silu(D d, V x) {
   return Swish(d, x, kLog2E);
 }
 
-// QuickGelu(x) = x Sigmoid(1.702 x). Worst error for x >= -3: @quick_gelu@.
+// QuickGelu(x) = x Sigmoid(1.702 x). Worst error for x >= -3: 3.64 ULP, at x = -0x1.4ee23p+1.
 template <class D, class V = Vec<D>>
 SLUICE_FORMULA V QuickGelu(D d, V x) {
   return Swish(d, x, 0x1.3a4cbep+1f);  // 1.702 log2(e)

@@ -3,7 +3,7 @@
 //   tanh |x| = ((s - 1) + (s + 1) t) / ((s + 1) + (s - 1) t).
 //
 // For n = 0 that is t itself, so small inputs keep every bit. For large n both halves round to the
-// same number, so the result is exactly 1. Worst error: @tanh@.
+// same number, so the result is exactly 1. Worst error: 2.54 ULP, at x = -0x1.0a4ab6p-1.
 template <class D, class V = Vec<D>>
 SLUICE_FORMULA V Tanh(D d, V x) {
   constexpr float kHalfLn2 = 0x1.62e43p-2f;
@@ -19,7 +19,7 @@ SLUICE_FORMULA V Tanh(D d, V x) {
 }
 
 // TanhPrime(x) = 1 - tanh^2 x, which cancels. Written as e / ((1 + e) / 2)^2 with e = e^(-2|x|).
-// Worst error for |x| <= 3: @tanh_prime@.
+// Worst error for |x| <= 3: 5.17 ULP, at x = -0x1.49390cp+1.
 template <class D, class V = Vec<D>>
 SLUICE_FORMULA V TanhPrime(D d, V x) {
   const V half = Set(d, 0.5f);

@@ -14,7 +14,7 @@ _T = TypeVar("_T")
 _ACTIVATIONS = {
     "tanh": 0,
     "gelu_tanh": 1,
-    "gelu_cdf": 2,
+    "gelu_tanh_cdf": 2,
     "fast_gelu": 3,
     "fast_gelu_cdf": 4,
     "gelu": 5,
@@ -24,6 +24,11 @@ _ACTIVATIONS = {
     "relu": 9,
     "relu2": 10,
     "tanh_prime": 11,
+    # What Hugging Face's configurations call them.
+    "gelu_fast": 1,
+    "gelu_new": 1,
+    "gelu_pytorch_tanh": 1,
+    "swish": 8,
 }
 
 
@@ -36,6 +41,10 @@ def _choose(argument: str, name: str, choices: Mapping[str, _T]) -> _T:
 
 def enumerator(activation: str) -> int:
     return _choose("activation", activation, _ACTIVATIONS)
+
+
+def gating(limit: float | None, up_offset: float) -> tuple[float, float]:
+    return 0.0 if limit is None else float(limit), float(up_offset)
 
 
 def activate(
@@ -52,7 +61,7 @@ def gate(
     up: Array,
     activation: str,
     *,
-    limit: float = 0.0,
+    limit: float | None = None,
     up_offset: float = 0.0,
     out: Array | None = None,
     context: Context | None = None,
@@ -65,7 +74,9 @@ def gate(
     if tuple(gate.shape) != tuple(up.shape):
         raise ValueError(f"gate has shape {tuple(gate.shape)}, but up has shape {tuple(up.shape)}")
     inputs = _arrays.matrix(gate), _arrays.matrix(up)
-    write = partial(native(context).gate, enumerator(activation), limit, up_offset, *inputs)
+    write = partial(
+        native(context).gate, enumerator(activation), *gating(limit, up_offset), *inputs
+    )
     return cast(Array, _arrays.produce(out, gate, gate.shape, write))
 
 
@@ -83,13 +94,13 @@ def gelu(
 
 def gelu_cdf(
     x: Array,
-    approximate: Literal["tanh", "fast"] = "tanh",
+    approximate: Literal["tanh", "fast"],
     *,
     out: Array | None = None,
     context: Context | None = None,
 ) -> Array:
     """The factor by which the tanh form of GELU multiplies x."""
-    forms = {"tanh": "gelu_cdf", "fast": "fast_gelu_cdf"}
+    forms = {"tanh": "gelu_tanh_cdf", "fast": "fast_gelu_cdf"}
     return activate(x, _choose("approximate", approximate, forms), out=out, context=context)
 
 

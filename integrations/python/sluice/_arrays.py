@@ -19,17 +19,21 @@ def checked(name: str, array: Any) -> Any:
     if isinstance(array, np.ndarray):
         if array.dtype not in (np.float32, np.float16):
             raise TypeError(f"{name} has dtype {array.dtype}; expected float32 or float16")
+        if isinstance(array, np.ma.MaskedArray):
+            raise TypeError(f"{name} is a masked array, and would lose its mask")
         return np.asarray(array)
 
     torch = sys.modules.get("torch")  # if nobody has imported it, this is no tensor
     if torch is None or not isinstance(array, torch.Tensor):
-        raise TypeError(f"{name} is {type(array).__name__}; expected a NumPy array or a tensor")
+        raise TypeError(f"{name} has type {type(array)}; expected a NumPy array or a tensor")
     if array.dtype not in (torch.float32, torch.float16, torch.bfloat16):
         raise TypeError(f"{name} has dtype {array.dtype}; expected float32, float16 or bfloat16")
     if array.layout != torch.strided or array.is_nested:
         raise TypeError(f"{name} is a sparse or nested tensor; expected a dense one")
     if not array.is_cpu:
         raise RuntimeError(f"{name} is on the device {array.device}; expected the CPU")
+    if torch.autograd.forward_ad.unpack_dual(array).tangent is not None:
+        raise RuntimeError(f"{name} has a forward-mode tangent, but Sluice computes no gradients")
     if not array.requires_grad:
         return array
     if torch.is_grad_enabled():

@@ -7,7 +7,7 @@ from typing import Any, NoReturn, cast
 import numpy as np
 
 from . import _arrays, _native
-from ._activations import enumerator
+from ._activations import enumerator, gating
 from ._arrays import AnyArray, Array
 from ._context import Context, native
 
@@ -49,6 +49,9 @@ class Weights:
         self._native = _native.Weights(native(context), rows, floats, bool(borrow))
         self._shape = (int(rows.shape[0]), int(rows.shape[1]))
         self._like = _arrays.empty(source, (0,))
+        # A tensor can be given new memory, and free the old, while it is borrowed.
+        self._lender = rows if borrow and not isinstance(rows, np.ndarray) else None
+        self._address = None if self._lender is None else rows.data_ptr()
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -64,7 +67,7 @@ class Weights:
 
     def read(self) -> Any:
         """The original matrix, bit for bit, as a new array or tensor."""
-        return _arrays.produce(None, self._like, self.shape, self._native.read)
+        return _arrays.produce(None, self._like, self.shape, _unwrap("weights", self).read)
 
     def __deepcopy__(self, memo: object) -> "Weights":
         return self  # immutable
@@ -79,6 +82,11 @@ class Weights:
 def _unwrap(name: str, weights: Weights) -> _native.Weights:
     if not isinstance(weights, Weights):
         raise TypeError(f"{name} is {type(weights).__name__}; expected sluice.Weights")
+    if weights._lender is not None and weights._lender.data_ptr() != weights._address:
+        raise RuntimeError(
+            f"the tensor that {name} borrows has moved, as share_memory() or resize_() makes it; "
+            "make the Weights again"
+        )
     return weights._native
 
 
@@ -105,7 +113,7 @@ def ffn(
     gate: Weights | None = None,
     up: Weights,
     down: Weights,
-    limit: float = 0.0,
+    limit: float | None = None,
     up_offset: float = 0.0,
     out: Array | None = None,
     context: Context | None = None,
@@ -119,5 +127,7 @@ def ffn(
         _unwrap("up", up),
         _unwrap("down", down),
     )
-    layer = partial(native(context).ffn, enumerator(activation), limit, up_offset, *weights)
+    layer = partial(
+        native(context).ffn, enumerator(activation), *gating(limit, up_offset), *weights
+    )
     return _run(layer, x, down.shape[0], out)

@@ -1,7 +1,7 @@
 """The modules that take an FFN's place."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import torch
 from torch import Tensor, nn
@@ -46,7 +46,7 @@ class Packed(nn.Module):
         for name, tensor in self._tensors().items():
             plain.register_buffer(name, tensor)
         plain._load_from_state_dict(state, prefix, *rest)
-        self._pack(plain.get_buffer("weight"), getattr(plain, "bias", None))
+        self._pack(cast(Tensor, plain.weight), getattr(plain, "bias", None))
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Packed":
         """Behind to(), half(), cuda() and their kin."""
