@@ -122,12 +122,12 @@ def ffn(
 
     `limit` and `up_offset` are as in `sluice.gate`. The result has the dtype of `out`, else of `x`.
     """
-    weights = (
+    layer = partial(
+        native(context).ffn,
+        enumerator(activation),
+        *gating(limit, up_offset),
         None if gate is None else _unwrap("gate", gate),
         _unwrap("up", up),
         _unwrap("down", down),
-    )
-    layer = partial(
-        native(context).ffn, enumerator(activation), *gating(limit, up_offset), *weights
     )
     return _run(layer, x, down.shape[0], out)
