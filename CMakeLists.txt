@@ -13,23 +13,30 @@ if(PROJECT_IS_TOP_LEVEL)
 endif()
 option(SLUICE_BUILD_BENCHMARKS "Build the benchmarks (needs Google Benchmark)" OFF)
 option(SLUICE_BUILD_EXAMPLES "Build the examples, the demo and the sweep" OFF)
+option(SLUICE_BUILD_PYTHON "Build and install the Python module instead of the library" OFF)
+option(SLUICE_TEST_EMULATOR "Also run the tests on the CUDA sources, emulated on an x86-64 CPU" OFF)
+set(SLUICE_CUDA AUTO CACHE STRING "Build the CUDA backend: ON, OFF, or AUTO for if there is nvcc")
 set(SLUICE_SANITIZERS "" CACHE STRING "What to pass to -fsanitize=, such as address,undefined")
 set(SLUICE_TARGETS "" CACHE STRING "Highway targets to build, such as sse2;avx2, or all")
 
 include(cmake/build_policy.cmake)
 include(third_party/highway.cmake)
+include(third_party/cuda.cmake)
 include(cmake/targets.cmake)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
-add_library(sluice
+# All of the library but its CUDA backend, which the tests can replace.
+add_library(sluice_core OBJECT
+  backend/buffer.cc
   backend/matrix.cc
-  cpu/buffer.cc
   cpu/cgroup.cc
   cpu/cpu.cc
   cpu/elementwise.cc
   cpu/layers.cc
   cpu/simd/formats.cc
   cpu/simd/maps.cc
+  cpu/simd/softmax.cc
+  cpu/softmax.cc
   cpu/targets.cc
   cpu/team.cc
   cpu/weights.cc
@@ -40,19 +47,27 @@ add_library(sluice
   dispatch/dtypes.cc
   dispatch/errors.cc
   dispatch/layers.cc
-  dispatch/options.cc)
+  dispatch/options.cc
+  dispatch/split.cc
+  dispatch/trial.cc)
+target_compile_definitions(sluice_core PRIVATE
+  SLUICE_VERSION="${PROJECT_VERSION}" $<$<BOOL:${BUILD_SHARED_LIBS}>:SLUICE_BUILDING_SHARED>)
+
+add_library(sluice $<TARGET_OBJECTS:sluice_core>)
 add_library(sluice::sluice ALIAS sluice)
-sluice_own_target(sluice)
-target_include_directories(sluice PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_compile_definitions(sluice PRIVATE SLUICE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(sluice PRIVATE sluice_highway OpenMP::OpenMP_CXX)
-set_target_properties(sluice PROPERTIES
-  CXX_VISIBILITY_PRESET hidden
-  DEFINE_SYMBOL SLUICE_BUILDING_SHARED
-  POSITION_INDEPENDENT_CODE ON
-  SOVERSION ${PROJECT_VERSION_MAJOR}
-  VERSION ${PROJECT_VERSION}
-  VISIBILITY_INLINES_HIDDEN ON)
+target_include_directories(sluice INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+set_target_properties(sluice PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR} VERSION ${PROJECT_VERSION})
+include(cuda/backend.cmake)
+
+foreach(target IN ITEMS sluice_core sluice)
+  sluice_own_target(${target})
+  target_link_libraries(${target} PRIVATE sluice_highway OpenMP::OpenMP_CXX)
+  set_target_properties(${target} PROPERTIES
+    CUDA_VISIBILITY_PRESET hidden
+    CXX_VISIBILITY_PRESET hidden
+    POSITION_INDEPENDENT_CODE ON
+    VISIBILITY_INLINES_HIDDEN ON)
+endforeach()
 if(BUILD_SHARED_LIBS AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
   # Hidden visibility does not reach the standard library's templates, nor a static Highway.
   target_link_options(sluice PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map")
@@ -60,7 +75,7 @@ endif()
 
 include(cmake/install.cmake)
 
-if(SKBUILD AND PROJECT_IS_TOP_LEVEL)
+if(SLUICE_BUILD_PYTHON)
   add_subdirectory(integrations/python)
 else()
   sluice_install_library()

@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "backend/matrix.h"
+#include "backend/softmax.h"
 #include "sluice/sluice.h"
 
 namespace sluice {
@@ -20,11 +21,14 @@ struct Gating {
   bool Plain() const { return limit == std::numeric_limits<float>::infinity() && up_offset == 0; }
 };
 
+inline constexpr int kOnCpu = -1;
+
 // One layer's matrix and bias. Immutable, and independent of the Backend object that made it.
 class Weights {
  public:
-  Weights(const char* backend_name, const Matrix& matrix, sluice_storage storage)
+  Weights(const char* backend_name, int device_index, const Matrix& matrix, sluice_storage storage)
       : backend(backend_name),
+        device(device_index),
         outputs(matrix.rows),
         inputs(matrix.cols),
         dtype(matrix.dtype),
@@ -37,13 +41,17 @@ class Weights {
   virtual void Read(const Matrix& out) const = 0;
 
   const char* const backend;  // points into the backend list
+  const int device;           // a CUDA device, or kOnCpu
   const size_t outputs;
   const size_t inputs;
   const sluice_dtype dtype;
   const Matrix borrowed;  // the caller's memory; empty if packed
 };
 
+// An FFN, or with only `down`, a linear layer.
 struct Ffn {
+  static Ffn Linear(const Weights& weights) { return {{}, {}, nullptr, nullptr, &weights}; }
+
   sluice_activation f;
   Gating gating;
   const Weights* gate;  // null if ungated
@@ -64,12 +72,12 @@ class Backend {
   virtual void Activate(sluice_activation f, const Matrix& x, const Matrix& out) = 0;
   virtual void Gate(sluice_activation f, const Gating& gating, const Matrix& gate, const Matrix& up,
                     const Matrix& out) = 0;
+  virtual void RunSoftmax(const Softmax& softmax, const Matrix& x, const Matrix& out) = 0;
 
   // `matrix` may be empty.
   virtual std::unique_ptr<Weights> CreateWeights(const Matrix& matrix,
                                                  const sluice_weights_options& options) = 0;
-  virtual void RunLinear(const Weights& weights, const Matrix& x, const Matrix& out) = 0;
-  virtual void RunFfn(const Ffn& ffn, const Matrix& x, const Matrix& out) = 0;
+  virtual void RunLayers(const Ffn& ffn, const Matrix& x, const Matrix& out) = 0;
 };
 
 }  // namespace sluice

@@ -38,6 +38,14 @@ struct Matrix {
   Matrix Flat() const { return {data, 1, rows * cols, rows * RowBytes(), dtype, memory}; }
 };
 
+// 32-bit words of any meaning, to be compared or copied.
+inline Matrix RowOfWords(const void* words, size_t count) {
+  return {static_cast<std::byte*>(const_cast<void*>(words)), 1, count, 4 * count};
+}
+inline Matrix ColumnOfWords(const void* words, size_t count) {
+  return words == nullptr ? Matrix{} : Matrix{RowOfWords(words, 1).data, count, 1, 4};
+}
+
 // Whether row i of one starts where row i of the other does, for all i. They have as many rows.
 inline bool RowsCoincide(const Matrix& a, const Matrix& b) {
   return a.data == b.data && (a.rows <= 1 || a.stride == b.stride);

@@ -2,6 +2,7 @@
 
 #include "cpu/elementwise.h"
 #include "cpu/layers.h"
+#include "cpu/softmax.h"
 #include "cpu/targets.h"
 #include "cpu/team.h"
 #include "cpu/weights.h"
@@ -29,12 +30,12 @@ class CpuBackend final : public Backend {
     return std::make_unique<CpuWeights>(target_, team_, matrix, options);
   }
 
-  void RunLinear(const Weights& weights, const Matrix& x, const Matrix& out) override {
-    cpu::RunLinear(team_, scratch_, weights, x, out);
+  void RunSoftmax(const Softmax& softmax, const Matrix& x, const Matrix& out) override {
+    cpu::RunSoftmax(target_, team_, scratch_, softmax, x, out);
   }
 
-  void RunFfn(const Ffn& ffn, const Matrix& x, const Matrix& out) override {
-    cpu::RunFfn(team_, scratch_, ffn, x, out);
+  void RunLayers(const Ffn& ffn, const Matrix& x, const Matrix& out) override {
+    cpu::RunLayers(team_, scratch_, ffn, x, out);
   }
 
  private:

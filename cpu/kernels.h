@@ -32,6 +32,12 @@ struct MapKernels {
   MapKernel narrow;  // from f32
 };
 
+// ---- Softmax ----
+
+// One row, of any length. `weights` has room for `count` floats; for f32 it may be `out`.
+using SoftmaxKernel = void (*)(const void* x, void* out, size_t count, LogitScale scale,
+                               float* weights);
+
 // ---- Layers ----
 //
 // A panel is the weights of as many outputs as two vectors have lanes. Every packed kernel sums an

@@ -67,7 +67,6 @@ class Patches {
 
 class Call {
  public:
-  // For a linear layer, `ffn` has only `down`.
   Call(const Team& team, const Ffn& ffn, const Matrix& x, const Matrix& out)
       : ffn_(ffn),
         gate_(OnCpu(ffn.gate)),
@@ -203,12 +202,8 @@ class Call {
 
 }  // namespace
 
-void RunLinear(const Team& team, Buffer& scratch, const Weights& weights, const Matrix& x,
+void RunLayers(const Team& team, Buffer& scratch, const Ffn& ffn, const Matrix& x,
                const Matrix& out) {
-  RunFfn(team, scratch, Ffn{{}, {}, nullptr, nullptr, &weights}, x, out);
-}
-
-void RunFfn(const Team& team, Buffer& scratch, const Ffn& ffn, const Matrix& x, const Matrix& out) {
   Call(team, ffn, x, out).Run(scratch);
 }
 

@@ -4,16 +4,15 @@
 #define SLUICE_CPU_LAYERS_H_
 
 #include "backend/backend.h"
+#include "backend/buffer.h"
 #include "backend/matrix.h"
-#include "cpu/buffer.h"
 #include "cpu/team.h"
 
 namespace sluice::cpu {
 
 // All weights are CpuWeights. `scratch` grows as needed, before anything is written.
-void RunLinear(const Team& team, Buffer& scratch, const Weights& weights, const Matrix& x,
+void RunLayers(const Team& team, Buffer& scratch, const Ffn& ffn, const Matrix& x,
                const Matrix& out);
-void RunFfn(const Team& team, Buffer& scratch, const Ffn& ffn, const Matrix& x, const Matrix& out);
 
 }  // namespace sluice::cpu
 

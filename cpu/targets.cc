@@ -12,11 +12,12 @@
 
 namespace sluice::cpu {
 
-#define SLUICE_DECLARE(target, space)         \
-  namespace space {                           \
-  extern const MapKernels kMaps[kFloatTypes]; \
-  extern const Format kFormats[kFloatTypes];  \
-  Geometry GetGeometry();                     \
+#define SLUICE_DECLARE(target, space)                 \
+  namespace space {                                   \
+  extern const MapKernels kMaps[kFloatTypes];         \
+  extern const SoftmaxKernel kSoftmaxes[kFloatTypes]; \
+  extern const Format kFormats[kFloatTypes];          \
+  Geometry GetGeometry();                             \
   }
 HWY_VISIT_TARGETS(SLUICE_DECLARE)
 #undef SLUICE_DECLARE
@@ -26,11 +27,13 @@ namespace {
 struct Built {
   int64_t bit;
   const MapKernels* maps;
+  const SoftmaxKernel* softmaxes;
   const Format* formats;
   Geometry (*geometry)();  // runs the target's instructions
 };
 
-#define SLUICE_ENTRY(target, space) {target, space::kMaps, space::kFormats, space::GetGeometry},
+#define SLUICE_ENTRY(target, space) \
+  {target, space::kMaps, space::kSoftmaxes, space::kFormats, space::GetGeometry},
 constexpr Built kBuilt[] = {HWY_VISIT_TARGETS(SLUICE_ENTRY)};
 #undef SLUICE_ENTRY
 
@@ -56,7 +59,7 @@ struct List {
       const Built* built = std::find_if(std::begin(kBuilt), std::end(kBuilt),
                                         [&](const Built& entry) { return entry.bit == bit; });
       if (built == std::end(kBuilt)) continue;
-      targets[count] = {built->geometry(), {}, built->maps, built->formats};
+      targets[count] = {built->geometry(), {}, built->maps, built->softmaxes, built->formats};
       WriteName(bit, targets[count++].name);
     }
   }

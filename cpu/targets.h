@@ -11,8 +11,10 @@ namespace sluice::cpu {
 
 struct Target : Geometry {
   char name[24];
-  const MapKernels* maps;  // by FloatIndex
-  const Format* formats;   // by FloatIndex
+  // These are indexed by FloatIndex.
+  const MapKernels* maps;
+  const SoftmaxKernel* softmaxes;
+  const Format* formats;
 };
 
 // `index` is less than TargetCount().

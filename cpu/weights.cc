@@ -7,7 +7,7 @@ namespace sluice::cpu {
 
 CpuWeights::CpuWeights(const Target& target, const Team& team, const Matrix& matrix,
                        const sluice_weights_options& options)
-    : Weights(target.name, matrix, options.storage),
+    : Weights(target.name, kOnCpu, matrix, options.storage),
       target_(target),
       format_(target.formats[FloatIndex(dtype)]) {
   if (options.bias != nullptr && outputs != 0) {

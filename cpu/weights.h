@@ -5,7 +5,7 @@
 #include <cstddef>
 
 #include "backend/backend.h"
-#include "cpu/buffer.h"
+#include "backend/buffer.h"
 #include "cpu/kernels.h"
 #include "cpu/targets.h"
 #include "cpu/team.h"

@@ -20,7 +20,7 @@ sluice_status sluice_activate(sluice_context* context, sluice_activation f, cons
     const Argument in = CheckMatrix("x", x);
     const Argument result = CheckMatrix("out", out);
     CheckElementwise(in, result);
-    sluice::Backend& backend = context->BackendFor(in);
+    sluice::Backend& backend = context->BackendFor({&in, &result});
     if (!result.Empty()) backend.Activate(f, in, result);
   });
 }
@@ -37,17 +37,22 @@ sluice_status sluice_gate(sluice_context* context, sluice_activation f,
     const Argument result = CheckMatrix("out", out);
     CheckElementwise(gates, result);
     CheckElementwise(ups, result);
-    sluice::Backend& backend = context->BackendFor(gates);
+    sluice::Backend& backend = context->BackendFor({&gates, &ups, &result});
     if (!result.Empty()) backend.Gate(f, gating, gates, ups, result);
   });
 }
 
-sluice_status sluice_softmax(sluice_context* context, const sluice_softmax_options* /*options*/,
+sluice_status sluice_softmax(sluice_context* context, const sluice_softmax_options* options,
                              const sluice_matrix* x, const sluice_matrix* out) {
   return Guard(__func__, [&] {
     Require("context", context);
+    const sluice::Softmax softmax = sluice::ReadOptions(options);
     const Argument in = CheckMatrix("x", x);
-    CheckElementwise(in, CheckMatrix("out", out));
-    sluice::Fail(SLUICE_UNSUPPORTED, "backend %s has no softmax", context->BackendFor(in).Name());
+    const Argument result = CheckMatrix("out", out);
+    CheckElementwise(in, result);
+    const Argument begin = sluice::CheckPerRow("begin", softmax.begin, result);
+    const Argument end = sluice::CheckPerRow("end", softmax.end, result);
+    sluice::Backend& backend = context->BackendFor({&in, &result, &begin, &end});
+    if (!result.Empty()) backend.RunSoftmax(softmax, in, result);
   });
 }

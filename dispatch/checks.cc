@@ -97,6 +97,16 @@ void CheckElementwise(const Argument& in, const Argument& out) {
   }
 }
 
+Argument CheckPerRow(const char* name, const int32_t* values, const Argument& out) {
+  if (reinterpret_cast<uintptr_t>(values) % alignof(int32_t) != 0) {
+    Fail(SLUICE_INVALID_ARGUMENT, "%s is at %p, which is misaligned for int32_t", name,
+         static_cast<const void*>(values));
+  }
+  const Argument column{ColumnOfWords(out.Empty() ? nullptr : values, out.rows), name};
+  if (Overlap(column, out)) Fail(SLUICE_INVALID_ARGUMENT, "out overlaps %s", name);
+  return column;
+}
+
 void CheckActivation(sluice_activation f) {
   if (f < 0 || f >= kActivationCount) {
     Fail(SLUICE_INVALID_ARGUMENT, "f is %d, which is not an activation; expected 0 to %d", f,

@@ -1,16 +1,10 @@
 // The entry points that make or use weights.
 
-#include <memory>
-
 #include "dispatch/checks.h"
 #include "dispatch/context.h"
 #include "dispatch/errors.h"
 #include "dispatch/options.h"
 #include "sluice/sluice.h"
-
-struct sluice_weights {
-  std::unique_ptr<const sluice::Weights> stored;
-};
 
 namespace sluice {
 namespace {
@@ -22,8 +16,8 @@ void CheckUntouched(const char* name, const Weights& weights, const Argument& ou
   }
 }
 
-const Weights& CheckWeights(const sluice_context& context, const char* name,
-                            const sluice_weights* handle, const Argument& out) {
+const Weights& CheckWeights(sluice_context& context, const char* name, const sluice_weights* handle,
+                            const Argument& out) {
   const Weights& weights = *Require(name, handle).stored;
   context.CheckServes(name, weights);
   CheckUntouched(name, weights, out);
@@ -82,8 +76,7 @@ sluice_status sluice_weights_create(sluice_context* context, const sluice_matrix
     Require("context", context);
     const Argument source = CheckMatrix("matrix", matrix, Role::kWeights);
     const sluice_weights_options read = sluice::ReadOptions(options);
-    auto stored = context->BackendFor(source).CreateWeights(source, read);
-    *out = new sluice_weights{std::move(stored)};
+    *out = context->CreateWeights(source, read).release();
   });
 }
 
@@ -123,8 +116,7 @@ sluice_status sluice_linear(sluice_context* context, const sluice_weights* weigh
     const Argument result = CheckMatrix("out", out);
     const Weights& layer = CheckWeights(*context, "weights", weights, result);
     sluice::CheckEnds(in, "weights", layer.inputs, "weights", layer.outputs, result);
-    sluice::Backend& backend = context->BackendFor(in);
-    if (!result.Empty()) backend.RunLinear(layer, in, result);
+    context->RunLayers(sluice::Ffn::Linear(layer), in, result);
   });
 }
 
@@ -143,7 +135,6 @@ sluice_status sluice_ffn(sluice_context* context, sluice_activation f,
                           &CheckWeights(*context, "down", down, result)};
     sluice::CheckJoints(ffn);
     sluice::CheckEnds(in, "up", ffn.up->inputs, "down", ffn.down->outputs, result);
-    sluice::Backend& backend = context->BackendFor(in);
-    if (!result.Empty()) backend.RunFfn(ffn, in, result);
+    context->RunLayers(ffn, in, result);
   });
 }

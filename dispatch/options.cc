@@ -1,6 +1,7 @@
 #include "dispatch/options.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 #include <cstddef>
 #include <cstring>
@@ -78,6 +79,22 @@ Gating ReadOptions(const sluice_gate_options* options) {
   if (read.limit > 0) gating.limit = read.limit;
   if (read.up_offset != 0) gating.up_offset = read.up_offset;
   return gating;
+}
+
+Softmax ReadOptions(const sluice_softmax_options* options) {
+  const auto read = Copy(options, SLUICE_SIZE_THROUGH(sluice_softmax_options, end));
+  if (!std::isfinite(read.scale) || read.scale < 0) {
+    Fail(SLUICE_INVALID_ARGUMENT, "scale is %g; expected a finite positive number, or 0 for 1",
+         read.scale);
+  }
+  if (!std::isfinite(read.softcap) || read.softcap < 0) {
+    Fail(SLUICE_INVALID_ARGUMENT, "softcap is %g; expected a finite positive number, or 0 for none",
+         read.softcap);
+  }
+  const float scale = read.scale == 0 ? 1 : read.scale;
+  if (read.softcap == 0) return {{scale, 0, 0}, read.begin, read.end};
+  // Under the smallest normal cap, every logit is as good as 0 already.
+  return {{read.softcap, scale, 1 / std::max(read.softcap, FLT_MIN)}, read.begin, read.end};
 }
 
 }  // namespace sluice

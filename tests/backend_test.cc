@@ -42,12 +42,14 @@ TEST_P(Choice, IgnoresLetterCase) {
 }
 
 TEST_P(Choice, TakesItsDefaultFromTheEnvironment) {
+  const std::vector<std::string> usable = Backends();
+  const std::string best_cpu = *std::find_if_not(usable.begin(), usable.end(), IsGpu);
   setenv("SLUICE_BACKEND", backend().c_str(), 1);
   EXPECT_EQ(Context().backend(), backend());
-  EXPECT_EQ(Context("cpu").backend(), Backends().front());
-  EXPECT_EQ(Context("Auto").backend(), Backends().front());
+  EXPECT_EQ(Context("cpu").backend(), best_cpu);
+  EXPECT_EQ(Context("Auto").backend(), best_cpu);
   setenv("SLUICE_BACKEND", "", 1);
-  EXPECT_EQ(Context().backend(), Backends().front());
+  EXPECT_EQ(Context().backend(), best_cpu);
   setenv("SLUICE_BACKEND", "%s%n", 1);
   EXPECT_TRUE(Refused(Create(nullptr), "SLUICE_BACKEND \"%s%n\" is unknown"));
 }
@@ -62,10 +64,26 @@ TEST_P(Choice, RefusesAMistypedNameAndListsTheUsableOnes) {
 
 TEST_P(Choice, NeverReplacesABackendThatCannotRun) {
   const std::vector<std::string> usable = Backends();
-  for (const char* name : {"avx3", "avx3_zen4", "sse4", "neon", "sve2", "cuda", "cuda:7"}) {
+  for (const char* name :
+       {"avx3", "avx3_zen4", "sse4", "neon", "sve2", "cuda:63", "cuda:99999999999"}) {
     if (std::find(usable.begin(), usable.end(), name) != usable.end()) continue;
     EXPECT_TRUE(Refused(Create(name), backend(), SLUICE_UNAVAILABLE)) << name;
   }
+}
+
+TEST_P(Choice, GivesAGpuForCudaOrSaysWhyNot) {
+  if (IsGpu(Backends().front())) {
+    EXPECT_EQ(Context("cuda").backend(), Backends().front());
+    return;
+  }
+  EXPECT_TRUE(Refused(Create("cuda"), backend(), SLUICE_UNAVAILABLE));
+  Context automatic("auto", 0, -1);
+  const Values x = OneRow({1});
+  EXPECT_STREQ(Weights(automatic, x).backend(), automatic.backend());
+  sluice_matrix m = x;
+  m.memory = SLUICE_CUDA;
+  EXPECT_TRUE(Refused(sluice_activate(automatic.get(), 0, &m, &m), "CUDA is unavailable",
+                      SLUICE_UNAVAILABLE));
 }
 
 TEST_P(Choice, ListsEachBackendOnceAndThenNull) {

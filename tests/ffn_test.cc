@@ -1,5 +1,6 @@
 // sluice_ffn.
 
+#include <cfloat>
 #include <cmath>
 #include <functional>
 #include <optional>
@@ -49,7 +50,8 @@ SLUICE_SUITE_OF(Ffn, LayerFixture);
 
 TEST_P(Ffn, HoldsItsBoundWithEveryActivation) {
   Block block(context, random, SLUICE_F32, SLUICE_PACK, 70, 301, 45);
-  const Values x = Values::Gaussian(random, SLUICE_F32, 15, 70);
+  const Values x = Values::Gaussian(random, SLUICE_F32, 19, 70);
+  const Values few = Crop(x, 0, 2, 0, 70);
   for (const NamedActivation& activation : kActivations) {
     block.f = activation.f;
     block.own_results = nullptr;
@@ -61,6 +63,7 @@ TEST_P(Ffn, HoldsItsBoundWithEveryActivation) {
       block.gated = gated;
       block.gating = gating;
       EXPECT_TRUE(Accurate(block.Run(context, x), x, std::cref(block))) << activation.name;
+      EXPECT_TRUE(Accurate(block.Run(context, few), few, std::cref(block))) << activation.name;
     }
   }
 }
@@ -76,7 +79,7 @@ TEST_P(Ffn, HoldsItsBoundAtAnyDimensions) {
                                                       {0, 20, 20, 20},
                                                       {3, 20, 20, 0}}) {
     for (const sluice_dtype dtype : kFloatDtypes) {
-      for (const sluice_storage storage : kStorages) {
+      for (const sluice_storage storage : Storages()) {
         const Block block(context, random, dtype, storage, inputs, hidden, outputs, rows != 40);
         const Values x = Values::Gaussian(random, dtype, rows, inputs, 1, 1);
         EXPECT_TRUE(Accurate(block.Run(context, x), x, std::cref(block)));
@@ -92,11 +95,12 @@ TEST_P(Ffn, MixesDtypesStoragesAndUnderAutoBackends) {
   const auto exact = [&](const Row& x) {
     return ExactFfn([](double v) { return Exact(SLUICE_SILU, v); }, &gate, up, down, x);
   };
-  Context automatic("auto", 5);
   for (const std::string& name : Backends()) {
+    if (IsGpu(name) && IsGpu(backend()) && name != backend()) continue;  // a context has one GPU
+    Context automatic("auto", 5);
     Context other(name);
     const Weights gates = gate.Load(other);
-    const Weights ups = up.Load(context, SLUICE_BORROW);
+    const Weights ups = up.Load(context, Storages().back());
     const Weights downs = down.Load(other, SLUICE_PACK, SLUICE_PRECISION_FAST);
     for (const int64_t rows : {1, 9, 30}) {
       const Values x = Values::Gaussian(random, SLUICE_F32, rows, 90);
@@ -108,6 +112,7 @@ TEST_P(Ffn, MixesDtypesStoragesAndUnderAutoBackends) {
 }
 
 TEST_P(Ffn, GivesATokenTheSameBitsInAnyBatch) {
+  SLUICE_CPU_ONLY();
   for (const sluice_dtype dtype : kFloatDtypes) {
     const Block block(context, random, dtype, SLUICE_PACK, 290, 600, 100);
     const Values x = Values::Gaussian(random, SLUICE_F32, 300, 290);
@@ -121,7 +126,7 @@ TEST_P(Ffn, GivesATokenTheSameBitsInAnyBatch) {
 }
 
 TEST_P(Ffn, GivesTheSameBitsOnAnyNumberOfThreads) {
-  for (const sluice_storage storage : kStorages) {
+  for (const sluice_storage storage : Storages()) {
     const Block block(context, random, SLUICE_BF16, storage, 290, 600, 70);
     for (const int64_t rows : {1, 5, 14, 271}) {
       const Values x = Values::Gaussian(random, SLUICE_F32, rows, 290);
@@ -136,7 +141,7 @@ TEST_P(Ffn, GivesTheSameBitsOnAnyNumberOfThreads) {
 }
 
 TEST_P(Ffn, KeepsANanInItsRowAndCarriesItToTheOutput) {
-  for (const sluice_storage storage : kStorages) {
+  for (const sluice_storage storage : Storages()) {
     Block block(context, random, SLUICE_F16, storage, 37, 50, 21);
     block.gated = false;
     for (const auto& [f, name] : kActivations) {
@@ -152,10 +157,44 @@ TEST_P(Ffn, KeepsANanInItsRowAndCarriesItToTheOutput) {
   }
 }
 
-TEST_P(Ffn, DoesNotOverflowWhereF32WouldNot) {
-  const Block block(context, random, SLUICE_F16, SLUICE_PACK, 64, 128, 64);
-  const Values x = Values::Gaussian(random, SLUICE_F32, 14, 64, 1e12f);
-  EXPECT_TRUE(Accurate(block.Run(context, x), x, std::cref(block)));
+// Rows of very different sizes, most of them outside f16's range, in every mix of weights.
+TEST_P(Ffn, LosesNoRangeAtEitherPrecision) {
+  const Function relu = [](double v) { return Exact(SLUICE_RELU, v); };
+  for (int mix = 0; mix < 27; ++mix) {
+    const Layer gate(random, kFloatDtypes[mix % 3], 128, 64);
+    const Layer up(random, kFloatDtypes[mix / 3 % 3], 128, 64);
+    const Layer down(random, kFloatDtypes[mix / 9], 64, 128);
+    for (const sluice_precision precision : {SLUICE_PRECISION_FULL, SLUICE_PRECISION_FAST}) {
+      const auto load = [&](const Layer& layer) {
+        return layer.Load(context, SLUICE_PACK, precision);
+      };
+      const Weights gates = load(gate);
+      const int64_t rows = mix % 13 == 0 && precision == SLUICE_PRECISION_FAST ? 6 : 18;
+      Values x(SLUICE_F32, rows, 64);
+      for (int i = 0; i < rows * 64; ++i) {
+        x.Set(i / 64, i % 64, std::ldexp(random.Gaussian(), i / 64 % 6 * 20 - 50));
+      }
+      const Values out(SLUICE_F32, rows, 64);
+      context.Ffn(SLUICE_RELU, &gates, load(up), load(down), x, out);
+      const bool rounds = precision == SLUICE_PRECISION_FAST && mix != 0;
+      EXPECT_TRUE(Accurate(
+          out, x, [&](const Row& row) { return ExactFfn(relu, &gate, up, down, row); },
+          rounds ? FastBound(SLUICE_BF16) : kLayerBound))
+          << "mix " << mix << ", precision " << precision;
+    }
+  }
+}
+
+TEST_P(Ffn, KeepsTheLargestF32FiniteAtFastPrecision) {
+  for (const sluice_dtype dtype : kFloatDtypes) {
+    const Weights one(context, OneRow({1}, dtype), nullptr, SLUICE_PACK, SLUICE_PRECISION_FAST);
+    Values x(SLUICE_F32, 20, 1);
+    for (int64_t row = 0; row < 20; ++row) x.Set(row, 0, FLT_MAX);
+    const Values out(SLUICE_F32, 20, 1);
+    context.Ffn(SLUICE_RELU, nullptr, one, one, x, out);
+    EXPECT_TRUE(Accurate(
+        out, x, [](const Row& row) { return row; }, FastBound(dtype)));
+  }
 }
 
 TEST_P(Ffn, LetsXAndOutOverlapInAnyWay) {

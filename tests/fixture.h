@@ -4,6 +4,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <string>
 #include <vector>
@@ -15,6 +16,12 @@
 #include "tests/support/values.h"
 
 namespace sluice::test {
+
+inline bool IsGpu(const std::string& backend) { return backend.rfind("cuda", 0) == 0; }
+
+// For a promise that only the CPU backends make.
+#define SLUICE_CPU_ONLY() \
+  if (IsGpu(backend())) GTEST_SKIP() << "this is about the CPU"
 
 class OnEveryBackend : public testing::TestWithParam<std::string> {
  protected:
@@ -36,7 +43,9 @@ class OnEveryBackend : public testing::TestWithParam<std::string> {
 };
 
 inline std::string BackendLabel(const testing::TestParamInfo<std::string>& info) {
-  return info.param;
+  std::string label = info.param;
+  std::replace(label.begin(), label.end(), ':', '_');
+  return label;
 }
 
 // Declares a suite whose tests each run on every backend.

@@ -35,6 +35,7 @@ TEST_P(Host, KeepsItsSubnormals) {
 }
 
 TEST_P(Host, LendsItsRoundingModeToTheWorkersForOneCall) {
+  SLUICE_CPU_ONLY();
   const Values nearest = Run(context);
   Context alone(backend(), 1);
   std::fesetround(FE_UPWARD);
@@ -57,6 +58,7 @@ TEST_P(Host, MayCallFromItsOwnParallelRegion) {
 }
 
 TEST_P(Host, MayForkAndCallInTheChild) {
+  SLUICE_CPU_ONLY();
   const Values expected = Run(context);
   const pid_t child = fork();
   if (child == 0) {

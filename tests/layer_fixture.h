@@ -5,20 +5,28 @@
 #include <algorithm>
 #include <cstdio>
 #include <functional>
+#include <vector>
 
 #include "tests/fixture.h"
 
 namespace sluice::test {
 
-inline constexpr sluice_storage kStorages[] = {SLUICE_PACK, SLUICE_BORROW};
+class LayerJudge {
+ public:
+  LayerJudge() = default;
+  LayerJudge(const LayerJudge&) = delete;
+  LayerJudge& operator=(const LayerJudge&) = delete;
+  ~LayerJudge() {
+    if (worst_ > 0) std::printf("error / bound: %.3f\n", worst_);
+  }
 
-class LayerFixture : public OnEveryBackend {
  protected:
   // Tests of layers can only sample, so they keep half of the bound as headroom.
   testing::AssertionResult Accurate(const Values& out, const Values& x,
-                                    const std::function<Row(const Row&)>& exact) {
+                                    const std::function<Row(const Row&)>& exact,
+                                    double bound = kLayerBound) {
     for (int64_t row = 0; row < x.rows(); ++row) {
-      const double share = Distance(RowOf(out, row), exact(RowOf(x, row))) / kLayerBound;
+      const double share = Distance(RowOf(out, row), exact(RowOf(x, row))) / bound;
       worst_ = std::max(worst_, share);
       if (share > 0.5) {
         return testing::AssertionFailure()
@@ -29,12 +37,22 @@ class LayerFixture : public OnEveryBackend {
     return testing::AssertionSuccess();
   }
 
-  void TearDown() override {
-    if (worst_ > 0) std::printf("error / bound: %.3f\n", worst_);
-  }
-
  private:
   double worst_ = 0;
+};
+
+class LayerFixture : public OnEveryBackend, public LayerJudge {
+ protected:
+  // A GPU cannot borrow host memory; tests/cuda has it borrow its own.
+  static std::vector<sluice_storage> Storages() {
+    if (IsGpu(backend())) return {SLUICE_PACK};
+    return {SLUICE_PACK, SLUICE_BORROW};
+  }
+
+  // At fast precision. The CPU kernels do not round their inputs, and are held to that.
+  static double FastBound(sluice_dtype dtype) {
+    return IsGpu(backend()) && dtype != SLUICE_F32 ? kFastLayerBound : kLayerBound;
+  }
 };
 
 }  // namespace sluice::test

@@ -34,7 +34,7 @@ class LinearFixture : public LayerFixture {
       Layer layer(random, dtype, outputs, inputs, true, 1);
       fill(layer.matrix);
       for (float& bias : layer.bias) bias = std::round(bias * 100);
-      for (const sluice_storage storage : kStorages) {
+      for (const sluice_storage storage : Storages()) {
         const Values out = Run(layer.Load(context, storage), x, outputs);
         for (int64_t row = 0; row < rows; ++row) {
           ASSERT_EQ(RowOf(out, row), layer(RowOf(x, row)))
@@ -56,12 +56,12 @@ TEST_P(Linear, TakesAnyNumberOfRows) {
 
 TEST_P(Linear, TakesAnyNumberOfOutputs) {
   for (int64_t outputs = 0; outputs <= 131; ++outputs) {
-    for (const int64_t rows : {1, 4, 13}) ExpectExact(rows, outputs, 9);
+    for (const int64_t rows : {1, 4, 17}) ExpectExact(rows, outputs, 9);
   }
 }
 
 TEST_P(Linear, TakesAnyNumberOfInputs) {
-  for (const int64_t rows : {1, 4, 13}) {
+  for (const int64_t rows : {1, 4, 17}) {
     for (int64_t inputs = 0; inputs <= 35; ++inputs) ExpectExact(rows, 33, inputs);
     for (const int64_t inputs : {255, 256, 257, 513, 4095, 4096, 4099})
       ExpectExact(rows, 33, inputs);
@@ -71,28 +71,37 @@ TEST_P(Linear, TakesAnyNumberOfInputs) {
 TEST_P(Linear, HoldsItsBound) {
   for (const sluice_dtype dtype : kFloatDtypes) {
     const Layer layer(random, dtype, 100, 3001, true);
-    for (const sluice_storage storage : kStorages) {
+    for (const sluice_storage storage : Storages()) {
       for (const sluice_precision precision : {SLUICE_PRECISION_FULL, SLUICE_PRECISION_FAST}) {
         const Weights weights = layer.Load(context, storage, precision);
-        for (const int64_t rows : {1, 14}) {
+        for (const int64_t rows : {1, 7, 19}) {
           const Values x = Values::Gaussian(random, SLUICE_F32, rows, 3001);
-          EXPECT_TRUE(Accurate(Run(weights, x, 100), x, std::cref(layer)));
+          EXPECT_TRUE(
+              Accurate(Run(weights, x, 100), x, std::cref(layer),
+                       precision == SLUICE_PRECISION_FAST ? FastBound(dtype) : kLayerBound));
         }
       }
     }
   }
 }
 
+TEST_P(Linear, HoldsItsBoundOnWeightsTooLargeToWidenAtOnce) {
+  const Layer layer(random, SLUICE_BF16, 131, 33'001);
+  const Values x = Values::Gaussian(random, SLUICE_F32, 17, 33'001);
+  EXPECT_TRUE(Accurate(Run(layer.Load(context), x, 131), x, std::cref(layer)));
+}
+
 TEST_P(Linear, HoldsItsBoundOverAMillionInputs) {
   const Layer layer(random, SLUICE_F32, 8, 1 << 20);
   const Values x = Values::Gaussian(random, SLUICE_F32, 1, 1 << 20);
-  for (const sluice_storage storage : kStorages) {
+  for (const sluice_storage storage : Storages()) {
     EXPECT_TRUE(Accurate(Run(layer.Load(context, storage), x, 8), x, std::cref(layer)));
   }
 }
 
 // A layer this wide gets low row blocks, whose height depends on the threads' own scratch.
 TEST_P(Linear, GivesTheSameBitsHoweverTheRowsAreBlocked) {
+  SLUICE_CPU_ONLY();
   const Layer layer(random, SLUICE_F32, 2, 465'664);
   const Weights weights = layer.Load(context, SLUICE_BORROW);
   const Values x = Values::Gaussian(random, SLUICE_F32, 18, 465'664);
@@ -106,7 +115,7 @@ TEST_P(Linear, GivesTheSameBitsHoweverTheRowsAreBlocked) {
 TEST_P(Linear, WidensItsInputAndRoundsItsOutputOnce) {
   const Weights weights = Layer(random, SLUICE_F32, 75, 300, true).Load(context);
   for (const sluice_dtype from : kFloatDtypes) {
-    const Values x = Values::Gaussian(random, from, 15, 300, 1, 3);
+    const Values x = Values::Gaussian(random, from, 19, 300, 1, 3);
     const Values wide = Run(weights, x.As(SLUICE_F32), 75);
     for (const sluice_dtype to : kFloatDtypes) {
       EXPECT_TRUE(SameBits(Run(weights, x, 75, to), wide.As(to)));
@@ -136,8 +145,8 @@ TEST_P(Linear, ReadsEvery16BitWeight) {
     const sluice_matrix column = View(all.floats(), all.cols(), 1, 0, dtype);
     Values expected = all.As(SLUICE_F32);
     expected.Set(0, 0x8000, 0);  // 0 + -0
-    for (const sluice_storage storage : kStorages) {
-      for (const int64_t rows : {1, 13}) {
+    for (const sluice_storage storage : Storages()) {
+      for (const int64_t rows : {1, 17}) {
         Values ones(SLUICE_F32, rows, 1);
         for (int64_t row = 0; row < rows; ++row) ones.Set(row, 0, 1);
         const Values out = Run({context, column, nullptr, storage}, ones, all.cols());
@@ -159,7 +168,7 @@ TEST_P(Linear, DoesNotLetAnOutlierWipeItsNeighbours) {
 TEST_P(Linear, IgnoresWhatAnEarlierCallLeftInScratch) {
   const Layer wide(random, SLUICE_F32, 40, 300);
   const Layer narrow(random, SLUICE_F32, 40, 259);
-  for (const sluice_storage storage : kStorages) {
+  for (const sluice_storage storage : Storages()) {
     for (const int64_t rows : {2, 20}) {
       Run(wide.Load(context, storage), Values(SLUICE_F32, rows, 300), 40);  // all NaN
       const Values x = Values::Gaussian(random, SLUICE_F32, rows, 259);
@@ -175,7 +184,7 @@ TEST_P(StoredWeights, ReadBackBitForBit) {
       for (int i = 0; i < rows * cols; ++i) {
         matrix.SetBits(i / cols, i % cols, static_cast<uint32_t>(random.Bits()));
       }
-      for (const sluice_storage storage : kStorages) {
+      for (const sluice_storage storage : Storages()) {
         const Values out(dtype, rows, cols, 1);
         Weights(context, matrix, nullptr, storage).Read(out);
         for (int i = 0; i < rows * cols; ++i) {

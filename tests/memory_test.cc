@@ -54,7 +54,11 @@ Values Zeros(int64_t rows, int64_t cols) {
   return values;
 }
 
-SLUICE_SUITE(Memory);
+class MemoryFixture : public OnEveryBackend {
+  void SetUp() override { SLUICE_CPU_ONLY(); }
+};
+
+SLUICE_SUITE_OF(Memory, MemoryFixture);
 
 // Scratch is taken in one piece before any work is done, so refusing it shows its size, at row
 // counts that would take hours to run.

@@ -75,6 +75,8 @@ TEST_P(Refusal, NamesTheFaultAndTheMatrixThatHasIt) {
     expect(sluice_gate(c, SLUICE_GELU, nullptr, &bad, &x, &out), "sluice_gate: gate");
     expect(sluice_gate(c, SLUICE_GELU, nullptr, &x, &bad, &out), "sluice_gate: up");
     expect(sluice_gate(c, SLUICE_GELU, nullptr, &x, &x, &bad), "sluice_gate: out");
+    expect(sluice_softmax(c, nullptr, &bad, &out), "sluice_softmax: x");
+    expect(sluice_softmax(c, nullptr, &x, &bad), "sluice_softmax: out");
     expect(Create(&bad, nullptr), "sluice_weights_create: matrix");
     expect(sluice_weights_read(w, &bad), "sluice_weights_read: out");
     expect(sluice_linear(c, w, &bad, &out), "sluice_linear: x");
@@ -169,6 +171,7 @@ TEST_P(Refusal, FindsExactlyThePartialOverlaps) {
 }
 
 TEST_P(Refusal, KeepsBorrowedWeightsUnchanged) {
+  SLUICE_CPU_ONLY();
   const Weights borrowed(context, output, nullptr, SLUICE_BORROW);
   EXPECT_TRUE(Refused(sluice_linear(c, borrowed.get(), &x, &out), "memory that weights borrows"));
   EXPECT_TRUE(Refused(sluice_ffn(c, 0, nullptr, w, w, borrowed.get(), &x, &out), "down borrows"));
@@ -209,13 +212,13 @@ TEST_P(Refusal, ReadsOptionsOnlyAsFarAsItUnderstandsThem) {
 }
 
 TEST_P(Refusal, SaysWhatThisBackendDoesNotImplement) {
-  EXPECT_TRUE(Refused(sluice_softmax(c, nullptr, &x, &out), "softmax", SLUICE_UNSUPPORTED));
   sluice_matrix blocks = x;
   blocks.dtype = SLUICE_Q8_0;
   EXPECT_TRUE(Refused(Create(&blocks, nullptr), "Q8_0", SLUICE_UNSUPPORTED));
   EXPECT_TRUE(Refused(sluice_activate(c, 0, &blocks, &out), "for weights only"));
   x.memory = SLUICE_CUDA;
   EXPECT_TRUE(Refused(sluice_linear(c, w, &x, &out), "x is in CUDA memory, but out is in host"));
+  if (IsGpu(backend())) return;
   EXPECT_TRUE(Refused(Create(&x, nullptr), "CUDA memory", SLUICE_UNSUPPORTED));
   out.memory = SLUICE_CUDA;
   EXPECT_TRUE(Refused(sluice_activate(c, 0, &x, &out), "CUDA memory", SLUICE_UNSUPPORTED));

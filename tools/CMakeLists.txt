@@ -1,5 +1,5 @@
 foreach(tool IN ITEMS demo sweep)
   add_executable(sluice_${tool} ${tool}.cc)
   sluice_own_target(sluice_${tool})
-  target_link_libraries(sluice_${tool} PRIVATE sluice_support)
+  target_link_libraries(sluice_${tool} PRIVATE sluice_support sluice::sluice)
 endforeach()

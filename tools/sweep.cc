@@ -21,7 +21,7 @@
 namespace sluice::test {
 namespace {
 
-constexpr int64_t kChunk = 1 << 12;
+constexpr int64_t kChunk = 1 << 15;
 constexpr int64_t kChunks = (int64_t{1} << 32) / kChunk;
 
 // The worst result in each zone.

@@ -112,7 +112,7 @@ SLUICE_API int32_t sluice_context_threads(const sluice_context* context);
 /* Calls on SLUICE_CUDA memory are queued on this cudaStream_t and return at once.
  * Calls on host memory, and every create and destroy, finish before they return.
  * A new stream is ordered after the old. Scratch that a CUDA graph has captured stays valid for
- * the context's life. */
+ * the context's life. The old stream must still exist when you set another. */
 SLUICE_API sluice_status sluice_context_set_stream(sluice_context* context, void* stream);
 
 /* ---- Activations ---- */

@@ -54,6 +54,14 @@ struct GateOptions {
   float up_offset = 0;
 };
 
+// As in sluice_softmax_options.
+struct SoftmaxOptions {
+  float scale = 1;
+  float softcap = 0;
+  const int32_t* begin = nullptr;
+  const int32_t* end = nullptr;
+};
+
 class Weights;
 
 // Movable. One thread uses it at a time.
@@ -64,12 +72,14 @@ class Context {
     Check(sluice_context_create(&options, &created));
     context_.reset(created);
   }
-  explicit Context(const std::string& backend = "", int32_t threads = 0)
-      : Context(Options(backend.c_str(), threads)) {}
+  explicit Context(const std::string& backend = "", int32_t threads = 0, int32_t offload_mib = 0)
+      : Context(Options(backend.c_str(), threads, offload_mib)) {}
 
   sluice_context* get() const noexcept { return context_.get(); }
   const char* backend() const noexcept { return sluice_context_backend(get()); }
   int32_t threads() const noexcept { return sluice_context_threads(get()); }
+
+  void SetStream(void* stream) { Check(sluice_context_set_stream(get(), stream)); }
 
   void Activate(sluice_activation f, const sluice_matrix& x, const sluice_matrix& out) {
     Check(sluice_activate(get(), f, &x, &out));
@@ -79,6 +89,12 @@ class Context {
             const sluice_matrix& out, GateOptions gating = {}) {
     const sluice_gate_options options = Options(gating);
     Check(sluice_gate(get(), f, &options, &gate, &up, &out));
+  }
+
+  void Softmax(const sluice_matrix& x, const sluice_matrix& out, SoftmaxOptions softmax = {}) {
+    const sluice_softmax_options options{sizeof(options), softmax.scale, softmax.softcap,
+                                         softmax.begin, softmax.end};
+    Check(sluice_softmax(get(), &options, &x, &out));
   }
 
   void Linear(const Weights& weights, const sluice_matrix& x, const sluice_matrix& out);
@@ -92,11 +108,12 @@ class Context {
     void operator()(sluice_context* context) const { sluice_context_destroy(context); }
   };
 
-  static sluice_context_options Options(const char* backend, int32_t threads) {
+  static sluice_context_options Options(const char* backend, int32_t threads, int32_t offload_mib) {
     sluice_context_options options{};
     options.size = sizeof(options);
     options.backend = backend;
     options.threads = threads;
+    options.offload_mib = offload_mib;
     return options;
   }
   static sluice_gate_options Options(GateOptions gating) {

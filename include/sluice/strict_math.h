@@ -12,6 +12,8 @@
 #error "Sluice's kernels give wrong results under -funsafe-math-optimizations or -fassociative-math"
 #elif defined(__GCC_IEC_559) && __GCC_IEC_559 == 0
 #error "Sluice's kernels need IEEE 754: drop -freciprocal-math, -fno-signed-zeros and their kin"
+#elif defined(__USE_FAST_MATH__) && __USE_FAST_MATH__
+#error "Sluice's kernels lose subnormals under --use_fast_math; build this file without it"
 #elif defined(_M_FP_FAST)
 #error "Sluice's kernels give wrong results under /fp:fast; build this file with /fp:precise"
 #endif

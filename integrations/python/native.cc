@@ -19,9 +19,13 @@ namespace nb = nanobind;
 
 namespace {
 
-using Input = nb::ndarray<nb::ro, nb::ndim<2>, nb::device::cpu>;
-using Output = nb::ndarray<nb::ndim<2>, nb::device::cpu>;
+using Input = nb::ndarray<nb::ro, nb::ndim<2>>;
+using Output = nb::ndarray<nb::ndim<2>>;
 using Bias = nb::ndarray<const float, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using Columns = std::optional<nb::ndarray<const int32_t, nb::ndim<1>, nb::c_contig>>;
+
+// A cudaStream_t, for a call that has CUDA memory.
+using Stream = std::optional<uintptr_t>;
 
 sluice_dtype DtypeOf(nb::dlpack::dtype dtype) {
   using Code = nb::dlpack::dtype_code;
@@ -44,20 +48,29 @@ sluice_matrix View(const Array& array) {
     throw nb::value_error("expected separate, contiguous rows");
   }
   const int64_t row_bytes = strided ? array.stride(0) * static_cast<int64_t>(array.itemsize()) : 0;
-  return sluice::View(array.data(), rows, cols, row_bytes, DtypeOf(array.dtype()));
+  sluice_matrix view = sluice::View(array.data(), rows, cols, row_bytes, DtypeOf(array.dtype()));
+  const int device = array.device_type();
+  if (device == nb::device::cuda::value || device == nb::device::cuda_managed::value) {
+    view.memory = SLUICE_CUDA;
+  } else if (device != nb::device::cpu::value && device != nb::device::cuda_host::value) {
+    throw nb::type_error("expected host or CUDA memory");
+  }
+  return view;
 }
 
 // Python threads that share a context take turns.
 class Context {
  public:
-  Context(const std::string& backend, int32_t threads) : context_(backend, threads) {}
+  Context(const std::string& backend, int32_t threads, int32_t offload_mib)
+      : context_(backend, threads, offload_mib) {}
 
   const sluice::Context& operator*() const { return context_; }
 
   template <class Call>
-  auto WithoutGil(const Call& call) {
+  auto WithoutGil(Stream stream, const Call& call) {
     const nb::gil_scoped_release release;
     const std::lock_guard<std::mutex> lock(mutex_);
+    if (stream) context_.SetStream(reinterpret_cast<void*>(*stream));  // NOLINT(*-int-to-ptr)
     return call(context_);
   }
 
@@ -67,11 +80,15 @@ class Context {
 };
 
 struct Weights {
-  Weights(Context& context, const Input& matrix, const std::optional<Bias>& bias, bool borrow)
-      : weights(context.WithoutGil([&, view = View(matrix)](sluice::Context& c) {
-          return sluice::Weights(c, view, bias ? bias->data() : nullptr,
-                                 borrow ? SLUICE_BORROW : SLUICE_PACK);
-        })),
+  Weights(Context& context, Stream stream, const Input& matrix, const std::optional<Bias>& bias,
+          bool borrow, bool fast)
+      : weights(context.WithoutGil(stream,
+                                   [&, view = View(matrix)](sluice::Context& c) {
+                                     return sluice::Weights(
+                                         c, view, bias ? bias->data() : nullptr,
+                                         borrow ? SLUICE_BORROW : SLUICE_PACK,
+                                         fast ? SLUICE_PRECISION_FAST : SLUICE_PRECISION_FULL);
+                                   })),
         borrowed(borrow ? matrix : Input()) {}
 
   sluice::Weights weights;
@@ -88,24 +105,35 @@ void Translate(const std::exception_ptr& exception, void* /*payload*/) {
   }
 }
 
-void Activate(Context& context, sluice_activation f, const Input& x, const Output& out) {
-  context.WithoutGil([&](sluice::Context& c) { c.Activate(f, View(x), View(out)); });
+void Activate(Context& context, Stream stream, sluice_activation f, const Input& x,
+              const Output& out) {
+  context.WithoutGil(stream, [&](sluice::Context& c) { c.Activate(f, View(x), View(out)); });
 }
 
-void Gate(Context& context, sluice_activation f, float limit, float up_offset, const Input& gate,
-          const Input& up, const Output& out) {
-  context.WithoutGil([&](sluice::Context& c) {
+void Gate(Context& context, Stream stream, sluice_activation f, float limit, float up_offset,
+          const Input& gate, const Input& up, const Output& out) {
+  context.WithoutGil(stream, [&](sluice::Context& c) {
     c.Gate(f, View(gate), View(up), View(out), {limit, up_offset});
   });
 }
 
-void Linear(Context& context, const Weights& weights, const Input& x, const Output& out) {
-  context.WithoutGil([&](sluice::Context& c) { c.Linear(weights.weights, View(x), View(out)); });
+void Softmax(Context& context, Stream stream, float scale, float softcap, const Columns& begin,
+             const Columns& end, const Input& x, const Output& out) {
+  const sluice::SoftmaxOptions options{scale, softcap, begin ? begin->data() : nullptr,
+                                       end ? end->data() : nullptr};
+  context.WithoutGil(stream, [&](sluice::Context& c) { c.Softmax(View(x), View(out), options); });
 }
 
-void Ffn(Context& context, sluice_activation f, float limit, float up_offset, const Weights* gate,
-         const Weights& up, const Weights& down, const Input& x, const Output& out) {
-  context.WithoutGil([&](sluice::Context& c) {
+void Linear(Context& context, Stream stream, const Weights& weights, const Input& x,
+            const Output& out) {
+  context.WithoutGil(stream,
+                     [&](sluice::Context& c) { c.Linear(weights.weights, View(x), View(out)); });
+}
+
+void Ffn(Context& context, Stream stream, sluice_activation f, float limit, float up_offset,
+         const Weights* gate, const Weights& up, const Weights& down, const Input& x,
+         const Output& out) {
+  context.WithoutGil(stream, [&](sluice::Context& c) {
     c.Ffn(f, gate != nullptr ? &gate->weights : nullptr, up.weights, down.weights, View(x),
           View(out), {limit, up_offset});
   });
@@ -123,24 +151,29 @@ NB_MODULE(_native, m) {
   nb::register_exception_translator(Translate);
   // A converted copy would be wasteful as an input, and lose the result as an output.
   const auto array = [](const char* name) { return nb::arg(name).noconvert(); };
+  const auto stream = nb::arg("stream").none();
 
   m.def("version", sluice_version);
   m.def("backends", sluice::Backends);
 
   nb::class_<Context>(m, "Context")
-      .def(nb::init<const std::string&, int32_t>(), nb::arg("backend"), nb::arg("threads"))
+      .def(nb::init<const std::string&, int32_t, int32_t>(), nb::arg("backend"), nb::arg("threads"),
+           nb::arg("offload_mib"))
       .def_prop_ro("backend", [](const Context& context) { return (*context).backend(); })
       .def_prop_ro("threads", [](const Context& context) { return (*context).threads(); })
-      .def("activate", Activate, nb::arg("f"), array("x"), array("out"))
-      .def("gate", Gate, nb::arg("f"), nb::arg("limit"), nb::arg("up_offset"), array("gate"),
-           array("up"), array("out"))
-      .def("linear", Linear, nb::arg("weights"), array("x"), array("out"))
-      .def("ffn", Ffn, nb::arg("f"), nb::arg("limit"), nb::arg("up_offset"), nb::arg("gate").none(),
-           nb::arg("up"), nb::arg("down"), array("x"), array("out"));
+      .def("activate", Activate, stream, nb::arg("f"), array("x"), array("out"))
+      .def("gate", Gate, stream, nb::arg("f"), nb::arg("limit"), nb::arg("up_offset"),
+           array("gate"), array("up"), array("out"))
+      .def("softmax", Softmax, stream, nb::arg("scale"), nb::arg("softcap"), array("begin").none(),
+           array("end").none(), array("x"), array("out"))
+      .def("linear", Linear, stream, nb::arg("weights"), array("x"), array("out"))
+      .def("ffn", Ffn, stream, nb::arg("f"), nb::arg("limit"), nb::arg("up_offset"),
+           nb::arg("gate").none(), nb::arg("up"), nb::arg("down"), array("x"), array("out"));
 
   nb::class_<Weights>(m, "Weights")
-      .def(nb::init<Context&, const Input&, const std::optional<Bias>&, bool>(), nb::arg("context"),
-           array("matrix"), nb::arg("bias").none(), nb::arg("borrow"))
+      .def(nb::init<Context&, Stream, const Input&, const std::optional<Bias>&, bool, bool>(),
+           nb::arg("context"), stream, array("matrix"), nb::arg("bias").none(), nb::arg("borrow"),
+           nb::arg("fast"))
       .def_prop_ro("backend", [](const Weights& weights) { return weights.weights.backend(); })
       .def("read", Read, array("out"));
 }

@@ -13,7 +13,15 @@ def root():
 @pytest.fixture(scope="session")
 def run():
     """Runs a command with no flags or library path from the environment, and returns its output."""
-    unset = ("CFLAGS", "CXXFLAGS", "LDFLAGS", "CUDAFLAGS", "LD_LIBRARY_PATH", "PYTHONPATH")
+    unset = (
+        "CFLAGS",
+        "CXXFLAGS",
+        "LDFLAGS",
+        "CUDAFLAGS",
+        "NVCC_APPEND_FLAGS",
+        "LD_LIBRARY_PATH",
+        "PYTHONPATH",
+    )
     clean = {name: value for name, value in os.environ.items() if name not in unset}
 
     def run(*command, succeeds=True, cwd=None, **environment):

@@ -6,15 +6,15 @@ import sys
 
 import pytest
 
-# Only the baseline is built, to save time. How it is installed is the same.
-BASELINE = "SLUICE_TARGETS=sse2"
+# Only one CPU target and one GPU are built, to save time. How they are installed is the same.
+BASELINE = ["-DSLUICE_TARGETS=sse2", "-DCMAKE_CUDA_ARCHITECTURES=90-virtual"]
 
 
 @pytest.fixture(scope="module")
 def prefix(run, root, tmp_path_factory):
     folder = tmp_path_factory.mktemp("install")
     build = folder / "build"
-    options = ["-DBUILD_SHARED_LIBS=ON", "-DBUILD_TESTING=OFF", f"-D{BASELINE}"]
+    options = ["-DBUILD_SHARED_LIBS=ON", "-DBUILD_TESTING=OFF", *BASELINE]
     options += [f"-DCMAKE_DISABLE_FIND_PACKAGE_{x}=ON" for x in ("GTest", "benchmark", "Python")]
     run("cmake", "-S", root, "-B", build, "-G", "Ninja", *options)
     run("cmake", "--build", build)
@@ -59,6 +59,12 @@ def test_the_library_exports_the_header_and_nothing_else(run, prefix):
     assert sorted(exported) == sorted(re.findall(r"SLUICE_API [^(\n]*?(sluice_\w+)\(", header))
 
 
+def test_the_library_needs_nothing_of_cudas_to_load(run, prefix):
+    needed = re.findall(r"NEEDED (\S+)", run("objdump", "-p", prefix / "lib/libsluice.so"))
+    assert "libc.so.6" in needed
+    assert not [name for name in needed if re.match("libcu|libnv", name)]
+
+
 def test_loading_leaves_the_hosts_subnormals_alone(run, prefix):
     code = "import ctypes, sys; ctypes.CDLL(sys.argv[1]); x = 1e-310; print((x * 1.0).hex())"
     assert run(sys.executable, "-c", code, prefix / "lib/libsluice.so") == (1e-310).hex()
@@ -72,7 +78,7 @@ def test_pip_installs_from_git_without_pytorch(run, root, tmp_path):
         run(*git, *step)
     run(sys.executable, "-m", "venv", tmp_path / "venv")
     python = tmp_path / "venv/bin/python"
-    run(python, "-m", "pip", "install", f"git+{source.as_uri()}", CMAKE_ARGS=f"-D{BASELINE}")
+    run(python, "-m", "pip", "install", f"git+{source.as_uri()}", CMAKE_ARGS=" ".join(BASELINE))
     shutil.rmtree(source)
     code = "import numpy, sluice; print(sluice.relu2(numpy.float16([-1, 3])))"
     assert run(python, "-c", code, cwd=tmp_path) == "[0. 9.]"

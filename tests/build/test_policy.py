@@ -9,7 +9,7 @@ import pytest
 @pytest.fixture
 def configure(run, root, tmp_path):
     def configure(*options, source=root, **settings):
-        fixed = ("-DBUILD_TESTING=OFF", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON")
+        fixed = ("-DBUILD_TESTING=OFF", "-DSLUICE_CUDA=OFF", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON")
         return run("cmake", "-S", source, "-B", tmp_path / "build", *fixed, *options, **settings)
 
     return configure
@@ -46,6 +46,7 @@ def last_level(command):
         ("LDFLAGS", "-ffast-math"),
         ("LDFLAGS", "-funsafe-math-optimizations"),
         ("CUDAFLAGS", "--use_fast_math"),
+        ("NVCC_APPEND_FLAGS", "--use_fast_math"),
     ],
 )
 def test_a_flag_from_the_environment_is_named(configure, variable, flag):

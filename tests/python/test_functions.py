@@ -135,6 +135,8 @@ def test_gate_clamps_as_gpt_oss_does(context):
 @pytest.mark.parametrize("borrow", [False, True])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 def test_layers_match_pytorch(context, dtype, borrow):
+    if borrow and context.backend.startswith("cuda"):
+        pytest.skip("a GPU cannot borrow host memory")
     torch.manual_seed(0)
     layers = [torch.nn.Linear(*shape, dtype=dtype) for shape in ((40, 90), (40, 90), (90, 30))]
     gate, up, down = (
@@ -178,6 +180,23 @@ def test_a_name_means_what_it_does_in_a_hugging_face_configuration(name):
     torch.testing.assert_close(sluice.activate(x, name), ACT2FN[name](x))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_causal_capped_softmax_matches_pytorch(context, dtype):
+    x = 20 * randn(2, 3, 37, 37, dtype=dtype)
+    logits = 30 * torch.tanh(0.5 * x.double() / 30)
+    expected = logits.masked_fill(~torch.ones(37, 37).tril().bool(), -torch.inf).softmax(-1)
+    actual = sluice.softmax(x, scale=0.5, softcap=30, end=torch.arange(1, 38), context=context)
+    torch.testing.assert_close(actual, expected.to(dtype))
+
+
+def test_softmax_takes_ranges_as_numbers_lists_or_arrays(make):
+    x = make(2, 4) * 0
+    assert sluice.softmax(x).tolist() == [[0.25] * 4] * 2
+    assert sluice.softmax(x, begin=2, end=2**40).tolist() == [[0, 0, 0.5, 0.5]] * 2
+    assert sluice.softmax(x[0], begin=-1, end=1).tolist() == [1, 0, 0, 0]
+    assert sluice.softmax(x, begin=[3, 4], end=np.uint8([9])).tolist() == [[0, 0, 0, 1], [0] * 4]
+
+
 X = np.ones((2, 4), np.float32)
 W = sluice.Weights(np.ones((3, 4), np.float32))
 
@@ -202,6 +221,11 @@ W = sluice.Weights(np.ones((3, 4), np.float32))
         (lambda: sluice.gelu(X[0, 1:], out=X[0, :3]), ValueError, "partly overlaps"),
         (lambda: sluice.gelu(X, context="avx2"), TypeError, "context is str"),
         (lambda: sluice.gate(X, X[None], "silu"), ValueError, r"up has shape \(1, 2, 4\)"),
+        (lambda: sluice.softmax(X, scale=0), ValueError, "scale is 0"),
+        (lambda: sluice.softmax(X, softcap=-1), ValueError, "softcap is -1"),
+        (lambda: sluice.softmax(X, end=[1.0, 2.0]), TypeError, "end has dtype float64"),
+        (lambda: sluice.softmax(X, begin=[1, 2, 3]), ValueError, "does not broadcast"),
+        (lambda: sluice.Weights(X, precision="half"), ValueError, "precision is 'half'"),
         (lambda: sluice.linear(X.T, W), ValueError, "x has 2 columns, but weights expects 4"),
         (lambda: sluice.linear(X, X), TypeError, "expected sluice.Weights"),
         (lambda: sluice.ffn(X, "relu", up=W, down=W), ValueError, "down expects 4 inputs"),

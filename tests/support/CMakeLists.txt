@@ -2,4 +2,5 @@
 find_package(Threads REQUIRED)
 add_library(sluice_support STATIC exact.cc layer.cc values.cc)
 sluice_own_target(sluice_support)
-target_link_libraries(sluice_support PUBLIC sluice::sluice Threads::Threads)
+target_link_libraries(sluice_support PUBLIC Threads::Threads)
+set_target_properties(sluice_support PROPERTIES POSITION_INDEPENDENT_CODE ON)

@@ -14,6 +14,8 @@ namespace sluice::test {
 
 // docs/numerics.md's bound on a row's relative L2 error, at full precision or with f32 weights.
 inline constexpr double kLayerBound = 2e-5;
+// The same at fast precision with f16 or bf16 weights.
+inline constexpr double kFastLayerBound = 1e-2;
 
 using Row = std::vector<double>;
 using Function = std::function<double(double)>;

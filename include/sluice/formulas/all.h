@@ -1,5 +1,5 @@
 // The text of every activation, written once for all backends. Not an interface: include
-// <sluice/activations-inl.h>.
+// <sluice/activations-inl.h> or <sluice/activations.cuh>.
 //
 // These files have no include guards. A backend includes this one inside a namespace where it has
 // defined, for a tag type D and its f32 vector type Vec<D>:

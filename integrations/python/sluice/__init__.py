@@ -19,6 +19,7 @@ from ._activations import (
 )
 from ._context import Context, backends
 from ._layers import Weights, ffn, linear
+from ._softmax import softmax
 
 __version__: str = _native.version()
 
@@ -37,6 +38,7 @@ __all__ = [
     "relu2",
     "sigmoid",
     "silu",
+    "softmax",
     "tanh",
     "tanh_prime",
 ]

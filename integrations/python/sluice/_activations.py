@@ -6,7 +6,7 @@ from typing import Literal, TypeVar, cast
 
 from . import _arrays
 from ._arrays import Array
-from ._context import Context, native
+from ._context import Context, place
 
 _T = TypeVar("_T")
 
@@ -32,7 +32,7 @@ _ACTIVATIONS = {
 }
 
 
-def _choose(argument: str, name: str, choices: Mapping[str, _T]) -> _T:
+def choose(argument: str, name: str, choices: Mapping[str, _T]) -> _T:
     if isinstance(name, str) and name.lower() in choices:
         return choices[name.lower()]
     error = ValueError if isinstance(name, str) else TypeError
@@ -40,7 +40,7 @@ def _choose(argument: str, name: str, choices: Mapping[str, _T]) -> _T:
 
 
 def enumerator(activation: str) -> int:
-    return _choose("activation", activation, _ACTIVATIONS)
+    return choose("activation", activation, _ACTIVATIONS)
 
 
 def gating(limit: float | None, up_offset: float) -> tuple[float, float]:
@@ -52,7 +52,8 @@ def activate(
 ) -> Array:
     """The activation of that name, of each element. `out` may be `x`."""
     x = _arrays.checked("x", x)
-    write = partial(native(context).activate, enumerator(activation), _arrays.matrix(x))
+    on, stream = place(context, x)
+    write = partial(on.activate, stream, enumerator(activation), _arrays.matrix(x))
     return cast(Array, _arrays.produce(out, x, x.shape, write))
 
 
@@ -74,9 +75,8 @@ def gate(
     if tuple(gate.shape) != tuple(up.shape):
         raise ValueError(f"gate has shape {tuple(gate.shape)}, but up has shape {tuple(up.shape)}")
     inputs = _arrays.matrix(gate), _arrays.matrix(up)
-    write = partial(
-        native(context).gate, enumerator(activation), *gating(limit, up_offset), *inputs
-    )
+    on, stream = place(context, gate)
+    write = partial(on.gate, stream, enumerator(activation), *gating(limit, up_offset), *inputs)
     return cast(Array, _arrays.produce(out, gate, gate.shape, write))
 
 
@@ -89,7 +89,7 @@ def gelu(
 ) -> Array:
     """GELU: the erf form, the tanh form, or a cheaper one within 2e-4 of the tanh form."""
     forms = {"none": "gelu", "tanh": "gelu_tanh", "fast": "fast_gelu"}
-    return activate(x, _choose("approximate", approximate, forms), out=out, context=context)
+    return activate(x, choose("approximate", approximate, forms), out=out, context=context)
 
 
 def gelu_cdf(
@@ -101,7 +101,7 @@ def gelu_cdf(
 ) -> Array:
     """The factor by which the tanh form of GELU multiplies x."""
     forms = {"tanh": "gelu_tanh_cdf", "fast": "fast_gelu_cdf"}
-    return activate(x, _choose("approximate", approximate, forms), out=out, context=context)
+    return activate(x, choose("approximate", approximate, forms), out=out, context=context)
 
 
 def quick_gelu(x: Array, *, out: Array | None = None, context: Context | None = None) -> Array:

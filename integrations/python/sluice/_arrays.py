@@ -30,8 +30,8 @@ def checked(name: str, array: Any) -> Any:
         raise TypeError(f"{name} has dtype {array.dtype}; expected float32, float16 or bfloat16")
     if array.layout != torch.strided or array.is_nested:
         raise TypeError(f"{name} is a sparse or nested tensor; expected a dense one")
-    if not array.is_cpu:
-        raise RuntimeError(f"{name} is on the device {array.device}; expected the CPU")
+    if not (array.is_cpu or array.is_cuda):
+        raise RuntimeError(f"{name} is on the device {array.device}; expected the CPU or CUDA")
     if torch.autograd.forward_ad.unpack_dual(array).tangent is not None:
         raise RuntimeError(f"{name} has a forward-mode tangent, but Sluice computes no gradients")
     if not array.requires_grad:
@@ -46,6 +46,13 @@ def checked(name: str, array: Any) -> Any:
 
 def empty(like: Any, shape: tuple[int, ...]) -> Any:
     return np.empty(shape, like.dtype) if isinstance(like, np.ndarray) else like.new_empty(shape)
+
+
+def exported(array: Any) -> Any:
+    """For one call into the library. A tensor's own __dlpack__ would synchronise CUDA streams."""
+    if isinstance(array, np.ndarray):
+        return array
+    return sys.modules["torch"].utils.dlpack.to_dlpack(array)
 
 
 def _matrix_shape(array: Any) -> tuple[int, int]:
@@ -81,20 +88,20 @@ def view(array: Any) -> Any | None:
 
 
 def matrix(array: Any) -> Any:
-    """`view(array)`, or else a copy: of a transposed or broadcast array, for instance."""
+    """Exports `view(array)`, or else a copy: of a transposed or broadcast array, for instance."""
     rows = view(array)
     if rows is None:
         copy = empty(array, array.shape)
         copy[...] = array
         rows = copy.reshape(_matrix_shape(array))
-    return rows
+    return exported(rows)
 
 
 def produce(out: Any, like: Any, shape: tuple[int, ...], write: Callable[[Any], None]) -> Any:
     """Has `write` fill `out` as a matrix, or else a new array of the same kind as `like`."""
     if out is None:
         out = empty(like, shape)
-        write(out.reshape(_matrix_shape(out)))
+        write(exported(out.reshape(_matrix_shape(out))))
         return out
 
     target = checked("out", out)
@@ -107,7 +114,7 @@ def produce(out: Any, like: Any, shape: tuple[int, ...], write: Callable[[Any], 
         result = produce(None, target, shape, write)
         target[...] = result
     else:
-        write(rows)
+        write(exported(rows))
         if not isinstance(target, np.ndarray):
             # So that autograd notices, if it has saved this tensor for a backward pass.
             sys.modules["torch"].autograd.graph.increment_version(target)

@@ -1,7 +1,9 @@
 """Backends, and the contexts that run on them."""
 
 import operator
+import sys
 import threading
+from typing import Any
 
 from . import _native
 
@@ -14,18 +16,23 @@ def backends() -> list[str]:
 class Context:
     """A backend with its threads and scratch memory. Threads that share one take turns.
 
-    `backend` is a name from `backends()`, "cpu" or "auto"; the default is $SLUICE_BACKEND, else
-    "auto". By default there are as many threads as affinity, the cgroup and OMP_NUM_THREADS allow.
+    `backend` is a name from `backends()`, "cpu", "cuda" or "auto"; the default is $SLUICE_BACKEND,
+    else "auto". By default there are as many threads as affinity, the cgroup and OMP_NUM_THREADS
+    allow. "auto" puts up to `offload_mib` of weights made from host memory on a GPU; -1 is all that
+    fit.
     """
 
-    def __init__(self, backend: str | None = None, threads: int = 0) -> None:
+    def __init__(
+        self, backend: str | None = None, threads: int = 0, *, offload_mib: int = 0
+    ) -> None:
         if not isinstance(backend, str | None):
             raise TypeError(f"backend is {backend!r}; expected a name or None")
         if backend and "\0" in backend:
             raise ValueError(f"backend {backend!r} is unknown")
-        if abs(operator.index(threads)) >= 2**31:
-            raise ValueError(f"threads is {threads}, which is out of range")
-        self._native = _native.Context(backend or "", threads)
+        for name, number in (("threads", threads), ("offload_mib", offload_mib)):
+            if abs(operator.index(number)) >= 2**31:
+                raise ValueError(f"{name} is {number}, which is out of range")
+        self._native = _native.Context(backend or "", threads, offload_mib)
 
     @property
     def backend(self) -> str:
@@ -41,22 +48,29 @@ class Context:
 
 class _Defaults(threading.local):
     def __init__(self) -> None:
-        self.by_threads: dict[int, Context] = {}
+        self.contexts: dict[tuple[int, str | None], Context] = {}
 
 
 _defaults = _Defaults()
 
 
-def default_context(threads: int = 0) -> Context:
-    """This thread's own context, so that Python threads never wait for one another."""
-    if threads not in _defaults.by_threads:
-        _defaults.by_threads[threads] = Context(threads=threads)
-    return _defaults.by_threads[threads]
+def default_context(threads: int = 0, gpu: str | None = None) -> Context:
+    """This thread's own for that GPU, so that Python threads never wait for one another."""
+    if (threads, gpu) not in _defaults.contexts:
+        _defaults.contexts[threads, gpu] = Context(threads=threads)
+    return _defaults.contexts[threads, gpu]
 
 
-def native(context: Context | None) -> _native.Context:
+def place(
+    context: Context | None, array: Any, home: str = ""
+) -> tuple[_native.Context, int | None]:
+    """The context and the CUDA stream for a call on `array`, with weights on the backend `home`."""
+    stream = None
+    if getattr(array, "is_cuda", False):
+        home = str(array.device)
+        stream = sys.modules["torch"].cuda.current_stream(array.device).cuda_stream
     if context is None:
-        return default_context()._native
+        context = default_context(gpu=home if home.startswith("cuda") else None)
     if not isinstance(context, Context):
         raise TypeError(f"context is {type(context).__name__}; expected a sluice.Context or None")
-    return context._native
+    return context._native, stream

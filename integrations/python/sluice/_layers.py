@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NoReturn, cast
+from typing import Any, Literal, NoReturn, cast
 
 import numpy as np
 
 from . import _arrays, _native
-from ._activations import enumerator, gating
+from ._activations import choose, enumerator, gating
 from ._arrays import AnyArray, Array
-from ._context import Context, native
+from ._context import Context, place
 
 
 def _constant(name: str, array: Any) -> Any:
@@ -21,7 +21,8 @@ class Weights:
     """One layer's [outputs, inputs] matrix and its bias, ready for a backend.
 
     The matrix is copied into the backend's best layout, and may then be freed. With `borrow`, it is
-    read in place instead, and must stay unchanged.
+    read in place instead, and must stay unchanged. At "fast" precision, a backend may round a
+    layer's inputs to the width of its weights.
     """
 
     def __init__(
@@ -30,28 +31,33 @@ class Weights:
         bias: "AnyArray | None" = None,
         *,
         borrow: bool = False,
+        precision: Literal["full", "fast"] = "full",
         context: Context | None = None,
     ) -> None:
         source = _constant("matrix", matrix)
         if source.ndim != 2:
             raise ValueError(f"matrix has shape {tuple(source.shape)}; expected (outputs, inputs)")
-        rows = _arrays.view(source) if borrow else _arrays.matrix(source)
-        if rows is None:
+        fast = choose("precision", precision, {"full": False, "fast": True})
+        if borrow and _arrays.view(source) is None:
             raise ValueError("matrix cannot be borrowed, as its rows are not contiguous")
+        self._shape = (int(source.shape[0]), int(source.shape[1]))
 
         floats = None
         if bias is not None:
             values = _constant("bias", bias)
-            if tuple(values.shape) != (len(rows),):
-                raise ValueError(f"bias has shape {tuple(values.shape)}; expected ({len(rows)},)")
+            if tuple(values.shape) != self._shape[:1]:
+                raise ValueError(
+                    f"bias has shape {tuple(values.shape)}; expected {self._shape[:1]}"
+                )
             floats = np.array(values.tolist(), np.float32)
 
-        self._native = _native.Weights(native(context), rows, floats, bool(borrow))
-        self._shape = (int(rows.shape[0]), int(rows.shape[1]))
-        self._like = _arrays.empty(source, (0,))
+        rows = _arrays.matrix(source)
+        self._native = _native.Weights(*place(context, source), rows, floats, bool(borrow), fast)
+        tensor = not isinstance(source, np.ndarray)
+        self._like = source.new_empty(0, device="cpu") if tensor else np.empty(0, source.dtype)
         # A tensor can be given new memory, and free the old, while it is borrowed.
-        self._lender = rows if borrow and not isinstance(rows, np.ndarray) else None
-        self._address = None if self._lender is None else rows.data_ptr()
+        self._lender = source if borrow and tensor else None
+        self._address = None if self._lender is None else source.data_ptr()
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -66,7 +72,7 @@ class Weights:
         return self._native.backend
 
     def read(self) -> Any:
-        """The original matrix, bit for bit, as a new array or tensor."""
+        """The original matrix, bit for bit, as a new array or tensor in host memory."""
         return _arrays.produce(None, self._like, self.shape, _unwrap("weights", self).read)
 
     def __deepcopy__(self, memo: object) -> "Weights":
@@ -102,7 +108,9 @@ def linear(
     x: Array, weights: Weights, *, out: Array | None = None, context: Context | None = None
 ) -> Array:
     """x @ matrix.T + bias. The result has the dtype of `out`, else of `x`."""
-    layer = partial(native(context).linear, _unwrap("weights", weights))
+    unwrapped = _unwrap("weights", weights)
+    on, stream = place(context, x, unwrapped.backend)
+    layer = partial(on.linear, stream, unwrapped)
     return _run(layer, x, weights.shape[0], out)
 
 
@@ -122,12 +130,9 @@ def ffn(
 
     `limit` and `up_offset` are as in `sluice.gate`. The result has the dtype of `out`, else of `x`.
     """
-    layer = partial(
-        native(context).ffn,
-        enumerator(activation),
-        *gating(limit, up_offset),
-        None if gate is None else _unwrap("gate", gate),
-        _unwrap("up", up),
-        _unwrap("down", down),
-    )
+    gates = None if gate is None else _unwrap("gate", gate)
+    ups, downs = _unwrap("up", up), _unwrap("down", down)
+    on, stream = place(context, x, ups.backend)
+    f = enumerator(activation)
+    layer = partial(on.ffn, stream, f, *gating(limit, up_offset), gates, ups, downs)
     return _run(layer, x, down.shape[0], out)

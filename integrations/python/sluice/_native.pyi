@@ -1,24 +1,44 @@
 from typing import Any, TypeAlias
 
-# Two dimensions, in host memory, with contiguous rows.
+# Two dimensions, with contiguous rows.
 _Matrix: TypeAlias = Any
+# A cudaStream_t, for a call that has CUDA memory.
+_Stream: TypeAlias = int | None
 
 def version() -> str: ...
 def backends() -> list[str]: ...
 
 class Context:
-    def __init__(self, backend: str, threads: int) -> None: ...
+    def __init__(self, backend: str, threads: int, offload_mib: int) -> None: ...
     @property
     def backend(self) -> str: ...
     @property
     def threads(self) -> int: ...
-    def activate(self, f: int, x: _Matrix, out: _Matrix) -> None: ...
+    def activate(self, stream: _Stream, f: int, x: _Matrix, out: _Matrix) -> None: ...
     def gate(
-        self, f: int, limit: float, up_offset: float, gate: _Matrix, up: _Matrix, out: _Matrix
+        self,
+        stream: _Stream,
+        f: int,
+        limit: float,
+        up_offset: float,
+        gate: _Matrix,
+        up: _Matrix,
+        out: _Matrix,
     ) -> None: ...
-    def linear(self, weights: Weights, x: _Matrix, out: _Matrix) -> None: ...
+    def softmax(
+        self,
+        stream: _Stream,
+        scale: float,
+        softcap: float,
+        begin: Any,
+        end: Any,
+        x: _Matrix,
+        out: _Matrix,
+    ) -> None: ...
+    def linear(self, stream: _Stream, weights: Weights, x: _Matrix, out: _Matrix) -> None: ...
     def ffn(
         self,
+        stream: _Stream,
         f: int,
         limit: float,
         up_offset: float,
@@ -30,7 +50,15 @@ class Context:
     ) -> None: ...
 
 class Weights:
-    def __init__(self, context: Context, matrix: _Matrix, bias: Any, borrow: bool) -> None: ...
+    def __init__(
+        self,
+        context: Context,
+        stream: _Stream,
+        matrix: _Matrix,
+        bias: Any,
+        borrow: bool,
+        fast: bool,
+    ) -> None: ...
     @property
     def backend(self) -> str: ...
     def read(self, out: _Matrix) -> None: ...

@@ -1,4 +1,4 @@
-#include "cpu/buffer.h"
+#include "backend/buffer.h"
 
 #ifdef __linux__
 #include <sys/mman.h>
@@ -6,7 +6,7 @@
 
 #include "backend/failure.h"
 
-namespace sluice::cpu {
+namespace sluice {
 namespace {
 
 constexpr size_t kCacheLine = 64;
@@ -32,4 +32,17 @@ void Buffer::Reserve(size_t bytes, const char* purpose) {
 #endif
 }
 
-}  // namespace sluice::cpu
+Matrix Buffer::Hold(size_t rows, size_t cols, sluice_dtype dtype) {
+  const size_t stride = cols * ElementBytes(dtype);
+  Reserve(SaturatingMulAdd(rows, stride), "scratch");
+  return {data(), rows, cols, stride, dtype};
+}
+
+Matrix ApartFrom(const Matrix& out, const Matrix& x, Buffer& buffer) {
+  if (RowsCoincide(x, out) || !Overlap(x, out)) return x;
+  const Matrix copy = buffer.Hold(x.rows, x.cols, x.dtype);
+  CopyRows(x, copy);
+  return copy;
+}
+
+}  // namespace sluice

@@ -1,0 +1,94 @@
+// Softmax of one row, in three passes: the maximum, the weights and their sum, the division.
+
+#include <cstring>
+#include <limits>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/softmax.cc"
+#include <hwy/foreach_target.h>  // IWYU pragma: keep
+
+#include <hwy/highway.h>
+
+#include "cpu/kernels.h"
+#include "cpu/simd/floats-inl.h"
+#include "sluice/activations-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace sluice::cpu::HWY_NAMESPACE {
+namespace {
+
+namespace detail = sluice::HWY_NAMESPACE::detail;
+using namespace detail;  // NOLINT(google-build-using-namespace): the formula's operations
+
+#define SLUICE_FORMULA HWY_INLINE
+#include "backend/softmax_formula.h"
+#undef SLUICE_FORMULA
+
+constexpr float kMasked = -std::numeric_limits<float>::infinity();
+
+// Lanes are added to a double this often, so that rounding error does not grow with the row.
+constexpr size_t kSumSpan = 1024;
+
+// Weights are never negative, so this marks a masked column for the last pass, even in a NaN row.
+constexpr float kMaskedWeight = -1;
+
+// Returns the weights for the sum, and stores them for the last pass.
+HWY_INLINE VF Weigh(const LogitScale& scale, VF x, VF top, float* weights) {
+  const DF d;
+  const VF weight = Weight(d, scale, Score(d, scale, x), top);
+  const auto masked = hn::Eq(x, hn::Set(d, kMasked));
+  hn::StoreU(hn::IfThenElse(masked, hn::Set(d, kMaskedWeight), weight), d, weights);
+  return hn::IfThenZeroElse(masked, weight);
+}
+
+HWY_INLINE VF Probability(const float* weights, VF inverse_sum) {
+  const VF weight = hn::LoadU(DF(), weights);
+  return hn::IfThenZeroElse(hn::Lt(weight, hn::Zero(DF())), hn::Mul(weight, inverse_sum));
+}
+
+template <class Type>
+void SoftmaxRow(const void* x_elements, void* out_elements, size_t count, LogitScale scale,
+                float* weights) {
+  using T = typename Type::T;
+  const T* x = static_cast<const T*>(x_elements);
+  T* out = static_cast<T*>(out_elements);
+  const DF d;
+  const size_t lanes = hn::Lanes(d);
+  const size_t whole = count - count % lanes;
+
+  // What is left of the row after whole vectors is padded with masked columns.
+  T tail[kMaxLanes] = {};
+  float tail_weights[kMaxLanes];
+  std::memcpy(tail, x + whole, (count - whole) * sizeof(T));
+  const VF last =
+      hn::IfThenElse(hn::FirstN(d, count - whole), Type::Load(d, tail), hn::Set(d, kMasked));
+
+  // A NaN may or may not reach the maximum; it always reaches the sum.
+  VF most = last;
+  HWY_UNROLL(4)
+  for (size_t i = 0; i < whole; i += lanes) most = hn::Max(most, Type::Load(d, x + i));
+  const VF top = Score(d, scale, hn::MaxOfLanes(d, most));
+
+  double sum = hn::ReduceSum(d, Weigh(scale, last, top, tail_weights));
+  for (size_t first = 0; first < whole; first += kSumSpan) {
+    VF partial = hn::Zero(d);
+    for (size_t i = first; i < HWY_MIN(first + kSumSpan, whole); i += lanes) {
+      partial = hn::Add(partial, Weigh(scale, Type::Load(d, x + i), top, weights + i));
+    }
+    sum += hn::ReduceSum(d, partial);
+  }
+
+  const VF inverse_sum = hn::Set(d, sum == 0 ? 0 : static_cast<float>(1 / sum));
+  for (size_t i = 0; i < whole; i += lanes)
+    Type::Store(Probability(weights + i, inverse_sum), out + i);
+  Type::Store(Probability(tail_weights, inverse_sum), tail);
+  std::memcpy(out + whole, tail, (count - whole) * sizeof(T));
+}
+
+}  // namespace
+
+extern constexpr SoftmaxKernel kSoftmaxes[kFloatTypes] = {SoftmaxRow<F32>, SoftmaxRow<F16>,
+                                                          SoftmaxRow<BF16>};
+
+}  // namespace sluice::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,18 @@
+// Softmax's ranges, scratch and threads. A row is the work of one thread.
+#ifndef SLUICE_CPU_SOFTMAX_H_
+#define SLUICE_CPU_SOFTMAX_H_
+
+#include "backend/buffer.h"
+#include "backend/matrix.h"
+#include "backend/softmax.h"
+#include "cpu/targets.h"
+#include "cpu/team.h"
+
+namespace sluice::cpu {
+
+void RunSoftmax(const Target& target, const Team& team, Buffer& scratch, const Softmax& softmax,
+                const Matrix& x, const Matrix& out);
+
+}  // namespace sluice::cpu
+
+#endif  // SLUICE_CPU_SOFTMAX_H_

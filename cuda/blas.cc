@@ -1,0 +1,130 @@
+#include "cuda/blas.h"
+
+#include <cublasLt.h>
+#include <dlfcn.h>
+
+#include <cstdint>
+#include <cstdlib>
+#include <utility>
+
+#include "backend/failure.h"
+
+#define SLUICE_QUOTE(text) #text
+#define SLUICE_SONAME(major) "libcublasLt.so." SLUICE_QUOTE(major)
+
+// The _internal ones are what cublasLt.h's inline functions call, to fill a descriptor in place.
+#define SLUICE_BLAS_FUNCTIONS(X)           \
+  X(cublasLtCreate)                        \
+  X(cublasLtDestroy)                       \
+  X(cublasLtGetStatusString)               \
+  X(cublasLtMatmul)                        \
+  X(cublasLtMatmulAlgoGetHeuristic)        \
+  X(cublasLtMatmulDescInit_internal)       \
+  X(cublasLtMatmulDescSetAttribute)        \
+  X(cublasLtMatmulPreferenceInit_internal) \
+  X(cublasLtMatmulPreferenceSetAttribute)  \
+  X(cublasLtMatrixLayoutInit_internal)
+
+namespace sluice::cuda {
+
+struct Blas::Library {
+#define SLUICE_POINTER(name) decltype(&::name) name = nullptr;
+  SLUICE_BLAS_FUNCTIONS(SLUICE_POINTER)
+#undef SLUICE_POINTER
+  cublasLtHandle_t handle = nullptr;
+};
+
+namespace {
+
+cudaDataType DataType(sluice_dtype dtype) {
+  if (dtype == SLUICE_F32) return CUDA_R_32F;
+  return dtype == SLUICE_F16 ? CUDA_R_16F : CUDA_R_16BF;
+}
+
+// Of every row. Unless told otherwise, cuBLASLt assumes 256.
+uint32_t Alignment(const Matrix& m) {
+  const uintptr_t bits = reinterpret_cast<uintptr_t>(m.data) | m.stride | 256;
+  return static_cast<uint32_t>(bits & (~bits + 1));
+}
+
+}  // namespace
+
+std::unique_ptr<Blas> Blas::Load() {
+  const char* path = std::getenv("SLUICE_CUBLASLT");
+  if (path == nullptr || *path == '\0') path = SLUICE_SONAME(CUBLAS_VER_MAJOR);
+  void* module = dlopen(path, RTLD_NOW | RTLD_LOCAL);  // for good: graphs may hold its kernels
+  if (module == nullptr) return nullptr;
+
+  auto library = std::make_unique<Library>();
+#define SLUICE_RESOLVE(name)                                                 \
+  library->name = reinterpret_cast<decltype(&::name)>(dlsym(module, #name)); \
+  if (library->name == nullptr) return nullptr;
+  SLUICE_BLAS_FUNCTIONS(SLUICE_RESOLVE)
+#undef SLUICE_RESOLVE
+  if (library->cublasLtCreate(&library->handle) != CUBLAS_STATUS_SUCCESS) return nullptr;
+  return std::unique_ptr<Blas>(new Blas(std::move(library)));
+}
+
+Blas::Blas(std::unique_ptr<Library> library) : library_(std::move(library)) {}
+
+Blas::~Blas() { library_->cublasLtDestroy(library_->handle); }
+
+// cuBLASLt is column-major, so it sees each matrix transposed, and is asked for
+// transpose(sums) = weights * transpose(x).
+bool Blas::Multiply(const Matrix& x, const Matrix& weights, const Matrix& sums, bool accumulate,
+                    void* workspace, cudaStream_t stream) const {
+  const Library& lt = *library_;
+  bool described = true;
+  const auto describe = [&](cublasStatus_t status) {
+    described &= status == CUBLAS_STATUS_SUCCESS;
+  };
+
+  // Pedantic, so that no environment variable can switch f32 to TF32 or to an emulation.
+  cublasLtMatmulDescOpaque_t product;
+  describe(lt.cublasLtMatmulDescInit_internal(
+      &product, sizeof(product),
+      x.dtype == SLUICE_F32 ? CUBLAS_COMPUTE_32F_PEDANTIC : CUBLAS_COMPUTE_32F, CUDA_R_32F));
+  const int32_t transposed = CUBLAS_OP_T;
+  describe(lt.cublasLtMatmulDescSetAttribute(&product, CUBLASLT_MATMUL_DESC_TRANSA, &transposed,
+                                             sizeof(transposed)));
+
+  cublasLtMatmulPreferenceOpaque_t preference;
+  describe(lt.cublasLtMatmulPreferenceInit_internal(&preference, sizeof(preference)));
+  const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
+    describe(
+        lt.cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof(value)));
+  };
+  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{kWorkspaceBytes});
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, Alignment(weights));
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, Alignment(x));
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, Alignment(sums));
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, Alignment(sums));
+
+  cublasLtMatrixLayoutOpaque_t a, b, c;
+  for (const auto& [layout, m] : {std::pair{&a, &weights}, {&b, &x}, {&c, &sums}}) {
+    const auto pitch = static_cast<int64_t>(m->stride / ElementBytes(m->dtype));
+    describe(lt.cublasLtMatrixLayoutInit_internal(layout, sizeof(*layout), DataType(m->dtype),
+                                                  m->cols, m->rows, pitch));
+  }
+  if (!described) return false;
+
+  cublasLtMatmulHeuristicResult_t best{};
+  int found = 0;
+  describe(lt.cublasLtMatmulAlgoGetHeuristic(lt.handle, &product, &a, &b, &c, &c, &preference, 1,
+                                             &best, &found));
+  if (!described || found == 0) return false;
+
+  const float alpha = 1;
+  const float beta = accumulate ? 1 : 0;
+  const cublasStatus_t status =
+      lt.cublasLtMatmul(lt.handle, &product, &alpha, weights.data, &a, x.data, &b, &beta, sums.data,
+                        &c, sums.data, &c, &best.algo, workspace, kWorkspaceBytes, stream);
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED) return false;
+  if (status != CUBLAS_STATUS_SUCCESS) {
+    Fail(status == CUBLAS_STATUS_ALLOC_FAILED ? SLUICE_OUT_OF_MEMORY : SLUICE_DEVICE_ERROR,
+         "cannot multiply with cuBLASLt: %s", lt.cublasLtGetStatusString(status));
+  }
+  return true;
+}
+
+}  // namespace sluice::cuda

@@ -1,0 +1,59 @@
+"""Masked softmax."""
+
+import sys
+from functools import partial
+from typing import Any, TypeAlias, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _arrays
+from ._arrays import AnyArray, Array
+from ._context import Context, place
+
+Columns: TypeAlias = "ArrayLike | AnyArray | None"
+
+
+def _per_row(name: str, columns: Any, x: Any) -> Any:
+    """`columns` as one int32 for each row of `x`, in the same memory."""
+    if columns is None:
+        return None
+    library: Any = np if isinstance(x, np.ndarray) else sys.modules["torch"]
+    values = np.asarray(columns) if library is np else library.asarray(columns, device=x.device)
+    if "int" not in str(values.dtype):
+        raise TypeError(f"{name} has dtype {values.dtype}; expected integers")
+    rows = tuple(x.shape[:-1])
+    try:
+        values = library.broadcast_to(library.asarray(values, dtype=library.int64), rows)
+    except (RuntimeError, ValueError):
+        raise ValueError(
+            f"{name} has shape {tuple(values.shape)}, which does not broadcast to the rows, {rows}"
+        ) from None
+    return _arrays.exported(library.asarray(values.clip(0, 2**31 - 1), dtype=library.int32).ravel())
+
+
+def softmax(
+    x: Array,
+    *,
+    scale: float = 1.0,
+    softcap: float | None = None,
+    begin: Columns = None,
+    end: Columns = None,
+    out: Array | None = None,
+    context: Context | None = None,
+) -> Array:
+    """Softmax of `scale * x` along the last dimension. `out` may be `x`.
+
+    A `softcap` c first turns each scaled logit z into c * tanh(z / c). Logits of -inf and columns
+    outside [begin, end) are masked, and give exactly 0. `begin` and `end` are integers that
+    broadcast to `x.shape[:-1]`.
+    """
+    x = _arrays.checked("x", x)
+    if not np.float32(min(scale, 1)) > 0:  # in C, 0 would mean 1
+        raise ValueError(f"scale is {scale}; expected a finite positive number")
+    on, stream = place(context, x)
+    ranges = _per_row("begin", begin, x), _per_row("end", end, x)
+    write = partial(
+        on.softmax, stream, float(scale), float(softcap or 0), *ranges, _arrays.matrix(x)
+    )
+    return cast(Array, _arrays.produce(out, x, x.shape, write))

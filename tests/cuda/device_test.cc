@@ -1,0 +1,246 @@
+// Calls on CUDA memory. The main suite reaches the same kernels through host memory.
+
+#include <functional>
+#include <vector>
+
+#include "tests/cuda/fixture.h"
+
+#ifdef SLUICE_EMULATED
+#include "tests/emulator/emulator.h"
+#endif
+
+namespace sluice::test {
+namespace {
+
+using GpuValues = OnGpu;
+using GpuLayers = OnGpu;
+using GpuStreams = OnGpu;
+
+class Stream {
+ public:
+  Stream() { Cuda(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking)); }
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+  ~Stream() { cudaStreamDestroy(stream_); }
+
+  cudaStream_t get() const { return stream_; }
+
+ private:
+  cudaStream_t stream_ = nullptr;
+};
+
+TEST_F(GpuValues, GiveTheSameBitsAtAnyAlignmentAndStride) {
+  for (const sluice_dtype dtype : kFloatDtypes) {
+    for (const int64_t cols : {1, 7, 8, 9, 64, 1031}) {
+      const Values x = Values::Gaussian(random, dtype, 3, cols, 3);
+      const Values up = Values::Gaussian(random, dtype, 3, cols);
+      const Values plain(dtype, 3, cols), gated(dtype, 3, cols), soft(dtype, 3, cols);
+      context.Activate(SLUICE_GELU, x, plain);
+      context.Gate(SLUICE_SILU, x, up, gated, {2, 1});
+      context.Softmax(x, soft);
+      for (const auto& [offset, padding] : {std::pair{0, 0}, {1, 0}, {0, 3}, {4, 8}}) {
+        const OnDevice device_x(x, offset, padding), device_up(up, padding, offset);
+        const OnDevice out(dtype, 3, cols, offset, offset);
+        context.Activate(SLUICE_GELU, device_x, out);
+        EXPECT_TRUE(SameBits(Download(out), plain));
+        context.Softmax(device_x, out);
+        EXPECT_TRUE(SameBits(Download(out), soft));
+        context.Gate(SLUICE_SILU, device_x, device_up, device_up, {2, 1});
+        EXPECT_TRUE(SameBits(Download(device_up), gated));
+      }
+    }
+  }
+}
+
+TEST_F(GpuValues, GiveTheBitsOfACpuWithFma) {
+  Context cpu("cpu");
+  if (!HasFma(cpu.backend())) GTEST_SKIP() << "this CPU has no FMA";
+  const Values x = Values::Gaussian(random, SLUICE_F32, 1, 20'000, 8);
+  for (const auto& [f, name] : kActivations) {
+    const Values expected(SLUICE_F32, 1, x.cols()), actual(SLUICE_F32, 1, x.cols());
+    cpu.Activate(f, x, expected);
+    context.Activate(f, x, actual);
+    EXPECT_TRUE(SameBits(actual, expected)) << name;
+  }
+}
+
+TEST_F(GpuValues, TakeSoftmaxRangesFromCudaMemory) {
+  Values ranges(SLUICE_F32, 2, 2);
+  for (int i = 0; i < 4; ++i)
+    ranges.SetBits(i / 2, i % 2, i == 1 ? 3 : i + 1);  // [1, 3) and [3, 4)
+  const OnDevice device_ranges(ranges);
+  const auto* begin = static_cast<const int32_t*>(device_ranges.Slice(0, 1, 0, 2).data);
+  Values x(SLUICE_F32, 2, 5);
+  for (int i = 0; i < 10; ++i) x.Set(i / 5, i % 5, 7);
+  const OnDevice device_x(x);
+  context.Softmax(device_x, device_x, {1, 0, begin, begin + 2});
+  const Values out = Download(device_x);
+  EXPECT_EQ(RowOf(out, 0), (Row{0, 0.5, 0.5, 0, 0}));
+  EXPECT_EQ(RowOf(out, 1), (Row{0, 0, 0, 1, 0}));
+
+  const sluice_softmax_options options{sizeof(options), 1, 0, nullptr,
+                                       reinterpret_cast<const int32_t*>(ranges.floats())};
+  const sluice_matrix m = device_x;
+  EXPECT_TRUE(
+      Refused(sluice_softmax(context.get(), &options, &m, &m), "end should be in CUDA memory"));
+}
+
+// These take up to 9 GiB. The emulator only maps it, and runs the blocks at the ends of each grid.
+class GpuIndices : public OnGpu {
+ protected:
+  void SetUp() override {
+    OnGpu::SetUp();
+    if (IsSkipped()) return;
+    size_t free = 0, total = 0;
+    Cuda(cudaMemGetInfo(&free, &total));
+    if (free < size_t{10} << 30) GTEST_SKIP() << "this GPU has too little memory";
+  }
+#ifdef SLUICE_EMULATED
+  void TearDown() override { emulator::settings = {}; }
+#endif
+};
+
+TEST_F(GpuIndices, ReachRowsBeyondFourGiB) {
+  constexpr int64_t kApart = (int64_t{1} << 28) + 8;  // f32 elements, so row 4 is past 2^32 bytes
+  const Values x = Values::Gaussian(random, SLUICE_F32, 5, 24);
+  const OnDevice far(SLUICE_F32, 5, 80, 0, kApart);
+  const sluice_matrix in = far.Slice(0, 5, 0, 24);
+  const Layer layer(random, SLUICE_F32, 24, 24);
+  const Weights weights = layer.Load(context);
+  const std::function<void(const sluice_matrix&, const sluice_matrix&)> calls[] = {
+      [&](auto& from, auto& to) { context.Softmax(from, to); },
+      [&](auto& from, auto& to) { context.Gate(SLUICE_GELU, from, from, to); },
+      [&](auto& from, auto& to) { context.Linear(weights, from, to); }};
+  CopyMatrix(x, in);
+  for (const auto& call : calls) {
+    const Values expected(SLUICE_F32, 5, 24);
+    call(x, expected);
+    call(in, far.Slice(0, 5, 40, 24));
+    EXPECT_TRUE(SameBits(Download(far.Slice(0, 5, 40, 24)), expected));
+  }
+
+  const Values many = Values::Gaussian(random, SLUICE_F32, 20, 24);
+  for (const sluice_storage storage : {SLUICE_PACK, SLUICE_BORROW}) {
+    const Values out(SLUICE_F32, 20, 5);
+    context.Linear(Weights(context, in, nullptr, storage), many, out);
+    Layer same(random, SLUICE_F32, 5, 24);
+    Paste(x, same.matrix, 0, 0);
+    EXPECT_TRUE(Accurate(out, many, std::cref(same)));
+  }
+}
+
+TEST_F(GpuIndices, ReachElementsBeyondTwoToThe32) {
+#ifdef SLUICE_EMULATED
+  emulator::settings.only_outer_blocks = true;
+#endif
+  constexpr int64_t kCols = (int64_t{1} << 32) + 5003;
+  const Values x = Values::Gaussian(random, SLUICE_BF16, 1, 100);
+  const Values expected(SLUICE_BF16, 1, 100);
+  context.Activate(SLUICE_GELU, x, expected);
+  const OnDevice row(SLUICE_BF16, 1, kCols);
+  CopyMatrix(x, row.Slice(0, 1, kCols - 100, 100));
+  context.Activate(SLUICE_GELU, row, row);
+  EXPECT_TRUE(SameBits(Download(row.Slice(0, 1, kCols - 100, 100)), expected));
+}
+
+TEST_F(GpuLayers, ReadBorrowedAndPackedCudaMemoryAtAnyAlignment) {
+  for (const sluice_dtype dtype : kFloatDtypes) {
+    const Layer layer(random, dtype, 37, 88, true);
+    for (const auto& [offset, padding] : {std::pair{0, 0}, {1, 0}, {0, 3}}) {
+      const OnDevice matrix(layer.matrix, offset, padding);
+      for (const sluice_storage storage : {SLUICE_PACK, SLUICE_BORROW}) {
+        const Weights weights(context, matrix, layer.bias.data(), storage);
+        const Values original(dtype, 37, 88, 1);
+        weights.Read(original);
+        EXPECT_TRUE(SameBits(original, layer.matrix));
+        for (const int64_t rows : {1, 3, 20}) {
+          const Values x = Values::Gaussian(random, rows == 3 ? dtype : SLUICE_F32, rows, 88);
+          const OnDevice out(SLUICE_F32, rows, 37, offset, padding);
+          context.Linear(weights, OnDevice(x, padding, offset), out);
+          EXPECT_TRUE(Accurate(Download(out), x, std::cref(layer)));
+        }
+      }
+    }
+  }
+}
+
+TEST_F(GpuLayers, LetXAndOutOverlap) {
+  const Layer layer(random, SLUICE_F32, 50, 50, true);
+  const Weights weights = layer.Load(context);
+  for (const int64_t rows : {1, 6, 40}) {
+    const Values x = Values::Gaussian(random, SLUICE_F32, rows, 50);
+    for (const auto& [row, col] : {std::pair{1, 3}, {0, 0}, {2, 9}}) {
+      const OnDevice buffer(SLUICE_F32, rows + 2, 60);
+      CopyMatrix(x, buffer.Slice(1, rows, 3, 50));
+      context.Linear(weights, buffer.Slice(1, rows, 3, 50), buffer.Slice(row, rows, col, 50));
+      EXPECT_TRUE(Accurate(Download(buffer.Slice(row, rows, col, 50)), x, std::cref(layer)));
+    }
+  }
+}
+
+TEST_F(GpuLayers, RefuseWhatTheyCannotRead) {
+  const Values host = OneRow({1});
+  const OnDevice device(host);
+  sluice_matrix m = host;
+  sluice_weights* created = nullptr;
+  const sluice_weights_options borrow{sizeof(borrow), nullptr, SLUICE_BORROW, 0};
+  EXPECT_TRUE(Refused(sluice_weights_create(context.get(), &m, &borrow, &created),
+                      "cannot borrow host memory", SLUICE_UNSUPPORTED));
+  m.memory = SLUICE_CUDA;
+  EXPECT_TRUE(Refused(sluice_activate(context.get(), 0, &m, &m), "x should be in CUDA memory"));
+  m = device;
+  const Weights borrowed(context, device, nullptr, SLUICE_BORROW);
+  EXPECT_TRUE(Refused(sluice_linear(context.get(), borrowed.get(), &m, &m), "weights borrows"));
+}
+
+TEST_F(GpuStreams, OrderANewStreamAfterTheOld) {
+  const OnDevice x(OneRow({3, -1}));
+  const Stream first, second;
+  context.SetStream(first.get());
+  context.Activate(SLUICE_RELU2, x, x);
+  context.SetStream(second.get());
+  context.Gate(SLUICE_RELU, x, x, x, {0, 1});
+  float result[2] = {};
+  Cuda(cudaMemcpyAsync(result, x.Slice(0, 1, 0, 2).data, sizeof(result), cudaMemcpyDefault,
+                       second.get()));
+  Cuda(cudaStreamSynchronize(second.get()));
+  EXPECT_EQ(result[0], 90);
+}
+
+TEST_F(GpuStreams, ReplayACapturedGraphAfterScratchHasGrown) {
+  const Layer layer(random, SLUICE_BF16, 48, 48, true);
+  const Weights weights = layer.Load(context, SLUICE_PACK, SLUICE_PRECISION_FAST);
+  const auto calls = [&](const sluice_matrix& x, const sluice_matrix& out) {
+    context.Ffn(SLUICE_SILU, &weights, weights, weights, x, out);
+    context.Activate(SLUICE_TANH, out, out);
+    context.Softmax(out, out);
+  };
+  const Stream stream;
+  for (const int64_t rows : {1, 40}) {
+    const OnDevice x(Values::Gaussian(random, SLUICE_F32, rows, 48));
+    const OnDevice out(SLUICE_F32, rows, 48), expected(SLUICE_F32, rows, 48);
+    calls(x, out);
+
+    cudaGraph_t graph = nullptr;
+    cudaGraphExec_t runnable = nullptr;
+    Cuda(cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeGlobal));
+    context.SetStream(stream.get());
+    calls(x, out);
+    context.SetStream(nullptr);
+    Cuda(cudaStreamEndCapture(stream.get(), &graph));
+    Cuda(cudaGraphInstantiate(&runnable, graph, 0));
+
+    const OnDevice larger(Values::Gaussian(random, SLUICE_F32, 3 * rows, 48));
+    calls(larger, larger);
+    CopyMatrix(Values::Gaussian(random, SLUICE_F32, rows, 48), x);
+    Cuda(cudaGraphLaunch(runnable, stream.get()));
+    const Values replayed = Download(out);
+    calls(x, expected);
+    EXPECT_TRUE(SameBits(replayed, Download(expected)));
+    cudaGraphExecDestroy(runnable);
+    cudaGraphDestroy(graph);
+  }
+}
+
+}  // namespace
+}  // namespace sluice::test
