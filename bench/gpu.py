@@ -118,7 +118,8 @@ def values(sizes: Sizes) -> float:
 
 
 def silu_gate(gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
-    return torch.mul(F.silu(gate), up)
+    activated: torch.Tensor = F.silu(gate)
+    return activated * up
 
 
 def ffn(sizes: Sizes, copy: float) -> None:

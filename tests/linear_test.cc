@@ -142,15 +142,18 @@ TEST_P(Linear, RoundsTiesSubnormalsOverflowsAndNansAsIeeeDoes) {
 TEST_P(Linear, ReadsEvery16BitWeight) {
   for (const sluice_dtype dtype : {SLUICE_F16, SLUICE_BF16}) {
     const Values all = EveryValue(dtype);
-    const sluice_matrix column = View(all.floats(), all.cols(), 1, 0, dtype);
-    Values expected = all.As(SLUICE_F32);
-    expected.Set(0, 0x8000, 0);  // 0 + -0
-    for (const sluice_storage storage : Storages()) {
-      for (const int64_t rows : {1, 17}) {
-        Values ones(SLUICE_F32, rows, 1);
-        for (int64_t row = 0; row < rows; ++row) ones.Set(row, 0, 1);
-        const Values out = Run({context, column, nullptr, storage}, ones, all.cols());
-        EXPECT_TRUE(SameBits(Crop(out, rows - 1, 1, 0, all.cols()), expected));
+    for (const int64_t rows : {1, 17}) {
+      // For one row a GPU has a block for every two outputs, which is too many to emulate.
+      const int64_t step = IsGpu(backend()) && rows == 1 ? 64 : 1;
+      const int64_t outputs = all.cols() / step;
+      const sluice_matrix column = View(all.floats(), outputs, 1, step * 2, dtype);
+      Values expected(SLUICE_F32, 1, outputs);
+      for (int64_t i = 0; i < outputs; ++i) expected.Set(0, i, 0 + all.Get(0, i * step));
+      Values ones(SLUICE_F32, rows, 1);
+      for (int64_t row = 0; row < rows; ++row) ones.Set(row, 0, 1);
+      for (const sluice_storage storage : Storages()) {
+        const Values out = Run({context, column, nullptr, storage}, ones, outputs);
+        EXPECT_TRUE(SameBits(Crop(out, rows - 1, 1, 0, outputs), expected));
       }
     }
   }

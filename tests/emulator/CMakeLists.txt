@@ -78,7 +78,7 @@ endfunction()
 
 set(fails "\\[  FAILED  \\]")
 sluice_plant(missing_barrier softmax cuda/kernels/block.cuh
-  "__syncthreads();  // all are read" "// all are read" Softmax.*/cuda_1 ${fails})
+  "__syncthreads();  // all are written" "" Softmax.*/cuda_1 ${fails})
 sluice_plant(narrow_index softmax cuda/kernels/access.cuh
   "row * m.stride" "uint32_t(row * m.stride)" GpuIndices.* ${fails})
 sluice_plant(unchecked_allocation runtime cuda/runtime.cc
