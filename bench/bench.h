@@ -6,6 +6,7 @@
 #include <benchmark/benchmark.h>
 
 #include <functional>
+#include <map>
 #include <string>
 
 #include "sluice/sluice.hpp"
@@ -15,16 +16,24 @@ namespace sluice::bench {
 Context& AllThreads();
 Context& OneThread();
 
+// Whether that is the backend of this name, in any letter case.
+bool IsUnderTest(const char* name);
+
 // The counter that every benchmark has, and that targets compare: 10^9 `unit`s a second.
 inline constexpr const char* kRate = "rate";
+// An activation has one of these too: its worst error.
+inline constexpr const char* kUlp = "ULP";
+inline constexpr const char* kAbsolute = "absolute";
 
 // Registers a benchmark in which each call of the function that `prepare` returns does `amount` of
 // `unit`. `prepare` is not timed, and its result lives for one repetition.
 void Add(const std::string& name, double amount, const char* unit,
-         const std::function<std::function<void()>()>& prepare);
+         const std::function<std::function<void()>()>& prepare,
+         const std::map<std::string, double>& other_counters = {});
 
 void AddLimits();
 void AddActivations();
+void AddContest();
 void AddLayers();
 
 }  // namespace sluice::bench

@@ -118,8 +118,8 @@ def values(sizes: Sizes) -> float:
 
 
 def silu_gate(gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
-    activated: torch.Tensor = F.silu(gate)
-    return activated * up
+    product: torch.Tensor = F.silu(gate) * up
+    return product
 
 
 def ffn(sizes: Sizes, copy: float) -> None:

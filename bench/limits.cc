@@ -46,12 +46,16 @@ void AddLimits() {
     });
   }
 
-  Add("limit/memcpy", kBytes / 2, "bytes copied", [] {
-    Piece(0);
-    return OnAllThreads(kPieces / 2, [](int i) {
-      std::memcpy(Piece(kPieces / 2 + i), Piece(i), sizeof(float) * kPieceFloats);
+  // The C library copies large blocks in another way than small ones.
+  for (const int pieces : {1, 48}) {
+    Add("limit/memcpy/mib:" + std::to_string(4 * pieces), kBytes / 2, "bytes copied", [=] {
+      Piece(0);
+      return OnAllThreads(kPieces / 2 / pieces, [=](int i) {
+        std::memcpy(Piece(kPieces / 2 + i * pieces), Piece(i * pieces),
+                    sizeof(float) * kPieceFloats * pieces);
+      });
     });
-  });
+  }
 }
 
 }  // namespace sluice::bench

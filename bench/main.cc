@@ -1,3 +1,5 @@
+#include <strings.h>
+
 #include <cstdio>
 #include <string>
 #include <vector>
@@ -17,8 +19,11 @@ Context& OneThread() {
   return context;
 }
 
+bool IsUnderTest(const char* name) { return strcasecmp(name, AllThreads().backend()) == 0; }
+
 void Add(const std::string& name, double amount, const char* unit,
-         const std::function<std::function<void()>()>& prepare) {
+         const std::function<std::function<void()>()>& prepare,
+         const std::map<std::string, double>& other_counters) {
   const auto run = [=](benchmark::State& state) {
     const std::function<void()> call = prepare();
     for ([[maybe_unused]] const auto iteration : state) {
@@ -26,6 +31,7 @@ void Add(const std::string& name, double amount, const char* unit,
       benchmark::ClobberMemory();
     }
     state.counters[kRate] = {amount * 1e-9, benchmark::Counter::kIsIterationInvariantRate};
+    state.counters.insert(other_counters.begin(), other_counters.end());
     state.SetLabel(unit);
   };
   // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the registry owns it
@@ -38,7 +44,7 @@ int main(int argc, char** argv) {
   namespace bench = sluice::bench;
   // A shared machine's speed drifts. Many short repetitions in random order put Sluice and its
   // yardsticks through the same drift. The user's own flags come later, and win.
-  std::string defaults[] = {"--benchmark_repetitions=15", "--benchmark_min_time=0.03",
+  std::string defaults[] = {"--benchmark_repetitions=21", "--benchmark_min_time=0.005",
                             "--benchmark_enable_random_interleaving=true"};
   std::vector<char*> arguments = {argv[0]};
   for (std::string& flag : defaults) arguments.push_back(flag.data());
@@ -51,6 +57,7 @@ int main(int argc, char** argv) {
     benchmark::AddCustomContext("backend", bench::AllThreads().backend());
     benchmark::AddCustomContext("threads", std::to_string(bench::AllThreads().threads()));
     bench::AddLimits();
+    bench::AddContest();
     bench::AddActivations();
     bench::AddLayers();
     bench::Report report;

@@ -20,6 +20,7 @@ class Report : public benchmark::BenchmarkReporter {
   struct Result {
     std::string name;
     std::string unit;
+    std::string error;
     std::vector<double> rates;  // sorted
 
     double Median() const { return rates[rates.size() / 2]; }

@@ -1,7 +1,5 @@
 #include "bench/yardsticks.h"
 
-#include <strings.h>
-
 #include <stdexcept>
 #include <utility>
 
@@ -12,8 +10,9 @@
 #include <hwy/foreach_target.h>  // IWYU pragma: keep
 
 #include <hwy/cache_control.h>
-#include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
+
+#include "sluice/activations-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::bench::HWY_NAMESPACE {
@@ -66,19 +65,46 @@ void Read(const float* data, size_t count, size_t streams) {
   Keep(sum);
 }
 
-void Gelu(const float* x, float* out, size_t count) {
+void Multiply(const float* a, const float* b, float* out, size_t count) {
   const D d;
-  const V half = hn::Set(d, 0.5f);
-  HWY_UNROLL(2)
+  HWY_UNROLL(4)
   for (size_t i = 0; i < count; i += hn::Lanes(d)) {
-    const V v = hn::LoadU(d, x + i);
-    const V u =
-        hn::Mul(v, hn::MulAdd(hn::Mul(v, v), hn::Set(d, 0.035677408f), hn::Set(d, 0.79788456f)));
-    hn::StoreU(hn::Mul(v, hn::MulAdd(hn::Tanh(d, u), half, half)), d, out + i);
+    hn::StoreU(hn::Mul(hn::LoadU(d, a + i), hn::LoadU(d, b + i)), d, out + i);
   }
 }
 
-constexpr Yardsticks kYardsticks = {MultiplyAdd, Read, Gelu};
+// Gelu's exponent is x (kLinear + kCubic x^2). Its last product is a step of its own in Horner's
+// order; three independent products save that step; so does fusing it into the range reduction.
+enum class Order { kHorner, kProducts, kFused };
+
+template <Order kOrder>
+void ChainGelus(size_t count) {
+  namespace formula = sluice::HWY_NAMESPACE::detail;
+  const D d;
+  const V linear = hn::Set(d, -2.3022082f);
+  const V cubic = hn::Set(d, -0.10294324f);
+  const V one = Opaque(1);
+  V x = Opaque(30);  // a fixed point
+  for (size_t i = 0; i < count; ++i) {
+    x = formula::AtLeast(x, hn::Set(d, formula::kGeluLowest));
+    const V c = formula::AtMost(x, hn::Set(d, 6.0f));
+    const V square = hn::Mul(c, c);
+    const V q = hn::MulAdd(cubic, square, linear);
+    const V t = kOrder == Order::kHorner
+                    ? hn::Mul(c, q)
+                    : hn::MulAdd(hn::Mul(cubic, c), square, hn::Mul(linear, c));
+    x = hn::Div(x, kOrder == Order::kFused ? formula::OnePlusExp2(d, c, q)
+                                           : formula::OnePlusExp2(d, t, one));
+  }
+  Keep(x);
+}
+
+constexpr Yardsticks kYardsticks = {MultiplyAdd,
+                                    Read,
+                                    Multiply,
+                                    ChainGelus<Order::kHorner>,
+                                    ChainGelus<Order::kProducts>,
+                                    ChainGelus<Order::kFused>};
 
 }  // namespace
 }  // namespace sluice::bench::HWY_NAMESPACE
@@ -89,10 +115,10 @@ namespace sluice::bench {
 
 const Yardsticks& GetYardsticks() {
 #define SLUICE_MATCH(target, space) \
-  if (strcasecmp(hwy::TargetName(target), AllThreads().backend()) == 0) return space::kYardsticks;
+  if (IsUnderTest(hwy::TargetName(target))) return space::kYardsticks;
   HWY_VISIT_TARGETS(SLUICE_MATCH)
 #undef SLUICE_MATCH
-  throw std::invalid_argument("these benchmarks are for CPU backends");
+  throw std::invalid_argument("these benchmarks are for CPU backends; bench/gpu.py is for a GPU");
 }
 
 }  // namespace sluice::bench

@@ -11,8 +11,12 @@ struct Yardsticks {
   double (*multiply_add)(size_t rounds);
   // Reads `count` floats, a multiple of 1,024, as that many interleaved sequential streams.
   void (*read)(const float* data, size_t count, size_t streams);
-  // x (1 + hwy::Tanh(u)) / 2, as Highway's users write GELU. `count` is a multiple of 1,024.
-  void (*gelu)(const float* x, float* out, size_t count);
+  // out = a b. `count` is a multiple of 1,024, here and below.
+  void (*multiply)(const float* a, const float* b, float* out, size_t count);
+  // Chains of `count` dependent GELUs, whose cubic is in each of three orders.
+  void (*chain_horner)(size_t count);
+  void (*chain_products)(size_t count);
+  void (*chain_fused)(size_t count);
 };
 
 const Yardsticks& GetYardsticks();

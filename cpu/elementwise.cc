@@ -1,6 +1,9 @@
 #include "cpu/elementwise.h"
 
+#include <hwy/cache_control.h>
+
 #include <algorithm>
+#include <cstdint>
 #include <cstring>
 
 namespace sluice::cpu {
@@ -9,6 +12,11 @@ namespace {
 // Waking a team costs a few microseconds, in which one thread maps about 10,000 elements.
 constexpr size_t kParallelElements = size_t{1} << 15;
 constexpr size_t kTasksPerThread = 8;
+
+// An output this large will have left the caches before anyone reads it. Storing it past them
+// spares reading each line before it is overwritten, which is a third of the traffic.
+constexpr size_t kUncachedBytes = size_t{64} << 20;
+constexpr size_t kBatchBytes = 512;
 
 // The end of a row goes through the same kernel as the rest, by way of padded copies. So no access
 // strays past the row, and an element's result cannot depend on its position.
@@ -20,9 +28,37 @@ void MapTail(const Map& map, const Matrix& x, const Matrix& up, const Matrix& ou
   std::memcpy(out.data, padded[2], out.RowBytes());
 }
 
-void Share(const Team& team, const Map& map, const Matrix& x, const Matrix& up, const Matrix& out) {
+// The same as map(x, up, out), by way of a buffer in L1.
+void MapPastCache(const Target& target, const Map& map, const Matrix& x, const Matrix& up,
+                  const Matrix& out) {
+  const size_t element = ElementBytes(out.dtype);
+  const size_t batch = kBatchBytes / element;
+  alignas(kCacheLine) std::byte results[kBatchBytes];
+  for (size_t row = 0; row < out.rows; ++row) {
+    const auto map_plainly = [&](size_t col, size_t cols) {
+      const auto part = [&](const Matrix& m) { return m.Rows(row, 1).Cols(col, cols); };
+      map(part(x), part(up), part(out));
+    };
+    const size_t to_line = (0 - reinterpret_cast<uintptr_t>(out.Row(row))) % kCacheLine / element;
+    size_t col = std::min(to_line, out.cols);
+    map_plainly(0, col);
+    for (; col + batch <= out.cols; col += batch) {
+      const size_t offset = col * element;
+      map.kernel(x.Row(row) + offset, up.Row(row) + offset, results, batch, map.gating);
+      target.copy_past_cache(results, out.Row(row) + offset, kBatchBytes);
+    }
+    map_plainly(col, out.cols - col);
+  }
+  hwy::FlushStream();
+}
+
+void Share(const Target& target, const Team& team, const Map& map, const Matrix& x,
+           const Matrix& up, const Matrix& out) {
   const size_t elements = x.rows * x.cols;
-  if (team.size() == 1 || elements < kParallelElements) return map(x, up, out);
+  if (elements < kParallelElements) return map(x, up, out);
+  // In place, the lines have been read anyway.
+  const bool uncached =
+      out.rows * out.RowBytes() >= kUncachedBytes && out.data != x.data && out.data != up.data;
 
   // A task is a piece of one long row, or several short rows.
   const size_t task_elements =
@@ -38,7 +74,8 @@ void Share(const Team& team, const Map& map, const Matrix& x, const Matrix& up, 
         return m.Rows(row, std::min(task_rows, m.rows - row))
             .Cols(col, std::min(task_cols, m.cols - col));
       };
-      map(piece(x), piece(up), piece(out));
+      uncached ? MapPastCache(target, map, piece(x), piece(up), piece(out))
+               : map(piece(x), piece(up), piece(out));
     });
   });
 }
@@ -56,12 +93,12 @@ void Map::operator()(const Matrix& x, const Matrix& up, const Matrix& out) const
   }
 }
 
-void MapInParallel(const Team& team, const Map& map, const Matrix& x, const Matrix& up,
-                   const Matrix& out) {
+void MapInParallel(const Target& target, const Team& team, const Map& map, const Matrix& x,
+                   const Matrix& up, const Matrix& out) {
   if (x.Dense() && up.Dense() && out.Dense()) {
-    Share(team, map, x.Flat(), up.Flat(), out.Flat());
+    Share(target, team, map, x.Flat(), up.Flat(), out.Flat());
   } else {
-    Share(team, map, x, up, out);
+    Share(target, team, map, x, up, out);
   }
 }
 

@@ -39,8 +39,8 @@ inline Map NarrowMap(const Target& target, sluice_dtype to) {
 }
 
 // The same as map(x, up, out), shared among the team if it is large enough to repay that.
-void MapInParallel(const Team& team, const Map& map, const Matrix& x, const Matrix& up,
-                   const Matrix& out);
+void MapInParallel(const Target& target, const Team& team, const Map& map, const Matrix& x,
+                   const Matrix& up, const Matrix& out);
 
 }  // namespace sluice::cpu
 

@@ -14,6 +14,8 @@ namespace sluice::cpu {
 // Longer vectors are used up to this many f32 lanes, so that buffers can have a fixed size.
 inline constexpr size_t kMaxLanes = 16;
 
+inline constexpr size_t kCacheLine = 64;
+
 // Kernel tables hold f32, f16 and bf16 in this order.
 inline constexpr size_t kFloatTypes = 3;
 constexpr size_t FloatIndex(sluice_dtype dtype) { return dtype == SLUICE_BF16 ? 2 : dtype; }
@@ -31,6 +33,10 @@ struct MapKernels {
   MapKernel widen;   // to f32
   MapKernel narrow;  // from f32
 };
+
+// Whole, aligned cache lines, with stores that do not read them first. Others see them only after
+// hwy::FlushStream.
+using CopyKernel = void (*)(const void* from, void* to, size_t bytes);
 
 // ---- Softmax ----
 

@@ -11,6 +11,7 @@ namespace sluice::cpu {
 
 struct Target : Geometry {
   char name[24];
+  CopyKernel copy_past_cache;
   // These are indexed by FloatIndex.
   const MapKernels* maps;
   const SoftmaxKernel* softmaxes;

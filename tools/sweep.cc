@@ -5,7 +5,7 @@
 #include <atomic>
 #include <cstdint>
 #include <cstdio>
-#include <mutex>
+#include <cstring>
 #include <string>
 #include <thread>
 #include <vector>
@@ -40,19 +40,21 @@ class Record {
     for (const Worst& worst : other.worst_) Add(worst.verdict, worst.x);
   }
 
-  bool Print(const char* function, const std::string& backend) const {
+  bool Passes() const {
+    return std::all_of(worst_.begin(), worst_.end(),
+                       [](const Worst& w) { return w.verdict.Passes(); });
+  }
+
+  void Print(const char* function, const std::string& backend) const {
     constexpr const char* kUnits[kZones] = {"ULP", "relative", "absolute"};
-    bool passes = true;
     std::printf("%-12s %-10s", function, backend.c_str());
     for (int zone = 0; zone < kZones; ++zone) {
       const auto& [verdict, x] = worst_[zone];
       if (verdict.error == 0) continue;
       std::printf("  %.3g %s at %.9g (%a)", verdict.error, kUnits[zone], x, x);
-      passes = passes && verdict.Passes();
     }
-    std::printf("  %s\n", passes ? "ok" : "FAILED");
+    std::printf("  %s\n", Passes() ? "ok" : "FAILED");
     std::fflush(stdout);
-    return passes;
   }
 
  private:
@@ -71,7 +73,7 @@ std::vector<Record> SweepChunks(const NamedActivation& function,
   contexts.reserve(backends.size());
   for (const std::string& backend : backends) contexts.emplace_back(backend, 1);
   std::vector<Record> records(backends.size());
-  std::vector<float> x(kChunk), y(kChunk);
+  std::vector<float> x(kChunk), y(kChunk), previous(kChunk);
   std::vector<double> exact(kChunk);
   for (int64_t chunk = next++; chunk < kChunks; chunk = next++) {
     if (chunk % (kChunks / 100) == 0 && isatty(STDERR_FILENO) != 0) {
@@ -81,12 +83,19 @@ std::vector<Record> SweepChunks(const NamedActivation& function,
       x[i] = BitCast<float>(static_cast<uint32_t>(chunk * kChunk + i));
       exact[i] = Exact(function.f, x[i]);
     }
+    Record record;
     for (size_t b = 0; b < backends.size(); ++b) {
+      y.swap(previous);
       contexts[b].Activate(function.f, View(x.data(), 1, kChunk), View(y.data(), 1, kChunk));
+      // Neighbours in the list mostly give the same bits. What passes with FMA passes without.
       const bool fma = HasFma(backends[b]);
-      for (int64_t i = 0; i < kChunk; ++i) {
-        records[b].Add(Judge(function.f, x[i], y[i], exact[i], fma), x[i]);
+      if (b == 0 || !record.Passes() || (fma && !HasFma(backends[b - 1])) ||
+          std::memcmp(y.data(), previous.data(), kChunk * sizeof(float)) != 0) {
+        record = {};
+        for (int64_t i = 0; i < kChunk; ++i)
+          record.Add(Judge(function.f, x[i], y[i], exact[i], fma), x[i]);
       }
+      records[b].Add(record);
     }
   }
   return records;
@@ -106,7 +115,8 @@ bool Sweep(const NamedActivation& function, const std::vector<std::string>& back
   for (size_t b = 0; b < backends.size(); ++b) {
     Record record;
     for (const std::vector<Record>& share : shares) record.Add(share[b]);
-    passes = record.Print(function.name, backends[b]) && passes;
+    record.Print(function.name, backends[b]);
+    passes = passes && record.Passes();
   }
   return passes;
 }

@@ -9,43 +9,40 @@
 #include "backend/activation_list.h"
 #include "cpu/kernels.h"
 #include "cpu/simd/floats-inl.h"
-#include "sluice/activations-inl.h"
+#include "cpu/simd/pairs-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
 namespace {
 
-namespace sn = sluice::HWY_NAMESPACE;
-
-using Formula = VF (*)(DF, VF);
+using pairs::Pair;
+using Formula = Pair (*)(pairs::Tag, Pair);
 enum class Mode { kActivate, kGate, kClampedGate };
 
-// One vector of a pair.
-template <class Type, Formula kFormula, Mode kMode, size_t kHalf>
-HWY_INLINE VF Apply(const typename Type::T* x, const typename Type::T* up, VF limit, VF offset) {
-  using sn::detail::AtLeast, sn::detail::AtMost;
-  const DF d;
-  const VF v = Type::template LoadHalf<kHalf>(x);
-  if constexpr (kMode == Mode::kActivate) return kFormula(d, v);
-  const VF u = Type::template LoadHalf<kHalf>(up);
-  if constexpr (kMode == Mode::kGate) return hn::Mul(kFormula(d, v), u);
-  const VF clamped = AtLeast(AtMost(u, limit), hn::Neg(limit));
-  return hn::Mul(kFormula(d, AtMost(v, limit)), hn::Add(clamped, offset));
+template <class Type>
+HWY_INLINE Pair LoadPair(const void* elements, size_t index) {
+  const auto* from = static_cast<const typename Type::T*>(elements) + index;
+  return hn::Create2(DF(), Type::template LoadHalf<0>(from), Type::template LoadHalf<1>(from));
 }
 
 template <class Type, Formula kFormula, Mode kMode>
-void MapElements(const void* x_elements, const void* up_elements, void* out_elements, size_t count,
-                 const Gating& gating) {
-  using T = typename Type::T;
-  const T* x = static_cast<const T*>(x_elements);
-  const T* up = static_cast<const T*>(up_elements);
-  T* out = static_cast<T*>(out_elements);
-  const VF limit = hn::Set(DF(), gating.limit);
-  const VF offset = hn::Set(DF(), gating.up_offset);
+void MapElements(const void* x, const void* up, void* out, size_t count, const Gating& gating) {
+  const pairs::Tag d;
+  const Pair limit = pairs::Set(d, gating.limit);
+  const Pair floor = pairs::Set(d, -gating.limit);
+  const Pair offset = pairs::Set(d, gating.up_offset);
   for (size_t i = 0; i < count; i += PairLanes()) {
-    const VF first = Apply<Type, kFormula, kMode, 0>(x + i, up + i, limit, offset);
-    const VF second = Apply<Type, kFormula, kMode, 1>(x + i, up + i, limit, offset);
-    Type::StorePair(first, second, out + i);
+    Pair v = LoadPair<Type>(x, i);
+    if constexpr (kMode == Mode::kClampedGate) v = pairs::AtMost(v, limit);
+    v = kFormula(d, v);
+    if constexpr (kMode != Mode::kActivate) {
+      Pair u = LoadPair<Type>(up, i);
+      if constexpr (kMode == Mode::kClampedGate) {
+        u = pairs::Add(pairs::AtLeast(pairs::AtMost(u, limit), floor), offset);
+      }
+      v = pairs::Mul(v, u);
+    }
+    Type::StorePair(hn::Get2<0>(v), hn::Get2<1>(v), static_cast<typename Type::T*>(out) + i);
   }
 }
 
@@ -59,16 +56,23 @@ void Convert(const void* x, const void* /*up*/, void* out, size_t count, const G
 template <class Type>
 constexpr MapKernels MakeMaps() {
   MapKernels maps{{}, {}, {}, Convert<Type, F32>, Convert<F32, Type>};
-#define SLUICE_FILL(f, formula)                                               \
-  maps.activate[f] = MapElements<Type, sn::formula<DF, VF>, Mode::kActivate>; \
-  maps.gate[f] = MapElements<Type, sn::formula<DF, VF>, Mode::kGate>;         \
-  maps.clamped_gate[f] = MapElements<Type, sn::formula<DF, VF>, Mode::kClampedGate>;
+#define SLUICE_FILL(f, formula)                                                            \
+  maps.activate[f] = MapElements<Type, pairs::formula<pairs::Tag, Pair>, Mode::kActivate>; \
+  maps.gate[f] = MapElements<Type, pairs::formula<pairs::Tag, Pair>, Mode::kGate>;         \
+  maps.clamped_gate[f] = MapElements<Type, pairs::formula<pairs::Tag, Pair>, Mode::kClampedGate>;
   SLUICE_ACTIVATIONS(SLUICE_FILL)
 #undef SLUICE_FILL
   return maps;
 }
 
 }  // namespace
+
+void CopyPastCache(const void* from, void* to, size_t bytes) {
+  const DF d;
+  for (size_t i = 0; i < bytes / sizeof(float); i += hn::Lanes(d)) {
+    hn::Stream(hn::Load(d, static_cast<const float*>(from) + i), d, static_cast<float*>(to) + i);
+  }
+}
 
 extern constexpr MapKernels kMaps[kFloatTypes] = {MakeMaps<F32>(), MakeMaps<F16>(),
                                                   MakeMaps<BF16>()};

@@ -36,8 +36,6 @@ HWY_INLINE VF ZeroFor() {
   return hn::Zero(DF());
 }
 
-inline constexpr size_t kCacheLine = 64;
-
 // Prefetches run past the end of what they follow, where a pointer may not go.
 HWY_INLINE uintptr_t Address(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
 HWY_INLINE void Prefetch(uintptr_t address) {

@@ -18,7 +18,8 @@ constexpr double kNegligible = 1e-30;
 constexpr double kFastAbsolute = 2e-4;
 constexpr float kCoreEdge = 3;
 
-double Logistic(double x) { return 1 / (1 + std::exp(-x)); }
+// Beyond 750, exp overflows or underflows, which it does slowly.
+double Logistic(double x) { return std::fabs(x) > 750 ? x > 0 : 1 / (1 + std::exp(-x)); }
 
 double TanhFormCdf(double x) {
   return Logistic(2 * std::sqrt(2 / M_PI) * (x + 0.044715 * x * x * x));
@@ -26,12 +27,6 @@ double TanhFormCdf(double x) {
 
 // x * cdf, where the limit at -inf is 0.
 double Weighted(double x, double cdf) { return cdf == 0 ? 0 : x * cdf; }
-
-// The spacing of f32 values around `exact`.
-double Ulp(double exact) {
-  const auto power = BitCast<double>(BitCast<uint64_t>(exact) & 0x7FF0000000000000u);
-  return std::max(power, 0x1p-126) * 0x1p-23;
-}
 
 // The promises that are not error bounds, for an x that is not NaN.
 bool KeepsShape(sluice_activation f, float x, float y, double exact) {
@@ -88,6 +83,11 @@ double Exact(sluice_activation f, double x) {
     default:
       throw std::invalid_argument("this activation has no reference");
   }
+}
+
+double Ulp(double exact) {
+  const auto power = BitCast<double>(BitCast<uint64_t>(exact) & 0x7FF0000000000000u);
+  return std::max(power, 0x1p-126) * 0x1p-23;
 }
 
 bool HasFma(std::string_view backend) {

@@ -10,6 +10,9 @@ namespace sluice::test {
 
 double Exact(sluice_activation f, double x);
 
+// The spacing of f32 values around `exact`.
+double Ulp(double exact);
+
 // Which bound applies to an input, and so the unit of its error.
 enum class Zone { kUlp, kRelative, kAbsolute };
 inline constexpr int kZones = 3;
