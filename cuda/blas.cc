@@ -3,8 +3,11 @@
 #include <cublasLt.h>
 #include <dlfcn.h>
 
+#include <array>
 #include <cstdint>
 #include <cstdlib>
+#include <map>
+#include <optional>
 #include <utility>
 
 #include "backend/failure.h"
@@ -32,6 +35,10 @@ struct Blas::Library {
   SLUICE_BLAS_FUNCTIONS(SLUICE_POINTER)
 #undef SLUICE_POINTER
   cublasLtHandle_t handle = nullptr;
+
+  // What the heuristic chose, if anything, so that a call being captured repeats its warm-up.
+  using Problem = std::array<size_t, 10>;
+  std::map<Problem, std::optional<cublasLtMatmulAlgo_t>> algorithms;
 };
 
 namespace {
@@ -72,8 +79,8 @@ Blas::~Blas() { library_->cublasLtDestroy(library_->handle); }
 // cuBLASLt is column-major, so it sees each matrix transposed, and is asked for
 // transpose(sums) = weights * transpose(x).
 bool Blas::Multiply(const Matrix& x, const Matrix& weights, const Matrix& sums, bool accumulate,
-                    void* workspace, cudaStream_t stream) const {
-  const Library& lt = *library_;
+                    void* workspace, cudaStream_t stream) {
+  Library& lt = *library_;
   bool described = true;
   const auto describe = [&](cublasStatus_t status) {
     described &= status == CUBLAS_STATUS_SUCCESS;
@@ -108,23 +115,35 @@ bool Blas::Multiply(const Matrix& x, const Matrix& weights, const Matrix& sums, 
   }
   if (!described) return false;
 
-  cublasLtMatmulHeuristicResult_t best{};
-  int found = 0;
-  describe(lt.cublasLtMatmulAlgoGetHeuristic(lt.handle, &product, &a, &b, &c, &c, &preference, 1,
-                                             &best, &found));
-  if (!described || found == 0) return false;
+  const auto served = [&](cublasStatus_t status) {
+    if (status != CUBLAS_STATUS_SUCCESS && status != CUBLAS_STATUS_NOT_SUPPORTED) {
+      Fail(status == CUBLAS_STATUS_ALLOC_FAILED ? SLUICE_OUT_OF_MEMORY : SLUICE_DEVICE_ERROR,
+           "cannot multiply with cuBLASLt: %s", lt.cublasLtGetStatusString(status));
+    }
+    return status == CUBLAS_STATUS_SUCCESS;
+  };
+
+  const Library::Problem problem = {
+      x.rows,         x.cols,      sums.cols,    static_cast<size_t>(x.dtype), x.stride,
+      weights.stride, sums.stride, Alignment(x), Alignment(weights),           Alignment(sums)};
+  if (lt.algorithms.count(problem) == 0) {
+    constexpr size_t kMostRemembered = 1 << 14;
+    if (lt.algorithms.size() == kMostRemembered) lt.algorithms.clear();
+    cublasLtMatmulHeuristicResult_t best{};
+    int found = 0;
+    const cublasStatus_t status = lt.cublasLtMatmulAlgoGetHeuristic(
+        lt.handle, &product, &a, &b, &c, &c, &preference, 1, &best, &found);
+    // It calls a pitch or a type that it cannot take an invalid value.
+    const bool usable = status != CUBLAS_STATUS_INVALID_VALUE && served(status) && found != 0;
+    lt.algorithms[problem] = usable ? std::optional(best.algo) : std::nullopt;
+  }
+  const std::optional<cublasLtMatmulAlgo_t>& algorithm = lt.algorithms[problem];
 
   const float alpha = 1;
   const float beta = accumulate ? 1 : 0;
-  const cublasStatus_t status =
-      lt.cublasLtMatmul(lt.handle, &product, &alpha, weights.data, &a, x.data, &b, &beta, sums.data,
-                        &c, sums.data, &c, &best.algo, workspace, kWorkspaceBytes, stream);
-  if (status == CUBLAS_STATUS_NOT_SUPPORTED) return false;
-  if (status != CUBLAS_STATUS_SUCCESS) {
-    Fail(status == CUBLAS_STATUS_ALLOC_FAILED ? SLUICE_OUT_OF_MEMORY : SLUICE_DEVICE_ERROR,
-         "cannot multiply with cuBLASLt: %s", lt.cublasLtGetStatusString(status));
-  }
-  return true;
+  return algorithm && served(lt.cublasLtMatmul(lt.handle, &product, &alpha, weights.data, &a,
+                                               x.data, &b, &beta, sums.data, &c, sums.data, &c,
+                                               &*algorithm, workspace, kWorkspaceBytes, stream));
 }
 
 }  // namespace sluice::cuda

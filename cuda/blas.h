@@ -26,7 +26,7 @@ class Blas {
   // dtype, and `sums` is f32, as is all summing; f32 inputs are never rounded. Returns false,
   // having queued nothing, if cuBLASLt has no kernel for these.
   bool Multiply(const Matrix& x, const Matrix& weights, const Matrix& sums, bool accumulate,
-                void* workspace, cudaStream_t stream) const;
+                void* workspace, cudaStream_t stream);
 
  private:
   struct Library;

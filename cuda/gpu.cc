@@ -1,6 +1,7 @@
 #include "cuda/gpu.h"
 
 #include <optional>
+#include <utility>
 
 #include "backend/buffer.h"
 #include "cuda/kernels/kernels.h"
@@ -40,7 +41,6 @@ class CudaBackend final : public Gpu {
 
   ~CudaBackend() override {
     const DeviceScope scope(device_);
-    cudaDeviceSynchronize();
     state_.reset();
   }
 
@@ -48,20 +48,19 @@ class CudaBackend final : public Gpu {
   int Device() const override { return device_; }
 
   void SetStream(void* stream) override {
-    cudaStream_t& current = state_->queue.stream;
     auto* next = static_cast<cudaStream_t>(stream);
-    if (next == current) return;
+    auto* old = std::exchange(state_->queue.stream, next);  // even if the old one is broken
+    if (next == old) return;
     const Selected selected(device_);
     // No order exists between captured work, which runs when its graph is launched, and other work.
-    if (CaptureOf(next) == CaptureOf(current)) {
+    if (CaptureOf(next) == CaptureOf(old)) {
       cudaEvent_t event = nullptr;
       Check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create an event");
-      cudaError_t error = cudaEventRecord(event, current);
+      cudaError_t error = cudaEventRecord(event, old);
       if (error == cudaSuccess) error = cudaStreamWaitEvent(next, event, 0);
       cudaEventDestroy(event);
       Check(error, "order the new stream after the old");
     }
-    current = next;
   }
 
   bool HasRoomFor(size_t bytes) const override {

@@ -20,8 +20,10 @@ constexpr size_t kFewRows = 16;
 constexpr size_t kFewRowsForTensorCores = 4;
 
 constexpr size_t kRowBlockBytes = size_t{256} << 20;
-// Full precision widens 16-bit weights a slab at a time, which stays in L2.
-constexpr size_t kSlabFloats = size_t{4} << 20;
+// Full precision widens 16-bit weights a slab at a time. Slabs are cut across the inputs first, so
+// that each product has outputs enough to fill the GPU.
+constexpr size_t kSlabFloats = size_t{8} << 20;
+constexpr size_t kSlabInputs = 2048;
 // cuBLASLt may sum in one chain, whose rounding error is within the bound up to this length.
 constexpr size_t kMostInputs = size_t{1} << 15;
 
@@ -102,7 +104,7 @@ class Call {
                 queue_.stream);
   }
 
-  void RunManyRows(const Blas* blas) {
+  void RunManyRows(Blas* blas) {
     blas_ = blas;
     const size_t block_rows = Allocate();
     for (size_t row = 0; row < x_.rows; row += block_rows) {
@@ -196,7 +198,7 @@ class Call {
   bool MultiplyWithBlas(const Matrix& x, const Matrix& weights, const Matrix& sums) const {
     if (blas_ == nullptr || x.Empty()) return false;
     const bool widen = weights.dtype != x.dtype;
-    const size_t slab_cols = std::min(x.cols, kMostInputs);
+    const size_t slab_cols = std::min(x.cols, widen ? kSlabInputs : kMostInputs);
     const size_t slab_rows = widen ? kSlabFloats / RoundUp(slab_cols, 4) / 8 * 8 : weights.rows;
     for (size_t output = 0; output < weights.rows; output += slab_rows) {
       const size_t outputs = std::min(slab_rows, weights.rows - output);
@@ -222,7 +224,7 @@ class Call {
   Matrix x_;
   Matrix out_;
 
-  const Blas* blas_ = nullptr;
+  Blas* blas_ = nullptr;
   Matrix workspace_;
   Matrix slab_;
   Matrix scales_;

@@ -23,14 +23,17 @@ GpuWeights::GpuWeights(const char* backend_name, int device_index, const Matrix&
     copy_ = Allocate(Place::kDevice, SaturatingMulAdd(outputs, matrix_.stride), "packed weights");
     matrix_.data = copy_.get();
     QueueCopy(source, matrix_, stream);
+  } else {
+    copy_ = Allocate(Place::kDevice, 1, "borrowed weights");  // only for the destructor to free
   }
   const size_t biases = bias_ != nullptr ? outputs : 0;
   CopyNow(RowOfWords(options.bias, biases), RowOfWords(bias_.get(), biases), stream);
 }
 
+// cudaFree waits for queued calls that still read the weights. cudaDeviceSynchronize would too, but
+// would invalidate any graph that the host is capturing, on any thread.
 GpuWeights::~GpuWeights() {
   const DeviceScope scope(device);
-  cudaDeviceSynchronize();  // queued calls may still read the weights, borrowed ones too
   copy_.reset();
   bias_.reset();
 }

@@ -117,18 +117,20 @@ struct alignas(kCount < kLanes<Type> ? 8 : 16) Chunk {
   uint32_t words[kCount / Type::kPerWord];
 };
 
-// The first `count` values come from memory, as one Chunk if they can. The rest are `padding`.
+// The first `count` elements come from memory, in one access if they can. The rest are `padding`.
+// Nothing here uses what it loads, so a second Fetch starts without waiting for the first.
 template <class Type, int kCount>
-SLUICE_DEVICE void Load(const typename Type::T* from, size_t count, float (&values)[kCount],
-                        float padding = 0) {
-  if (count >= kCount && Chunk<Type, kCount>::Aligned(from)) {
-    const auto chunk = Chunk<Type, kCount>::Load(from);
+SLUICE_DEVICE Chunk<Type, kCount> Fetch(const typename Type::T* from, size_t count,
+                                        float padding = 0) {
+  if (count >= kCount && Chunk<Type, kCount>::Aligned(from)) return Chunk<Type, kCount>::Load(from);
+  const auto padding_bits = static_cast<typename Type::T>(Type::Pack(padding, padding));
+  Chunk<Type, kCount> chunk{};
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) values[i] = chunk[i];
-  } else {
-#pragma unroll
-    for (unsigned i = 0; i < kCount; ++i) values[i] = i < count ? LoadOne<Type>(from + i) : padding;
+  for (unsigned i = 0; i < kCount; ++i) {
+    const uint32_t bits = i < count ? from[i] : padding_bits;
+    chunk.words[i / Type::kPerWord] |= bits << (i % Type::kPerWord * 16);
   }
+  return chunk;
 }
 
 template <class Type, int kCount>

@@ -16,17 +16,18 @@ template <class In, class Out>
 constexpr int kCount = kLanes<In> < kLanes<Out> ? kLanes<In> : kLanes<Out>;
 
 template <class Type, int kValues>
-SLUICE_DEVICE void LoadOperand(const Operand& operand, size_t row, size_t col, size_t count,
-                               float (&values)[kValues]) {
-  Load<Type>(At<Type>(operand.matrix, row, col), count, values);
+SLUICE_DEVICE void Evaluate(const Operand& operand, const Chunk<Type, kValues>& chunk, size_t row,
+                            size_t col, size_t count, float (&values)[kValues]) {
+#pragma unroll
+  for (int i = 0; i < kValues; ++i) values[i] = chunk[i];
   if constexpr (std::is_same_v<Type, F32>) {
     if (operand.scales != nullptr) {
 #pragma unroll
       for (int i = 0; i < kValues; ++i) values[i] *= operand.scales[row];
     }
     if (operand.bias != nullptr) {
-      float bias[kValues];
-      Load<F32>(reinterpret_cast<const F32::T*>(operand.bias + col), count, bias);
+      const auto bias =
+          Fetch<F32, kValues>(reinterpret_cast<const F32::T*>(operand.bias + col), count);
 #pragma unroll
       for (int i = 0; i < kValues; ++i) values[i] += bias[i];
     }
@@ -47,11 +48,14 @@ __global__ void __launch_bounds__(kThreads) Map(const MapJob job) {
   if (row >= job.out.rows || col >= job.out.cols) return;
   const size_t count = job.out.cols - col;
 
+  const auto x = Fetch<In, kValues>(At<In>(job.x.matrix, row, col), count);
+  [[maybe_unused]] const auto up =
+      kGated ? Fetch<In, kValues>(At<In>(job.up.matrix, row, col), count) : x;
   float values[kValues];
-  LoadOperand<In>(job.x, row, col, count, values);
+  Evaluate(job.x, x, row, col, count, values);
   if constexpr (kGated) {
     float ups[kValues];
-    LoadOperand<In>(job.up, row, col, count, ups);
+    Evaluate(job.up, up, row, col, count, ups);
     Gate(job.f, job.gating, values, ups);
   } else if constexpr (std::is_same_v<In, F32> || std::is_same_v<In, Out>) {
     Activate(job.f, values);

@@ -37,7 +37,9 @@ SLUICE_DEVICE size_t Column(const int32_t* columns, size_t row, size_t absent, s
 template <class Type>
 struct Logits {
   SLUICE_DEVICE void Read(size_t col, float (&values)[kLanes<Type>]) const {
-    Load<Type>(x + col, col < end ? end - col : 0, values, kMasked);
+    const auto chunk = Fetch<Type, kLanes<Type>>(x + col, col < end ? end - col : 0, kMasked);
+#pragma unroll
+    for (int i = 0; i < kLanes<Type>; ++i) values[i] = chunk[i];
     if (col >= begin) return;
 #pragma unroll
     for (int i = 0; i < kLanes<Type>; ++i) values[i] = col + i < begin ? kMasked : values[i];

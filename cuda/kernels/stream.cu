@@ -18,6 +18,32 @@ SLUICE_DEVICE float Biased(float sum, const float* bias, size_t output) {
   return bias != nullptr ? sum + bias[output] : sum;
 }
 
+// Asks for kChunks of both rows of weights before it uses any, as memory is slow to answer.
+template <class W, class X, int kChunks, int kRows>
+SLUICE_DEVICE void AccumulateChunks(const typename W::T* (&weights)[2],
+                                    const typename X::T* (&x)[kRows], size_t first,
+                                    float (&sums)[kRows][2]) {
+  constexpr int kValues = kLanes<W>;
+  Chunk<W, kValues> loaded[kChunks][2];
+#pragma unroll
+  for (int i = 0; i < 2 * kChunks; ++i) {
+    loaded[i / 2][i % 2] =
+        Chunk<W, kValues>::Load(weights[i % 2] + first + i / 2 * kThreads * kValues);
+  }
+#pragma unroll
+  for (int c = 0; c < kChunks; ++c) {
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) {
+      const auto in = Chunk<X, kValues>::Load(x[r] + first + c * kThreads * kValues);
+#pragma unroll
+      for (int i = 0; i < kValues; ++i) {
+        sums[r][0] = __fmaf_rn(loaded[c][0][i], in[i], sums[r][0]);
+        sums[r][1] = __fmaf_rn(loaded[c][1][i], in[i], sums[r][1]);
+      }
+    }
+  }
+}
+
 // This thread's share of each dot product.
 template <class W, class X, int kRows>
 SLUICE_DEVICE void Accumulate(const typename W::T* (&weights)[2], const typename X::T* (&x)[kRows],
@@ -30,21 +56,13 @@ SLUICE_DEVICE void Accumulate(const typename W::T* (&weights)[2], const typename
   for (int r = 0; r < kRows; ++r) aligned = aligned && Inputs::Aligned(x[r]);
   const size_t whole = aligned ? inputs - inputs % kValues : 0;
 
-  // Unrolled, and free of branches, to keep several loads in flight.
-#pragma unroll(kRows == 1 ? 4 : 2)
-  for (size_t k = size_t{threadIdx.x} * kValues; k < whole; k += kThreads * kValues) {
-    const Weights first = Weights::Load(weights[0] + k);
-    const Weights second = Weights::Load(weights[1] + k);
-#pragma unroll
-    for (int r = 0; r < kRows; ++r) {
-      const Inputs in = Inputs::Load(x[r] + k);
-#pragma unroll
-      for (int i = 0; i < kValues; ++i) {
-        sums[r][0] = __fmaf_rn(first[i], in[i], sums[r][0]);
-        sums[r][1] = __fmaf_rn(second[i], in[i], sums[r][1]);
-      }
-    }
+  constexpr int kInFlight = 2;
+  constexpr size_t kStep = kThreads * kValues;
+  size_t first = size_t{threadIdx.x} * kValues;
+  for (; first + (kInFlight - 1) * kStep < whole; first += kInFlight * kStep) {
+    AccumulateChunks<W, X, kInFlight>(weights, x, first, sums);
   }
+  for (; first < whole; first += kStep) AccumulateChunks<W, X, 1>(weights, x, first, sums);
   for (size_t k = whole + threadIdx.x; k < inputs; k += kThreads) {
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {

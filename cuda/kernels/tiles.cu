@@ -25,7 +25,7 @@ struct TileJob {
 };
 
 // Neighbouring threads read neighbouring inputs. Whatever is outside the matrix is zero.
-SLUICE_DEVICE void Fetch(const Matrix& m, size_t first_row, size_t first_col, Slice& slice) {
+SLUICE_DEVICE void FetchSlice(const Matrix& m, size_t first_row, size_t first_col, Slice& slice) {
   const unsigned k = threadIdx.x % kDepth;
 #pragma unroll
   for (unsigned pass = 0; pass < kSide; pass += kThreads / kDepth) {
@@ -49,8 +49,8 @@ __global__ void __launch_bounds__(kThreads) Tiles(const TileJob job) {
   for (size_t span = 0; span < job.x.cols; span += kSpan) {
     float sums[kOwn][kOwn] = {};
     for (size_t input = span; input < span + kSpan && input < job.x.cols; input += kDepth) {
-      Fetch(job.x, first_row, input, tokens);
-      Fetch(job.weights, first_output, input, weights);
+      FetchSlice(job.x, first_row, input, tokens);
+      FetchSlice(job.weights, first_output, input, weights);
       __syncthreads();
 #pragma unroll
       for (unsigned k = 0; k < kDepth; ++k) {

@@ -1,6 +1,11 @@
 // Calls on CUDA memory. The main suite reaches the same kernels through host memory.
 
+#include <cstdlib>
+#include <fstream>
 #include <functional>
+#include <iterator>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "tests/cuda/fixture.h"
@@ -164,6 +169,16 @@ TEST_F(GpuLayers, ReadBorrowedAndPackedCudaMemoryAtAnyAlignment) {
   }
 }
 
+// Without this, a run "with cuBLASLt" could quietly test the same kernel as the run without.
+TEST_F(GpuLayers, LoadCublasLtUnlessToldNotTo) {
+  if (std::getenv("SLUICE_CUBLASLT") != nullptr) GTEST_SKIP() << "SLUICE_CUBLASLT is set";
+  const Values x = Values::Gaussian(random, SLUICE_F32, 20, 20);
+  context.Linear(Weights(context, x), x, x);
+  std::ifstream maps("/proc/self/maps");
+  const std::string text(std::istreambuf_iterator<char>(maps), {});
+  EXPECT_NE(text.find("libcublasLt.so"), std::string::npos);
+}
+
 TEST_F(GpuLayers, LetXAndOutOverlap) {
   const Layer layer(random, SLUICE_F32, 50, 50, true);
   const Weights weights = layer.Load(context);
@@ -205,6 +220,22 @@ TEST_F(GpuStreams, OrderANewStreamAfterTheOld) {
                        second.get()));
   Cuda(cudaStreamSynchronize(second.get()));
   EXPECT_EQ(result[0], 90);
+}
+
+// Python's garbage collector may do this at any moment.
+TEST_F(GpuStreams, LetWeightsAndContextsBeDestroyedDuringACapture) {
+  const OnDevice x(OneRow({1}));
+  std::optional<Context> other(std::in_place, "cuda");
+  std::optional<Weights> weights(std::in_place, *other, x, nullptr, SLUICE_BORROW);
+  const Values host = OneRow({1});
+  other->Linear(*weights, host, host);
+  const Stream stream;
+  cudaGraph_t graph = nullptr;
+  Cuda(cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeGlobal));
+  weights.reset();
+  other.reset();
+  ASSERT_EQ(cudaStreamEndCapture(stream.get(), &graph), cudaSuccess);
+  cudaGraphDestroy(graph);
 }
 
 TEST_F(GpuStreams, ReplayACapturedGraphAfterScratchHasGrown) {

@@ -67,14 +67,15 @@ cudaError_t Release(void* data, cudaMemoryType type) {
   const Lock lock;
   const auto found = allocations.find(reinterpret_cast<uintptr_t>(data));
   if (found == allocations.end() || found->second.type != type) return Raise(cudaErrorInvalidValue);
-  const cudaError_t error = cudaDeviceSynchronize();
+  if (CaptureForbids()) return cudaDeviceSynchronize();  // which fails, and ruins the capture
+  FinishDevice();
   const Allocation allocation = found->second;
   allocations.erase(found);
   if (type == cudaMemoryTypeDevice) used_bytes[allocation.device] -= allocation.bytes;
   --counts.live_allocations;
   allocation.bytes >= kMappedBytes ? static_cast<void>(munmap(data, allocation.bytes))
                                    : std::free(data);
-  return error;
+  return cudaSuccess;
 }
 
 }  // namespace

@@ -138,7 +138,7 @@ TEST_F(Emulated, UsesCublasLtForManyRowsAndItsOwnKernelIfThatDeclines) {
     settings.blas_declines = declines;
     const int calls = counts.blas_calls;
     const Values out(SLUICE_F32, 30, 40);
-    context.Linear(weights, x, out);
+    Context("cuda").Linear(weights, x, out);
     EXPECT_EQ(counts.blas_calls - calls, declines ? 0 : 1);
     EXPECT_TRUE(Accurate(out, x, std::cref(layer)));
   }

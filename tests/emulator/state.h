@@ -28,8 +28,11 @@ cudaError_t Raise(cudaError_t error);
 // Counts `until` down, and is true when it has reached zero.
 inline bool Due(int& until) { return until >= 0 && until-- == 0; }
 
-// Whether a capture is under way that forbids this thread to allocate.
+// Whether a capture is under way that forbids this thread to allocate or free.
 bool CaptureForbids();
+
+// Runs all that is queued on the current device, and leaves captures alone.
+void FinishDevice();
 
 }  // namespace sluice::emulator
 

@@ -10,6 +10,7 @@
 #include "tests/emulator/state.h"
 
 struct CUgraph_st {
+  bool invalidated = false;
   std::vector<std::function<void()>> work;
 };
 
@@ -53,7 +54,10 @@ CUstream_st* Find(cudaStream_t handle) {
 
 cudaError_t Wait(CUstream_st* stream) {
   if (stream == nullptr) return Raise(cudaErrorInvalidResourceHandle);
-  if (stream->capture != nullptr) return Raise(cudaErrorStreamCaptureUnsupported);
+  if (stream->capture != nullptr) {
+    stream->capture->invalidated = true;
+    return Raise(cudaErrorStreamCaptureUnsupported);
+  }
   ++counts.waits;
   stream->RunThrough(stream->Queued());
   return std::exchange(launch_failed, false) ? Raise(cudaErrorLaunchFailure) : cudaSuccess;
@@ -65,6 +69,13 @@ bool CaptureForbids() {
   return capture_mode != cudaStreamCaptureModeRelaxed &&
          std::any_of(streams.begin(), streams.end(),
                      [](const auto& entry) { return entry.second->capture != nullptr; });
+}
+
+void FinishDevice() {
+  ++counts.waits;
+  for (const auto& [key, stream] : streams) {
+    if (stream->device == current_device) stream->RunThrough(stream->Queued());
+  }
 }
 
 cudaError_t Enqueue(cudaStream_t handle, const std::function<void()>& work) {
@@ -176,7 +187,9 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*
 
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
   const Lock lock;
-  *graph = stream->capture.release();
+  std::unique_ptr<CUgraph_st> captured = std::move(stream->capture);
+  if (captured->invalidated) return Raise(cudaErrorStreamCaptureUnsupported);
+  *graph = captured.release();
   return cudaSuccess;
 }
 

@@ -67,10 +67,10 @@ def test_pytorch_can_capture_a_graph(rows):
     sluice.ffn(x, "gelu", **weights)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        y = sluice.softmax(sluice.ffn(x, "gelu", **weights))
+        y = sluice.softmax(sluice.ffn(x, "gelu", **weights), end=99)
     x.normal_()
     graph.replay()
-    assert torch.equal(y, sluice.softmax(sluice.ffn(x, "gelu", **weights)))
+    assert torch.equal(y, sluice.softmax(sluice.ffn(x, "gelu", **weights), end=99))
 
 
 def test_mixing_memories_is_named():

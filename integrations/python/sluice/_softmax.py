@@ -19,17 +19,24 @@ def _per_row(name: str, columns: Any, x: Any) -> Any:
     if columns is None:
         return None
     library: Any = np if isinstance(x, np.ndarray) else sys.modules["torch"]
-    values = np.asarray(columns) if library is np else library.asarray(columns, device=x.device)
+    if library is np:
+        values = np.asarray(columns)
+    elif isinstance(columns, int):
+        values = library.full((), columns, device=x.device)  # a copy to a GPU would wait for it
+    else:
+        values = library.asarray(columns, device=x.device)
     if "int" not in str(values.dtype):
         raise TypeError(f"{name} has dtype {values.dtype}; expected integers")
     rows = tuple(x.shape[:-1])
+    if values.dtype != library.int32:
+        values = library.asarray(values, dtype=library.int64).clip(0, 2**31 - 1)
     try:
-        values = library.broadcast_to(library.asarray(values, dtype=library.int64), rows)
+        values = library.broadcast_to(library.asarray(values, dtype=library.int32), rows)
     except (RuntimeError, ValueError):
         raise ValueError(
             f"{name} has shape {tuple(values.shape)}, which does not broadcast to the rows, {rows}"
         ) from None
-    return _arrays.exported(library.asarray(values.clip(0, 2**31 - 1), dtype=library.int32).ravel())
+    return _arrays.exported(values.ravel())
 
 
 def softmax(
