@@ -62,10 +62,10 @@ void AddRanges() {
     for (const auto& [range, centre, spread] : {std::tuple{"subnormal", 0.0f, 1e-39f},
                                                 {"tiny", 0, 1e-20f},
                                                 {"huge", 0, 1e37f},
-                                                {"near-10", -10, 0.02f},
+                                                {"near-10", -9.93f, 0.03f},
                                                 {"near-13", -13.1f, 0.05f},
                                                 {"near-44", -43.7f, 0.1f},
-                                                {"near-88", -87.9f, 0.2f}}) {
+                                                {"near-86", -86, 0.7f}}) {
       AddOn(std::string("range/") + function + "/" + range, kElements, "elements",
             Activation(OneThread(), f), SLUICE_F32, kElements, centre, spread);
     }

@@ -93,8 +93,8 @@ void ChainGelus(size_t count) {
     const V t = kOrder == Order::kHorner
                     ? hn::Mul(c, q)
                     : hn::MulAdd(hn::Mul(cubic, c), square, hn::Mul(linear, c));
-    x = hn::Div(x, kOrder == Order::kFused ? formula::OnePlusExp2(d, c, q)
-                                           : formula::OnePlusExp2(d, t, one));
+    x = hn::Mul(
+        x, kOrder == Order::kFused ? formula::Logistic(d, c, q) : formula::Logistic(d, t, one));
   }
   Keep(x);
 }

@@ -17,12 +17,12 @@ class CpuBackend final : public Backend {
   const char* Name() const override { return target_.name; }
 
   void Activate(sluice_activation f, const Matrix& x, const Matrix& out) override {
-    MapInParallel(target_, team_, ActivationMap(target_, f, x.dtype), x, x, out);
+    MapInParallel(team_, ActivationMap(target_, f, x.dtype), x, x, out);
   }
 
   void Gate(sluice_activation f, const Gating& gating, const Matrix& gate, const Matrix& up,
             const Matrix& out) override {
-    MapInParallel(target_, team_, GateMap(target_, f, gating, gate.dtype), gate, up, out);
+    MapInParallel(team_, GateMap(target_, f, gating, gate.dtype), gate, up, out);
   }
 
   std::unique_ptr<Weights> CreateWeights(const Matrix& matrix,

@@ -16,7 +16,6 @@ constexpr size_t kTasksPerThread = 8;
 // An output this large will have left the caches before anyone reads it. Storing it past them
 // spares reading each line before it is overwritten, which is a third of the traffic.
 constexpr size_t kUncachedBytes = size_t{64} << 20;
-constexpr size_t kBatchBytes = 512;
 
 // The end of a row goes through the same kernel as the rest, by way of padded copies. So no access
 // strays past the row, and an element's result cannot depend on its position.
@@ -24,41 +23,34 @@ void MapTail(const Map& map, const Matrix& x, const Matrix& up, const Matrix& ou
   alignas(64) float padded[3][2 * kMaxLanes] = {};
   std::memcpy(padded[0], x.data, x.RowBytes());
   std::memcpy(padded[1], up.data, up.RowBytes());
-  map.kernel(padded[0], padded[1], padded[2], map.step, map.gating);
+  map.kernel(padded[0], padded[1], padded[2], map.step, map.options);
   std::memcpy(out.data, padded[2], out.RowBytes());
 }
 
-// The same as map(x, up, out), by way of a buffer in L1.
-void MapPastCache(const Target& target, const Map& map, const Matrix& x, const Matrix& up,
-                  const Matrix& out) {
-  const size_t element = ElementBytes(out.dtype);
-  const size_t batch = kBatchBytes / element;
-  alignas(kCacheLine) std::byte results[kBatchBytes];
+// The same as map(x, up, out), for f32. Only whole cache lines can bypass the cache.
+void MapPastCache(const Map& map, const Matrix& x, const Matrix& up, const Matrix& out) {
+  const Map streaming{map.kernel, map.step, {map.options.gating, true}};
   for (size_t row = 0; row < out.rows; ++row) {
-    const auto map_plainly = [&](size_t col, size_t cols) {
+    const auto run = [&](const Map& how, size_t col, size_t cols) {
       const auto part = [&](const Matrix& m) { return m.Rows(row, 1).Cols(col, cols); };
-      map(part(x), part(up), part(out));
+      how(part(x), part(up), part(out));
     };
-    const size_t to_line = (0 - reinterpret_cast<uintptr_t>(out.Row(row))) % kCacheLine / element;
-    size_t col = std::min(to_line, out.cols);
-    map_plainly(0, col);
-    for (; col + batch <= out.cols; col += batch) {
-      const size_t offset = col * element;
-      map.kernel(x.Row(row) + offset, up.Row(row) + offset, results, batch, map.gating);
-      target.copy_past_cache(results, out.Row(row) + offset, kBatchBytes);
-    }
-    map_plainly(col, out.cols - col);
+    const size_t to_line = (0 - reinterpret_cast<uintptr_t>(out.Row(row))) % kCacheLine;
+    const size_t head = std::min(to_line / sizeof(float), out.cols);
+    const size_t body = (out.cols - head) / (2 * kMaxLanes) * (2 * kMaxLanes);
+    run(map, 0, head);
+    run(streaming, head, body);
+    run(map, head + body, out.cols - head - body);
   }
   hwy::FlushStream();
 }
 
-void Share(const Target& target, const Team& team, const Map& map, const Matrix& x,
-           const Matrix& up, const Matrix& out) {
+void Share(const Team& team, const Map& map, const Matrix& x, const Matrix& up, const Matrix& out) {
   const size_t elements = x.rows * x.cols;
   if (elements < kParallelElements) return map(x, up, out);
-  // In place, the lines have been read anyway.
-  const bool uncached =
-      out.rows * out.RowBytes() >= kUncachedBytes && out.data != x.data && out.data != up.data;
+  // In place, the lines have been read anyway. The 16-bit types are bound by arithmetic.
+  const bool uncached = out.dtype == SLUICE_F32 && out.rows * out.RowBytes() >= kUncachedBytes &&
+                        out.data != x.data && out.data != up.data;
 
   // A task is a piece of one long row, or several short rows.
   const size_t task_elements =
@@ -74,7 +66,7 @@ void Share(const Target& target, const Team& team, const Map& map, const Matrix&
         return m.Rows(row, std::min(task_rows, m.rows - row))
             .Cols(col, std::min(task_cols, m.cols - col));
       };
-      uncached ? MapPastCache(target, map, piece(x), piece(up), piece(out))
+      uncached ? MapPastCache(map, piece(x), piece(up), piece(out))
                : map(piece(x), piece(up), piece(out));
     });
   });
@@ -85,7 +77,7 @@ void Share(const Target& target, const Team& team, const Map& map, const Matrix&
 void Map::operator()(const Matrix& x, const Matrix& up, const Matrix& out) const {
   const size_t whole = x.cols & ~(step - 1);
   for (size_t row = 0; row < x.rows; ++row) {
-    if (whole != 0) kernel(x.Row(row), up.Row(row), out.Row(row), whole, gating);
+    if (whole != 0) kernel(x.Row(row), up.Row(row), out.Row(row), whole, options);
     if (whole != x.cols) {
       const auto tail = [&](const Matrix& m) { return m.Rows(row, 1).Cols(whole, m.cols - whole); };
       MapTail(*this, tail(x), tail(up), tail(out));
@@ -93,12 +85,12 @@ void Map::operator()(const Matrix& x, const Matrix& up, const Matrix& out) const
   }
 }
 
-void MapInParallel(const Target& target, const Team& team, const Map& map, const Matrix& x,
-                   const Matrix& up, const Matrix& out) {
+void MapInParallel(const Team& team, const Map& map, const Matrix& x, const Matrix& up,
+                   const Matrix& out) {
   if (x.Dense() && up.Dense() && out.Dense()) {
-    Share(target, team, map, x.Flat(), up.Flat(), out.Flat());
+    Share(team, map, x.Flat(), up.Flat(), out.Flat());
   } else {
-    Share(target, team, map, x, up, out);
+    Share(team, map, x, up, out);
   }
 }
 

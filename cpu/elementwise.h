@@ -17,7 +17,7 @@ struct Map {
 
   MapKernel kernel;
   size_t step;  // a power of two
-  Gating gating;
+  MapOptions options;
 };
 
 inline Map ActivationMap(const Target& target, sluice_activation f, sluice_dtype dtype) {
@@ -27,7 +27,7 @@ inline Map ActivationMap(const Target& target, sluice_activation f, sluice_dtype
 inline Map GateMap(const Target& target, sluice_activation f, const Gating& gating,
                    sluice_dtype dtype) {
   const MapKernels& maps = target.maps[FloatIndex(dtype)];
-  return {gating.Plain() ? maps.gate[f] : maps.clamped_gate[f], target.pair, gating};
+  return {gating.Plain() ? maps.gate[f] : maps.clamped_gate[f], target.pair, {gating}};
 }
 
 inline Map WidenMap(const Target& target, sluice_dtype from) {
@@ -39,8 +39,8 @@ inline Map NarrowMap(const Target& target, sluice_dtype to) {
 }
 
 // The same as map(x, up, out), shared among the team if it is large enough to repay that.
-void MapInParallel(const Target& target, const Team& team, const Map& map, const Matrix& x,
-                   const Matrix& up, const Matrix& out);
+void MapInParallel(const Team& team, const Map& map, const Matrix& x, const Matrix& up,
+                   const Matrix& out);
 
 }  // namespace sluice::cpu
 

@@ -22,9 +22,16 @@ constexpr size_t FloatIndex(sluice_dtype dtype) { return dtype == SLUICE_BF16 ? 
 
 // ---- Elementwise ----
 
-// Maps `count` elements, a multiple of two vectors. Only gates read `up` and `gating`.
+struct MapOptions {
+  Gating gating;
+  // For f32: `out` is whole cache lines, to be written without reading them first. Other threads
+  // see them only after hwy::FlushStream.
+  bool past_cache = false;
+};
+
+// Maps `count` elements, a multiple of two vectors. Only gates read `up`.
 using MapKernel = void (*)(const void* x, const void* up, void* out, size_t count,
-                           const Gating& gating);
+                           const MapOptions& options);
 
 struct MapKernels {
   MapKernel activate[kActivationCount];
@@ -33,10 +40,6 @@ struct MapKernels {
   MapKernel widen;   // to f32
   MapKernel narrow;  // from f32
 };
-
-// Whole, aligned cache lines, with stores that do not read them first. Others see them only after
-// hwy::FlushStream.
-using CopyKernel = void (*)(const void* from, void* to, size_t bytes);
 
 // ---- Softmax ----
 

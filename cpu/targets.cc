@@ -12,13 +12,12 @@
 
 namespace sluice::cpu {
 
-#define SLUICE_DECLARE(target, space)                           \
-  namespace space {                                             \
-  void CopyPastCache(const void* from, void* to, size_t bytes); \
-  extern const MapKernels kMaps[kFloatTypes];                   \
-  extern const SoftmaxKernel kSoftmaxes[kFloatTypes];           \
-  extern const Format kFormats[kFloatTypes];                    \
-  Geometry GetGeometry();                                       \
+#define SLUICE_DECLARE(target, space)                 \
+  namespace space {                                   \
+  extern const MapKernels kMaps[kFloatTypes];         \
+  extern const SoftmaxKernel kSoftmaxes[kFloatTypes]; \
+  extern const Format kFormats[kFloatTypes];          \
+  Geometry GetGeometry();                             \
   }
 HWY_VISIT_TARGETS(SLUICE_DECLARE)
 #undef SLUICE_DECLARE
@@ -27,16 +26,14 @@ namespace {
 
 struct Built {
   int64_t bit;
-  CopyKernel copy_past_cache;
   const MapKernels* maps;
   const SoftmaxKernel* softmaxes;
   const Format* formats;
   Geometry (*geometry)();  // runs the target's instructions
 };
 
-#define SLUICE_ENTRY(target, space)                                        \
-  {target,          space::CopyPastCache, space::kMaps, space::kSoftmaxes, \
-   space::kFormats, space::GetGeometry},
+#define SLUICE_ENTRY(target, space) \
+  {target, space::kMaps, space::kSoftmaxes, space::kFormats, space::GetGeometry},
 constexpr Built kBuilt[] = {HWY_VISIT_TARGETS(SLUICE_ENTRY)};
 #undef SLUICE_ENTRY
 
@@ -62,9 +59,7 @@ struct List {
       const Built* built = std::find_if(std::begin(kBuilt), std::end(kBuilt),
                                         [&](const Built& entry) { return entry.bit == bit; });
       if (built == std::end(kBuilt)) continue;
-      targets[count] = {built->geometry(),      {},
-                        built->copy_past_cache, built->maps,
-                        built->softmaxes,       built->formats};
+      targets[count] = {built->geometry(), {}, built->maps, built->softmaxes, built->formats};
       WriteName(bit, targets[count++].name);
     }
   }

@@ -11,7 +11,6 @@ namespace sluice::cpu {
 
 struct Target : Geometry {
   char name[24];
-  CopyKernel copy_past_cache;
   // These are indexed by FloatIndex.
   const MapKernels* maps;
   const SoftmaxKernel* softmaxes;

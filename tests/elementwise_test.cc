@@ -96,15 +96,15 @@ TEST_P(Elementwise, GivesTheSameBitsOnAnyNumberOfThreads) {
 
 TEST_P(Elementwise, GivesTheSameBitsWhenTooLargeForTheCaches) {
   SLUICE_CPU_ONLY();
-  constexpr int64_t kRows = 1'700, kCols = 20'011;  // 65 MiB, with rows at every alignment
-  const Values row = Values::Gaussian(random, SLUICE_BF16, 1, kCols);
+  constexpr int64_t kRows = 850, kCols = 20'011;  // 65 MiB, with rows at every alignment
+  const Values row = Values::Gaussian(random, SLUICE_F32, 1, kCols);
   const Values expected = Gated(SLUICE_RELU, row, row);
-  const Values x(SLUICE_BF16, kRows, kCols), out(SLUICE_BF16, kRows, kCols, 2);
+  const Values x(SLUICE_F32, kRows, kCols), out(SLUICE_F32, kRows, kCols, 2);
   const auto at = [](const Values& v, int64_t r) { return v.Slice(r, 1, 0, kCols).data; };
-  for (int64_t r = 0; r < kRows; ++r) std::memcpy(at(x, r), at(row, 0), 2 * kCols);
+  for (int64_t r = 0; r < kRows; ++r) std::memcpy(at(x, r), at(row, 0), 4 * kCols);
   context.Gate(SLUICE_RELU, x, x, out);
   for (int64_t r = 0; r < kRows; ++r)
-    ASSERT_EQ(std::memcmp(at(out, r), at(expected, 0), 2 * kCols), 0);
+    ASSERT_EQ(std::memcmp(at(out, r), at(expected, 0), 4 * kCols), 0);
   EXPECT_TRUE(out.PaddingUntouched());
 }
 

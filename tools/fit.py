@@ -37,9 +37,23 @@ def gelu_cdf(x: Array) -> Array:
 
 
 def exp2() -> Fit:
-    """2^f = 1 + f P(f), in relative error. The 1 is fixed so that Sigmoid(0) is one half."""
+    """2^f = 1 + f P(f), in relative error. The 1 is fixed so that 2^0 is exact."""
     f = np.linspace(-0.5, 0.5, POINTS)
     return Fit("exp2.h", [0.7, 0.2, 0, 0, 0], lambda c: (1 + f * polyval(f, c)) / 2**f - 1, 1e-7)
+
+
+def logistic() -> Fit:
+    """2^f = A(f) / (4 B(f)) for a monic cubic and a monic quadratic, in relative error.
+
+    A(0) = 4 B(0), so that Sigmoid(0) is one half.
+    """
+    f = np.linspace(-0.5, 0.5, POINTS)
+
+    def error(c: Array) -> Array:
+        cubic = polyval(f, [4 * c[0], c[2], c[3], 1])
+        return np.asarray(cubic / (4 * polyval(f, [c[0], c[1], 1])) / 2**f - 1)
+
+    return Fit("logistic.h", [41.6, -11.5, 69.3, 12.0], error, 1e-7)
 
 
 def tanh() -> Fit:
@@ -121,7 +135,7 @@ def main() -> int:
     parser.add_argument("--check", action="store_true", help="fail unless the headers hold them")
     check = parser.parse_args().check
     stale = False
-    for make in (exp2, tanh, gelu_erf, fast_gelu, fast_gelu_cdf):
+    for make in (exp2, logistic, tanh, gelu_erf, fast_gelu, fast_gelu_cdf):
         fit = make()
         c = solve(fit)
         literals = [literal(value) for value in c]

@@ -13,6 +13,7 @@
 #define SLUICE_CPU_SIMD_FLOATS_INL_H_
 #endif
 
+#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 #include <cstdint>
@@ -29,6 +30,12 @@ using DF = hn::CappedTag<float, kMaxLanes>;
 using VF = hn::Vec<DF>;
 
 HWY_INLINE size_t PairLanes() { return 2 * hn::Lanes(DF()); }
+
+// Prefetches run past the end of what they follow, where a pointer may not go.
+HWY_INLINE uintptr_t Address(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
+HWY_INLINE void Prefetch(uintptr_t address) {
+  hwy::Prefetch(reinterpret_cast<const char*>(address));  // NOLINT(performance-no-int-to-ptr)
+}
 
 // A pair is one vector after the other.
 template <class Type>
@@ -100,8 +107,13 @@ struct BF16 {
   }
   // For results computed from bf16, whose NaNs have no payload in the lower half.
   static HWY_INLINE void StorePair(VF even, VF odd, T* to) {
-    const auto both = hn::OrAnd(hn::ShiftRight<16>(Round(even)), Round(odd), UpperBits());
-    hn::StoreU(hn::BitCast(DPair(), both), DPair(), to);
+    // Round halves up; a lower half that has become zero was a tie, and there the result is even.
+    const auto a = hn::Add(hn::BitCast(DU(), even), hn::Set(DU(), 0x8000u));
+    const auto b = hn::Add(hn::BitCast(DU(), odd), hn::Set(DU(), 0x8000u));
+    const DPair d;
+    const auto upper = hn::OddEven(hn::BitCast(d, b), hn::BitCast(d, hn::ShiftRight<16>(a)));
+    const auto lower = hn::OddEven(hn::BitCast(d, hn::ShiftLeft<16>(b)), hn::BitCast(d, a));
+    hn::StoreU(hn::AndNot(hn::SaturatedSub(hn::Set(d, T{1}), lower), upper), d, to);
   }
   static HWY_INLINE size_t Slot(size_t lane) {
     const size_t lanes = hn::Lanes(DF());

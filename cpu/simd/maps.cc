@@ -26,28 +26,49 @@ HWY_INLINE Pair LoadPair(const void* elements, size_t index) {
 }
 
 template <class Type, Formula kFormula, Mode kMode>
-void MapElements(const void* x, const void* up, void* out, size_t count, const Gating& gating) {
+HWY_INLINE Pair Apply(const void* x, const void* up, size_t i, Gating gating) {
   const pairs::Tag d;
+  const Pair v = LoadPair<Type>(x, i);
+  if constexpr (kMode == Mode::kActivate) return kFormula(d, v);
+  if constexpr (kMode == Mode::kGate) return pairs::Mul(kFormula(d, v), LoadPair<Type>(up, i));
   const Pair limit = pairs::Set(d, gating.limit);
-  const Pair floor = pairs::Set(d, -gating.limit);
-  const Pair offset = pairs::Set(d, gating.up_offset);
+  const Pair activated = kFormula(d, pairs::AtMost(v, limit));
+  const Pair u =
+      pairs::AtLeast(pairs::AtMost(LoadPair<Type>(up, i), limit), pairs::Set(d, -gating.limit));
+  return pairs::Mul(activated, pairs::Add(u, pairs::Set(d, gating.up_offset)));
+}
+
+template <Formula kFormula, Mode kMode>
+HWY_NOINLINE void MapPastCache(const void* x, const void* up, float* out, size_t count,
+                               Gating gating) {
+  constexpr size_t kAheadBytes = 2048;
   for (size_t i = 0; i < count; i += PairLanes()) {
-    Pair v = LoadPair<Type>(x, i);
-    if constexpr (kMode == Mode::kClampedGate) v = pairs::AtMost(v, limit);
-    v = kFormula(d, v);
-    if constexpr (kMode != Mode::kActivate) {
-      Pair u = LoadPair<Type>(up, i);
-      if constexpr (kMode == Mode::kClampedGate) {
-        u = pairs::Add(pairs::AtLeast(pairs::AtMost(u, limit), floor), offset);
-      }
-      v = pairs::Mul(v, u);
+    for (size_t line = 0; line < PairLanes() * sizeof(float); line += kCacheLine) {
+      Prefetch(Address(x) + i * sizeof(float) + line + kAheadBytes);
     }
-    Type::StorePair(hn::Get2<0>(v), hn::Get2<1>(v), static_cast<typename Type::T*>(out) + i);
+    const Pair v = Apply<F32, kFormula, kMode>(x, up, i, gating);
+    hn::Stream(hn::Get2<0>(v), DF(), out + i);
+    hn::Stream(hn::Get2<1>(v), DF(), out + i + hn::Lanes(DF()));
+  }
+}
+
+template <class Type, Formula kFormula, Mode kMode>
+void MapElements(const void* x, const void* up, void* out, size_t count,
+                 const MapOptions& options) {
+  auto* to = static_cast<typename Type::T*>(out);
+  const Gating gating = options.gating;
+  if constexpr (hwy::IsSame<Type, F32>()) {
+    if (options.past_cache) return MapPastCache<kFormula, kMode>(x, up, to, count, gating);
+  }
+  for (size_t i = 0; i < count; i += PairLanes()) {
+    const Pair v = Apply<Type, kFormula, kMode>(x, up, i, gating);
+    Type::StorePair(hn::Get2<0>(v), hn::Get2<1>(v), to + i);
   }
 }
 
 template <class From, class To>
-void Convert(const void* x, const void* /*up*/, void* out, size_t count, const Gating& /*gating*/) {
+void Convert(const void* x, const void* /*up*/, void* out, size_t count,
+             const MapOptions& /*options*/) {
   const auto* from = static_cast<const typename From::T*>(x);
   auto* to = static_cast<typename To::T*>(out);
   for (size_t i = 0; i < count; i += hn::Lanes(DF())) To::Store(From::Load(DF(), from + i), to + i);
@@ -66,13 +87,6 @@ constexpr MapKernels MakeMaps() {
 }
 
 }  // namespace
-
-void CopyPastCache(const void* from, void* to, size_t bytes) {
-  const DF d;
-  for (size_t i = 0; i < bytes / sizeof(float); i += hn::Lanes(d)) {
-    hn::Stream(hn::Load(d, static_cast<const float*>(from) + i), d, static_cast<float*>(to) + i);
-  }
-}
 
 extern constexpr MapKernels kMaps[kFloatTypes] = {MakeMaps<F32>(), MakeMaps<F16>(),
                                                   MakeMaps<BF16>()};

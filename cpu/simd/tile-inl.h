@@ -8,7 +8,6 @@
 #define SLUICE_CPU_SIMD_TILE_INL_H_
 #endif
 
-#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 #include <cstdint>
@@ -34,12 +33,6 @@ using Accumulator = VF;
 template <size_t>
 HWY_INLINE VF ZeroFor() {
   return hn::Zero(DF());
-}
-
-// Prefetches run past the end of what they follow, where a pointer may not go.
-HWY_INLINE uintptr_t Address(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
-HWY_INLINE void Prefetch(uintptr_t address) {
-  hwy::Prefetch(reinterpret_cast<const char*>(address));  // NOLINT(performance-no-int-to-ptr)
 }
 
 // Memory to prefetch during a tile: `step` more bytes for each input.

@@ -19,6 +19,7 @@
 // clang-format off
 #include "sluice/formulas/horner.h"
 #include "sluice/formulas/exp2.h"
+#include "sluice/formulas/logistic.h"
 #include "sluice/formulas/sigmoid.h"
 #include "sluice/formulas/gelu.h"
 #include "sluice/formulas/gelu_erf.h"

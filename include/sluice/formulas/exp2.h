@@ -4,30 +4,23 @@
 
 constexpr float kLog2E = 0x1.715476p+0f;
 
-// Returns n = round(a b), and sets `power` to 2^n. n must lie in [-127, 128]. At those ends `power`
-// is 0 and infinity, which is how the activations reach their limits without a comparison.
+// Returns n = round(a b), and sets `power` to 2^(n + offset). That exponent must lie in [-127,
+// 128]. At -127 `power` is 0, which is how some activations reach their limits without a
+// comparison.
 template <class D, class V>
-SLUICE_FORMULA V NearestPower(D d, V a, V b, V& power) {
+SLUICE_FORMULA V NearestPower(D d, V a, V b, V& power, float offset = 0) {
   // Adding 1.5 * 2^23 rounds to an integer and leaves it in the low bits. 127 is the exponent bias.
-  const V shifter = Set(d, 0x1.8p23f + 127.0f);
+  const V shifter = Set(d, 0x1.8p23f + 127.0f + offset);
   const V shifted = MulAdd(a, b, shifter);
   power = ShiftIntoExponent(d, shifted);
   return Sub(shifted, shifter);
 }
 
-// 2^(a b) is the result times `power`, to 1e-7 relative before rounding. Callers fuse that last
-// product into their next step.
+// scale 2^(a b) is the result times `power`, to 1e-7 relative before rounding. Callers fuse that
+// last product into their next step. `scale` is a power of two, and costs nothing.
 template <class D, class V>
-SLUICE_FORMULA V Exp2OfProduct(D d, V a, V b, V& power) {
+SLUICE_FORMULA V Exp2OfProduct(D d, V a, V b, V& power, float scale = 1.0f) {
   const V f = MulSub(a, b, NearestPower(d, a, b, power));
-  return Horner(d, f, 1.0f, 0x1.62e42ap-1f, 0x1.ebf9c2p-3f, 0x1.c6b6d8p-5f, 0x1.3ce8acp-7f,
-                0x1.5bda4p-10f);
-}
-
-// 1 + 2^(a b): the denominator of every sigmoid.
-template <class D, class V>
-SLUICE_FORMULA V OnePlusExp2(D d, V a, V b) {
-  V power;
-  const V fraction = Exp2OfProduct(d, a, b, power);
-  return MulAdd(fraction, power, Set(d, 1.0f));
+  return Horner(d, f, scale, scale * 0x1.62e42ap-1f, scale * 0x1.ebf9c2p-3f, scale * 0x1.c6b6d8p-5f,
+                scale * 0x1.3ce8acp-7f, scale * 0x1.5bda4p-10f);
 }

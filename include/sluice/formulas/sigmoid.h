@@ -1,28 +1,27 @@
-// Sigmoid, Silu and QuickGelu are 1 or x over 1 + 2^(-slope x), which cancels nowhere.
-//
-// x is clamped below to where the exponent rounds to 128, so the denominator is infinite and the
-// result 0, even for x = -inf. Only the exponent needs a clamp above; there the denominator is 1.
+// Sigmoid, Silu and QuickGelu are built on 1 / (1 + 2^(-slope x)), which cancels nowhere.
 
-constexpr float kOverflowingExponent = 127.75f;
-constexpr float kNegligibleExponent = 32.0f;
-
-// The denominator for an x that has been clamped below.
+// Clamps x below, to where that is exactly 0. So x times it is 0 too, even for x = -inf.
 template <class D, class V>
-SLUICE_FORMULA V SigmoidDenominator(D d, V x, float slope) {
-  return OnePlusExp2(d, AtMost(x, Set(d, kNegligibleExponent / slope)), Set(d, -slope));
+SLUICE_FORMULA V ClampForSigmoid(D d, V x, float slope) {
+  return AtLeast(x, Set(d, -124.0f / slope));
+}
+
+// Only the exponent needs a clamp above; there the result is exactly 1.
+template <class D, class V>
+SLUICE_FORMULA V ClampedSigmoid(D d, V x, float slope) {
+  return Logistic(d, AtMost(x, Set(d, 32.0f / slope)), Set(d, -slope));
 }
 
 template <class D, class V>
 SLUICE_FORMULA V Swish(D d, V x, float slope) {
-  x = AtLeast(x, Set(d, -kOverflowingExponent / slope));
-  return Div(x, SigmoidDenominator(d, x, slope));
+  x = ClampForSigmoid(d, x, slope);
+  return MulTiny(d, x, ClampedSigmoid(d, x, slope));
 }
 
 // Sigmoid(x) = 1 / (1 + e^-x). Worst error for x >= -3: 3.61 ULP, at x = -0x1.f28554p+0.
 template <class D, class V = Vec<D>>
 SLUICE_FORMULA V Sigmoid(D d, V x) {
-  x = AtLeast(x, Set(d, -kOverflowingExponent / kLog2E));
-  return Div(Set(d, 1.0f), SigmoidDenominator(d, x, kLog2E));
+  return ClampedSigmoid(d, ClampForSigmoid(d, x, kLog2E), kLog2E);
 }
 
 // Silu(x) = x Sigmoid(x). Worst error for x >= -3: 3.53 ULP, at x = -0x1.f24e9p+0.
