@@ -17,7 +17,7 @@ SLUICE_FORMULA V Weight(D d, const LogitScale& scale, V score, V top) {
   // The difference of two floats can overflow; half of it cannot.
   const V half_gap = MulAdd(score, Set(d, 0.5f), Mul(top, Set(d, -0.5f)));
   const V exponent = AtLeast(Mul(half_gap, Set(d, scale.factor)), Set(d, -44.0f));  // gives 0
-  V power;
+  V power = Set(d, 0.0f);
   const V fraction = Exp2OfProduct(d, exponent, Set(d, 2 * kLog2E), power);
   return Mul(fraction, power);
 }

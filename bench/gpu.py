@@ -118,13 +118,12 @@ def values(sizes: Sizes) -> float:
 
 
 def silu_gate(gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
-    product: torch.Tensor = F.silu(gate) * up
-    return product
+    return F.silu(gate) * up
 
 
 def ffn(sizes: Sizes, copy: float) -> None:
     def matrix(rows: int, cols: int) -> torch.Tensor:
-        return torch.randn(rows, cols, device=sizes.device, dtype=torch.bfloat16) * cols**-0.5
+        return torch.randn(rows, cols, device=sizes.device, dtype=torch.bfloat16).div(cols**0.5)
 
     # cuBLAS is quickest with gate and up as one matrix, so it gets them so.
     stock = [

@@ -40,3 +40,14 @@ need_tool() {
     --log-level=WARNING >&2
   cmake --build build/tools --target "$1" >&2
 }
+
+# need_conda FOLDER ARGUMENT...: installs packages from conda-forge there, without their dependencies.
+# Fails if there is no client to do it with.
+need_conda() {
+  local conda prefix=$PWD/$1
+  shift
+  [[ ! -d $prefix/lib ]] || return 0
+  conda=$(type -P micromamba || type -P mamba || type -P conda) || return
+  "$conda" create --yes --quiet --no-deps --prefix "$prefix" --override-channels \
+    --channel conda-forge "$@" >&2
+}

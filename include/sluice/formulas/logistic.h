@@ -8,7 +8,7 @@
 template <class D, class V>
 SLUICE_FORMULA V Logistic(D d, V a, V b) {
   constexpr float kConstant = 0x1.589cc6p+5f;
-  V power;
+  V power = Set(d, 0.0f);
   const V f = MulSub(a, b, NearestPower(d, a, b, power, -2));
   const V below = MulAdd(Add(f, Set(d, -0x1.798072p+3f)), f, Set(d, kConstant));
   const V linear = Set(d, 0x1.20fbc4p+6f);

@@ -11,7 +11,7 @@ SLUICE_FORMULA V Tanh(D d, V x) {
   // Below 2^-20, tanh x rounds to x. Clamping there keeps subnormals out of the arithmetic, and as
   // tanh a <= a, a minimum puts them back.
   const V a = AtLeast(AtMost(Abs(x), Set(d, 10.0f)), Set(d, 0x1p-20f));
-  V s;
+  V s = Set(d, 0.0f);
   const V r = NegMulAdd(NearestPower(d, a, Set(d, 2 * kLog2E), s), Set(d, kHalfLn2), a);
   const V r2 = Mul(r, r);
   const V t = MulAdd(Mul(r, r2), Horner(d, r2, -0x1.554feep-2f, 0x1.0c816ap-3f), r);
@@ -26,7 +26,7 @@ SLUICE_FORMULA V Tanh(D d, V x) {
 template <class D, class V = Vec<D>>
 SLUICE_FORMULA V TanhPrime(D d, V x) {
   const V a = AtMost(Abs(x), Set(d, 44.0f));  // where `power` becomes 0
-  V power;
+  V power = Set(d, 0.0f);
   const V fraction = Exp2OfProduct(d, a, Set(d, -2 * kLog2E), power, 4.0f);
   const V four_e = Mul(fraction, power);
   const V sum = MulAdd(four_e, Set(d, 0.25f), Set(d, 1.0f));
