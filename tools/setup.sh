@@ -36,9 +36,9 @@ need_module() {
 # Builds one of the programs in tools/, which needs no test or benchmark library.
 need_tool() {
   need_compiler
-  cmake -S . -B build/tools -G Ninja -DBUILD_TESTING=OFF -DSLUICE_BUILD_EXAMPLES=ON \
+  cmake -S . -B build/programs -G Ninja -DBUILD_TESTING=OFF -DSLUICE_BUILD_EXAMPLES=ON \
     --log-level=WARNING >&2
-  cmake --build build/tools --target "$1" >&2
+  cmake --build build/programs --target "$1" >&2
 }
 
 # need_conda FOLDER ARGUMENT...: installs packages from conda-forge there, without their dependencies.

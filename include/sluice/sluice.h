@@ -1,8 +1,8 @@
 /* Sluice: activation and feed-forward kernels for LLM inference, on any CPU's SIMD unit or on CUDA.
  *
  * This is the C interface. Its names, numbers and layouts are fixed; later releases only add
- * functions, enumerators and trailing fields of *_options. docs/limits.md lists the requests that
- * this release answers with SLUICE_UNSUPPORTED or SLUICE_UNAVAILABLE.
+ * functions, enumerators and trailing fields of *_options. docs/limits.md lists what this release
+ * does not implement.
  *
  * No call aborts, throws or prints. A refused call writes nothing, except that a failed create
  * sets *out to NULL. Destroying NULL does nothing.

@@ -4,9 +4,8 @@
 
 constexpr float kLog2E = 0x1.715476p+0f;
 
-// Returns n = round(a b), and sets `power` to 2^(n + offset). That exponent must lie in [-127,
-// 128]. At -127 `power` is 0, which is how some activations reach their limits without a
-// comparison.
+// Returns n = round(a b), and sets `power` to 2^(n + offset). That exponent must be from -127 to
+// 128. At -127 `power` is 0, which is how some activations reach their limits with no comparison.
 template <class D, class V>
 SLUICE_FORMULA V NearestPower(D d, V a, V b, V& power, float offset = 0) {
   // Adding 1.5 * 2^23 rounds to an integer and leaves it in the low bits. 127 is the exponent bias.

@@ -14,13 +14,13 @@ SLUICE_FORMULA V ClampedGeluCdf(D d, V x) {
   return Logistic(d, x, Horner(d, MulTiny(d, x, x), kLinear, kCubic));
 }
 
-// GeluCdf(x) = (1 + tanh u) / 2. Worst error for x >= -3: 7.04 ULP, at x = -0x1.73809p+1.
+// GeluCdf(x) = (1 + tanh u) / 2. Worst error for x >= -3: 7.59 ULP, at x = -0x1.6eca36p+1.
 template <class D, class V = Vec<D>>
 SLUICE_FORMULA V GeluCdf(D d, V x) {
   return ClampedGeluCdf(d, AtLeast(x, Set(d, kGeluLowest)));
 }
 
-// Gelu(x) = x GeluCdf(x). Worst error for x >= -3: 8.3 ULP, at x = -0x1.7d4e4cp+1.
+// Gelu(x) = x GeluCdf(x). Worst error for x >= -3: 8.23 ULP, at x = -0x1.7dbf0ap+1.
 template <class D, class V = Vec<D>>
 SLUICE_FORMULA V Gelu(D d, V x) {
   x = AtLeast(x, Set(d, kGeluLowest));

@@ -18,19 +18,19 @@ SLUICE_FORMULA V Swish(D d, V x, float slope) {
   return MulTiny(d, x, ClampedSigmoid(d, x, slope));
 }
 
-// Sigmoid(x) = 1 / (1 + e^-x). Worst error for x >= -3: 3.61 ULP, at x = -0x1.f28554p+0.
+// Sigmoid(x) = 1 / (1 + e^-x). Worst error for x >= -3: 3.25 ULP, at x = -0x1.5c03ap+1.
 template <class D, class V = Vec<D>>
 SLUICE_FORMULA V Sigmoid(D d, V x) {
   return ClampedSigmoid(d, ClampForSigmoid(d, x, kLog2E), kLog2E);
 }
 
-// Silu(x) = x Sigmoid(x). Worst error for x >= -3: 3.53 ULP, at x = -0x1.f24e9p+0.
+// Silu(x) = x Sigmoid(x). Worst error for x >= -3: 3.96 ULP, at x = -0x1.e40f22p+0.
 template <class D, class V = Vec<D>>
 SLUICE_FORMULA V Silu(D d, V x) {
   return Swish(d, x, kLog2E);
 }
 
-// QuickGelu(x) = x Sigmoid(1.702 x). Worst error for x >= -3: 3.64 ULP, at x = -0x1.4ee23p+1.
+// QuickGelu(x) = x Sigmoid(1.702 x). Worst error for x >= -3: 4.18 ULP, at x = -0x1.5669f4p+1.
 template <class D, class V = Vec<D>>
 SLUICE_FORMULA V QuickGelu(D d, V x) {
   return Swish(d, x, 0x1.3a4cbep+1f);  // 1.702 log2(e)

@@ -8,8 +8,8 @@ template <class D, class V = Vec<D>>
 SLUICE_FORMULA V Tanh(D d, V x) {
   constexpr float kHalfLn2 = 0x1.62e43p-2f;
   const V one = Set(d, 1.0f);
-  // Below 2^-20, tanh x rounds to x. Clamping there keeps subnormals out of the arithmetic, and as
-  // tanh a <= a, a minimum puts them back.
+  // Below 2^-20, tanh x rounds to x. Clamping there keeps subnormals out of the arithmetic, and the
+  // minimum with |x| at the end, which tanh never exceeds, puts them back.
   const V a = AtLeast(AtMost(Abs(x), Set(d, 10.0f)), Set(d, 0x1p-20f));
   V s = Set(d, 0.0f);
   const V r = NegMulAdd(NearestPower(d, a, Set(d, 2 * kLog2E), s), Set(d, kHalfLn2), a);
