@@ -121,7 +121,8 @@ class Call {
     const size_t hidden = up_ != nullptr ? up_->outputs : 0;
     const size_t widest_inputs = std::max(x_.cols, hidden);
     const size_t widest_sums = std::max(out_.cols, hidden);
-    const size_t row_floats = SaturatingMulAdd(3, std::max(widest_inputs, widest_sums));
+    // Rounded inputs, two kinds of sums, and two scales.
+    const size_t row_floats = SaturatingMulAdd(3, std::max(widest_inputs, widest_sums), 2);
     const size_t most = std::max<size_t>(kRowBlockBytes / sizeof(float) / row_floats, kFewRows);
     const size_t rows = DivCeil(x_.rows, DivCeil(x_.rows, most));
 

@@ -60,7 +60,7 @@ void Staging::Receive(Lane& lane) {
 
 void Staging::Carry(const Matrices& host, Cut cut, const void* launch, Launcher launcher) {
   const Matrix& out = host[kOut];
-  size_t widest = 0;
+  size_t widest = 1;
   for (const Matrix& m : host) widest = std::max(widest, m.RowBytes());
   const size_t piece_rows = DivCeil(kPieceBytes, widest);
   const size_t piece_cols =
