@@ -89,8 +89,9 @@ std::vector<Record> SweepChunks(const NamedActivation& function,
       contexts[b].Activate(function.f, View(x.data(), 1, kChunk), View(y.data(), 1, kChunk));
       // Neighbours in the list mostly give the same bits. What passes with FMA passes without.
       const bool fma = HasFma(backends[b]);
-      if (b == 0 || !record.Passes() || (fma && !HasFma(backends[b - 1])) ||
-          std::memcmp(y.data(), previous.data(), kChunk * sizeof(float)) != 0) {
+      // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): it is the bits that count
+      const bool same = std::memcmp(y.data(), previous.data(), kChunk * sizeof(float)) == 0;
+      if (b == 0 || !same || !record.Passes() || (fma && !HasFma(backends[b - 1]))) {
         record = {};
         for (int64_t i = 0; i < kChunk; ++i)
           record.Add(Judge(function.f, x[i], y[i], exact[i], fma), x[i]);
