@@ -71,10 +71,10 @@ bool CaptureForbids() {
                      [](const auto& entry) { return entry.second->capture != nullptr; });
 }
 
-void FinishDevice() {
+void FinishDevice(int device) {
   ++counts.waits;
   for (const auto& [key, stream] : streams) {
-    if (stream->device == current_device) stream->RunThrough(stream->Queued());
+    if (stream->device == device) stream->RunThrough(stream->Queued());
   }
 }
 
