@@ -33,7 +33,8 @@ add_library(sluice_core OBJECT
   cpu/cpu.cc
   cpu/elementwise.cc
   cpu/layers.cc
-  cpu/simd/formats.cc
+  cpu/simd/block_formats.cc
+  cpu/simd/float_formats.cc
   cpu/simd/maps.cc
   cpu/simd/softmax.cc
   cpu/softmax.cc

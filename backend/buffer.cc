@@ -39,7 +39,7 @@ Matrix Buffer::Hold(size_t rows, size_t cols, sluice_dtype dtype) {
 }
 
 Matrix ApartFrom(const Matrix& out, const Matrix& x, Buffer& buffer) {
-  if (RowsCoincide(x, out) || !Overlap(x, out)) return x;
+  if (!CrossesRows(x, out)) return x;
   const Matrix copy = buffer.Hold(x.rows, x.cols, x.dtype);
   CopyRows(x, copy);
   return copy;

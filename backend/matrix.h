@@ -5,12 +5,10 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backend/dtype.h"
 #include "sluice/sluice.h"
 
 namespace sluice {
-
-// For f32, f16 and bf16.
-constexpr size_t ElementBytes(sluice_dtype dtype) { return dtype == SLUICE_F32 ? 4 : 2; }
 
 constexpr size_t DivCeil(size_t a, size_t b) { return (a + b - 1) / b; }
 constexpr size_t RoundUp(size_t a, size_t b) { return DivCeil(a, b) * b; }
@@ -24,7 +22,7 @@ struct Matrix {
   sluice_memory memory = SLUICE_HOST;
 
   bool Empty() const { return rows == 0 || cols == 0; }
-  size_t RowBytes() const { return cols * ElementBytes(dtype); }
+  size_t RowBytes() const { return BytesOf(dtype, cols); }
   bool Dense() const { return rows <= 1 || stride == RowBytes(); }
   std::byte* Row(size_t row) const { return data + row * stride; }
 
@@ -32,7 +30,7 @@ struct Matrix {
     return {Row(first), count, cols, stride, dtype, memory};
   }
   Matrix Cols(size_t first, size_t count) const {
-    return {data + first * ElementBytes(dtype), rows, count, stride, dtype, memory};
+    return {data + BytesOf(dtype, first), rows, count, stride, dtype, memory};
   }
   // A dense matrix as one long row.
   Matrix Flat() const { return {data, 1, rows * cols, rows * RowBytes(), dtype, memory}; }
@@ -54,6 +52,11 @@ inline bool RowsCoincide(const Matrix& a, const Matrix& b) {
 // Whether they have a byte in common. Matrices that interleave, such as the two halves of each row
 // of one buffer, do not.
 bool Overlap(const Matrix& a, const Matrix& b);
+
+// Whether writing a row of `out` could change another row of `x`.
+inline bool CrossesRows(const Matrix& x, const Matrix& out) {
+  return !RowsCoincide(x, out) && Overlap(x, out);
+}
 
 // Copies between host matrices of one shape and dtype.
 void CopyRows(const Matrix& from, const Matrix& to);

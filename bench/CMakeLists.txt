@@ -1,9 +1,22 @@
 include(${PROJECT_SOURCE_DIR}/third_party/benchmark.cmake)
+include(${PROJECT_SOURCE_DIR}/third_party/ggml.cmake)
 include(${PROJECT_SOURCE_DIR}/third_party/peers.cmake)
 
-add_executable(sluice_bench
-  activations.cc contest.cc layers.cc limits.cc main.cc onednn.cc report.cc vector_math.cc
-  yardsticks.cc)
-sluice_own_target(sluice_bench)
-target_link_libraries(sluice_bench PRIVATE
-  sluice_support sluice::sluice sluice_highway sluice_peers benchmark::benchmark OpenMP::OpenMP_CXX)
+add_library(sluice_yardsticks STATIC contexts.cc limits.cc yardsticks.cc)
+target_link_libraries(sluice_yardsticks PUBLIC
+  sluice_support sluice::sluice sluice_highway benchmark::benchmark OpenMP::OpenMP_CXX)
+sluice_own_target(sluice_yardsticks)
+
+add_executable(sluice_bench activations.cc contest.cc main.cc onednn.cc report.cc vector_math.cc)
+add_executable(sluice_bench_ffn ffn/ggml.cc ffn/main.cc ffn/onednn.cc ffn/results.cc ffn/sluice.cc)
+foreach(target IN ITEMS sluice_bench sluice_bench_ffn)
+  sluice_own_target(${target})
+  target_link_libraries(${target} PRIVATE sluice_yardsticks sluice_peers)
+endforeach()
+
+if(TARGET ggml::cpu)
+  set_source_files_properties(ffn/ggml.cc PROPERTIES COMPILE_DEFINITIONS SLUICE_HAVE_GGML)
+  target_link_libraries(sluice_bench_ffn PRIVATE ggml::cpu ggml::base)
+else()
+  message(STATUS "Sluice: the benchmarks leave out ggml, which was not found")
+endif()

@@ -31,10 +31,8 @@ void Add(const std::string& name, double amount, const char* unit,
          const std::function<std::function<void()>()>& prepare,
          const std::map<std::string, double>& other_counters = {});
 
-void AddLimits();
 void AddActivations();
 void AddContest();
-void AddLayers();
 
 }  // namespace sluice::bench
 

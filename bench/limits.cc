@@ -1,7 +1,6 @@
-// The machine's own limits, on all threads.
+#include "bench/limits.h"
 
 #include <cstring>
-#include <string>
 
 #include "bench/bench.h"
 #include "bench/yardsticks.h"
@@ -30,32 +29,28 @@ std::function<void()> OnAllThreads(int tasks, Task task) {
 
 }  // namespace
 
-void AddLimits() {
-  const Yardsticks& yardsticks = GetYardsticks();
-
+Work MultiplyAdds() {
   constexpr size_t kRounds = 50'000;
+  const auto multiply_add = GetYardsticks().multiply_add;
   const int tasks = 64 * AllThreads().threads();
-  Add("limit/fma", yardsticks.multiply_add(kRounds) * tasks, "operations",
-      [=] { return OnAllThreads(tasks, [=](int /*task*/) { yardsticks.multiply_add(kRounds); }); });
+  return {multiply_add(kRounds) * tasks,
+          OnAllThreads(tasks, [=](int /*task*/) { multiply_add(kRounds); })};
+}
 
-  for (const size_t streams : {1, 2, 4}) {
-    Add("limit/read/streams:" + std::to_string(streams), kBytes, "bytes", [=] {
-      Piece(0);
-      return OnAllThreads(kPieces,
-                          [=](int i) { yardsticks.read(Piece(i), kPieceFloats, streams); });
-    });
-  }
+Work ReadMemory(size_t streams, bool prefetch) {
+  Piece(0);
+  const auto read = GetYardsticks().read;
+  return {kBytes,
+          OnAllThreads(kPieces, [=](int i) { read(Piece(i), kPieceFloats, streams, prefetch); })};
+}
 
-  // The C library copies large blocks in another way than small ones.
-  for (const int pieces : {1, 48}) {
-    Add("limit/memcpy/mib:" + std::to_string(4 * pieces), kBytes / 2, "bytes copied", [=] {
-      Piece(0);
-      return OnAllThreads(kPieces / 2 / pieces, [=](int i) {
-        std::memcpy(Piece(kPieces / 2 + i * pieces), Piece(i * pieces),
-                    sizeof(float) * kPieceFloats * pieces);
-      });
-    });
-  }
+Work CopyMemory(int mib) {
+  Piece(0);
+  const int pieces = mib / 4;
+  return {kBytes / 2, OnAllThreads(kPieces / 2 / pieces, [=](int i) {
+            std::memcpy(Piece(kPieces / 2 + i * pieces), Piece(i * pieces),
+                        sizeof(float) * kPieceFloats * pieces);
+          })};
 }
 
 }  // namespace sluice::bench

@@ -1,25 +1,12 @@
-#include <strings.h>
-
 #include <cstdio>
 #include <string>
 #include <vector>
 
 #include "bench/bench.h"
+#include "bench/limits.h"
 #include "bench/report.h"
 
 namespace sluice::bench {
-
-Context& AllThreads() {
-  static Context context;
-  return context;
-}
-
-Context& OneThread() {
-  static Context context(AllThreads().backend(), 1);
-  return context;
-}
-
-bool IsUnderTest(const char* name) { return strcasecmp(name, AllThreads().backend()) == 0; }
 
 void Add(const std::string& name, double amount, const char* unit,
          const std::function<std::function<void()>()>& prepare,
@@ -56,10 +43,13 @@ int main(int argc, char** argv) {
   try {
     benchmark::AddCustomContext("backend", bench::AllThreads().backend());
     benchmark::AddCustomContext("threads", std::to_string(bench::AllThreads().threads()));
-    bench::AddLimits();
+    // The C library copies large blocks in another way than small ones.
+    for (const int mib : {4, 192}) {
+      bench::Add("limit/memcpy/mib:" + std::to_string(mib), bench::CopyMemory(mib).amount,
+                 "bytes copied", [=] { return bench::CopyMemory(mib).run; });
+    }
     bench::AddContest();
     bench::AddActivations();
-    bench::AddLayers();
     bench::Report report;
     return benchmark::RunSpecifiedBenchmarks(&report) > 0 ? 0 : 2;
   } catch (const std::exception& error) {

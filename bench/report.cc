@@ -25,8 +25,6 @@ constexpr Target kTargets[] = {
     {"narrow/Gelu/f16", "contest/Gelu/Sluice", 0.75},
     {"narrow/Gelu/bf16", "contest/Gelu/Sluice", 0.75},
     {"large/Gelu", "limit/memcpy", 0.85},
-    {"ffn/f32/packed/512", "limit/fma", 0.65},
-    {"ffn/f32/packed/1", "limit/read", 0.75},
 };
 
 void Print(const std::string& what, double measured, const char* relation, double wanted) {

@@ -49,7 +49,7 @@ double MultiplyAdd(size_t rounds) {
   return MultiplyAdd(rounds, std::make_index_sequence < HWY_ARCH_ARM_A64 ? 24 : 14 > ());
 }
 
-void Read(const float* data, size_t count, size_t streams) {
+void Read(const float* data, size_t count, size_t streams, bool prefetch) {
   const D d;
   constexpr size_t kStep = 64;
   constexpr size_t kAhead = 512;
@@ -58,7 +58,7 @@ void Read(const float* data, size_t count, size_t streams) {
   for (size_t i = 0; i < length; i += kStep) {
     for (const float* from = data + i; from < data + count; from += length) {
       const float* ahead = i + kAhead < length ? from + kAhead : from;
-      for (size_t line = 0; line < kStep; line += 16) hwy::Prefetch(ahead + line);
+      for (size_t line = 0; prefetch && line < kStep; line += 16) hwy::Prefetch(ahead + line);
       for (size_t j = 0; j < kStep; j += hn::Lanes(d)) sum = hn::Xor(sum, hn::LoadU(d, from + j));
     }
   }

@@ -10,7 +10,7 @@ struct Yardsticks {
   // Independent multiply-adds in registers. Returns how many operations that was.
   double (*multiply_add)(size_t rounds);
   // Reads `count` floats, a multiple of 1,024, as that many interleaved sequential streams.
-  void (*read)(const float* data, size_t count, size_t streams);
+  void (*read)(const float* data, size_t count, size_t streams, bool prefetch);
   // out = a b. `count` is a multiple of 1,024, here and below.
   void (*multiply)(const float* a, const float* b, float* out, size_t count);
   // Chains of `count` dependent GELUs, whose cubic is in each of three orders.

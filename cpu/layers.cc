@@ -4,11 +4,13 @@
 //   expand   f(gate(inputs)) * up(inputs), patch by patch -> hidden
 //   project  down(hidden), narrowed                       -> out
 //
+// Inputs and hidden are kept in the Encoding of the layer that reads them, so each is rounded once.
 // A linear layer has no second phase. Gate and up exist only as one patch in a core's own cache.
 
 #include "cpu/layers.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "cpu/elementwise.h"
 #include "cpu/weights.h"
@@ -28,17 +30,24 @@ constexpr size_t kParallelMultiplyAdds = size_t{1} << 17;
 
 const CpuWeights* OnCpu(const Weights* weights) { return static_cast<const CpuWeights*>(weights); }
 
-// The part of `tokens` that has the place and size of `patch`.
-Matrix View(const Tokens& tokens, size_t first_row, size_t rows, size_t first_col, size_t cols) {
-  auto* data = reinterpret_cast<std::byte*>(tokens.At(first_row, first_col));
-  return {data, rows, cols, kDepth * sizeof(float)};
+// Has produce(matrix) write `part` as f32, and leaves it in `tokens` from `first_col` on. `part` is
+// scratch, for where that takes an encoding.
+template <class Produce>
+void Deliver(const Encoding& encoding, const Tokens& tokens, size_t first_col, Matrix part,
+             const Produce& produce) {
+  if (encoding.encode == nullptr) {
+    part.data = reinterpret_cast<std::byte*>(tokens.At(0, first_col));
+    part.stride = tokens.row_bytes;
+  }
+  produce(part);
+  if (encoding.encode != nullptr) encoding.encode(part, tokens, first_col);
 }
 
 // Cuts a row block of one layer's results into patches: by outputs, then by rows if that gives the
 // threads too few. No cut changes a result.
 class Patches {
  public:
-  Patches(size_t batch_rows, size_t rows, size_t outputs, const Geometry& geometry, size_t threads)
+  Patches(size_t batch_rows, size_t rows, size_t outputs, Geometry geometry, size_t threads)
       : batch_rows_(batch_rows), rows_(rows), outputs_(outputs) {
     const size_t wanted = threads == 1 ? 1 : threads * kPatchesPerThread;
     while (width_ > geometry.pair && DivCeil(outputs, width_) < wanted) width_ /= 2;
@@ -72,6 +81,8 @@ class Call {
         gate_(OnCpu(ffn.gate)),
         up_(OnCpu(ffn.up)),
         down_(*OnCpu(ffn.down)),
+        first_(up_ != nullptr ? *up_ : down_),
+        gate_apart_(gate_ != nullptr && gate_->encoding().encode != first_.encoding().encode),
         hidden_cols_(up_ != nullptr ? up_->outputs : 0),
         x_(x),
         out_(out),
@@ -92,7 +103,7 @@ class Call {
  private:
   // Each worker's own scratch.
   struct Desk {
-    float* workspace;
+    Workspace* workspace;
     float* sums;
     float* gate_sums;
   };
@@ -102,41 +113,49 @@ class Call {
     return SaturatingMulAdd(x_.rows, weights);
   }
 
-  size_t DeskFloats() const { return kWorkspaceFloats + 2 * block_rows_ * kGroup; }
+  size_t DeskBytes() const { return sizeof(Workspace) + 2 * block_rows_ * kGroup * sizeof(float); }
 
   Desk DeskOf(const Worker& worker) const {
-    float* workspace = desks_ + worker.index() * DeskFloats();
-    float* sums = workspace + kWorkspaceFloats;
+    auto* workspace = reinterpret_cast<Workspace*>(desks_ + worker.index() * DeskBytes());
+    auto* sums = reinterpret_cast<float*>(workspace + 1);
     return {workspace, sums, sums + block_rows_ * kGroup};
   }
 
+  // What one token of `cols` takes, for `reader`.
+  static size_t TokenBytes(const CpuWeights& reader, size_t cols, size_t more = 0) {
+    return SaturatingMulAdd(DivCeil(cols, kDepth), reader.encoding().row_bytes, more);
+  }
+
   void Allocate(Buffer& scratch) {
-    const size_t input_blocks = DivCeil(x_.cols, kDepth);
-    const size_t hidden_blocks = DivCeil(hidden_cols_, kDepth);
-    const size_t row_bytes = SaturatingMulAdd(input_blocks + hidden_blocks, kDepth * sizeof(float));
+    size_t row_bytes = TokenBytes(first_, x_.cols, TokenBytes(down_, hidden_cols_));
+    if (gate_apart_) row_bytes = TokenBytes(*gate_, x_.cols, row_bytes);
     const size_t desk_row_bytes = team_.size() * 2 * kGroup * sizeof(float);
 
     // Row blocks of about equal height, in whole tiles.
-    const size_t tile_rows = down_.target().tile_rows;
+    const size_t tile_rows = down_.geometry().tile_rows;
     const size_t fitting = kMaxTokenBytes / SaturatingMulAdd(1, row_bytes, desk_row_bytes);
     const size_t most =
         std::max(std::min(fitting, kMaxBlockRows) / tile_rows, size_t{1}) * tile_rows;
     block_rows_ = std::min(x_.rows, RoundUp(DivCeil(x_.rows, DivCeil(x_.rows, most)), tile_rows));
 
     // A row block is loaded before its results are stored, but those may land on a later block.
-    const bool copy_x = block_rows_ < x_.rows && !RowsCoincide(x_, out_) && Overlap(x_, out_);
-    const size_t desk_floats = team_.size() * DeskFloats();
-    size_t bytes = SaturatingMulAdd(block_rows_, row_bytes, desk_floats * sizeof(float));
+    const bool copy_x = block_rows_ < x_.rows && CrossesRows(x_, out_);
+    size_t bytes = SaturatingMulAdd(block_rows_, row_bytes, team_.size() * DeskBytes());
     if (copy_x) bytes = SaturatingMulAdd(x_.rows, x_.RowBytes(), bytes);
     scratch.Reserve(bytes, "scratch");
 
-    const size_t block_floats = block_rows_ * kDepth;
-    desks_ = reinterpret_cast<float*>(scratch.data());
-    inputs_ = {desks_ + desk_floats, block_floats};
-    hidden_ = {inputs_.data + input_blocks * block_floats, block_floats};
+    desks_ = scratch.data();
+    std::byte* next = desks_ + team_.size() * DeskBytes();
+    const auto take = [&](const CpuWeights& reader, size_t cols) {
+      const size_t pitch = reader.encoding().row_bytes;
+      return Tokens{std::exchange(next, next + block_rows_ * TokenBytes(reader, cols)), pitch,
+                    block_rows_ * pitch};
+    };
+    inputs_ = take(first_, x_.cols);
+    gate_inputs_ = gate_apart_ ? take(*gate_, x_.cols) : inputs_;
+    hidden_ = take(down_, hidden_cols_);
     if (copy_x) {
-      auto* end = reinterpret_cast<std::byte*>(hidden_.data + hidden_blocks * block_floats);
-      const Matrix copy{end, x_.rows, x_.cols, x_.RowBytes(), x_.dtype};
+      const Matrix copy{next, x_.rows, x_.cols, x_.RowBytes(), x_.dtype};
       CopyRows(x_, copy);
       x_ = copy;
     }
@@ -144,32 +163,50 @@ class Call {
 
   void Load(Worker& worker, const Matrix& x) const {
     const Map widen = WidenMap(down_.target(), x.dtype);
+    auto* scratch = reinterpret_cast<std::byte*>(DeskOf(worker).workspace->floats);
     worker.Phase(DivCeil(x.rows, kRowsPerLoad), [&](size_t task) {
       const size_t row = task * kRowsPerLoad;
       const size_t rows = std::min(kRowsPerLoad, x.rows - row);
       for (size_t col = 0; col < x.cols; col += kDepth) {
-        const size_t cols = std::min(kDepth, x.cols - col);
-        widen(x.Rows(row, rows).Cols(col, cols), View(inputs_, row, rows, col, cols));
+        const Matrix part{scratch, rows, std::min(kDepth, x.cols - col), kDepth * sizeof(float)};
+        const auto load = [&](const Matrix& to) {
+          widen(x.Rows(row, rows).Cols(col, to.cols), to);
+        };
+        Deliver(first_.encoding(), inputs_.From(row), col, part, load);
+        if (gate_apart_) Deliver(gate_->encoding(), gate_inputs_.From(row), col, part, load);
       }
     });
   }
 
+  // Short patches wait on memory, so a worker claims its next one early, to prefetch it. With few
+  // patches or long ones, that would cost more in balance.
+  const std::byte* NextWeights(Worker& worker, const Patches& patches,
+                               const CpuWeights& weights) const {
+    if (x_.rows > kFewRows || patches.size() < 4 * team_.size()) return nullptr;
+    const size_t next = worker.ClaimNext();
+    return next < patches.size() ? weights.Start(patches[next]) : nullptr;
+  }
+
   void Expand(Worker& worker, size_t rows) const {
+    Geometry geometry = up_->geometry();
     // In an "auto" context, gate may come from another target, with wider panels.
+    if (gate_ != nullptr) geometry.pair = std::max(geometry.pair, gate_->geometry().pair);
+    if (down_.encoding().encode != nullptr) geometry.pair = std::max(geometry.pair, kInt8Values);
     const Target& target = up_->target();
-    const Geometry& geometry =
-        gate_ != nullptr && gate_->target().pair > target.pair ? gate_->target() : target;
     const Map activate = gate_ != nullptr ? GateMap(target, ffn_.f, ffn_.gating, SLUICE_F32)
                                           : ActivationMap(target, ffn_.f, SLUICE_F32);
     const Desk desk = DeskOf(worker);
     const Patches patches(x_.rows, rows, hidden_cols_, geometry, team_.size());
     worker.Phase(patches.size(), [&](size_t index) {
       const Patch patch = patches[index];
-      const Matrix up = up_->Multiply(inputs_, patch, desk.sums, desk.workspace);
-      const Matrix gate =
-          gate_ != nullptr ? gate_->Multiply(inputs_, patch, desk.gate_sums, desk.workspace) : up;
-      activate(gate, up,
-               View(hidden_, patch.first_row, patch.rows, patch.first_output, patch.outputs));
+      const std::byte* next = NextWeights(worker, patches, *up_);
+      const Matrix up = up_->Multiply(inputs_, patch, gate_ != nullptr ? gate_->Start(patch) : next,
+                                      desk.sums, desk.workspace);
+      const Matrix gate = gate_ != nullptr ? gate_->Multiply(gate_inputs_, patch, next,
+                                                             desk.gate_sums, desk.workspace)
+                                           : up;
+      Deliver(down_.encoding(), hidden_.From(patch.first_row), patch.first_output, up,
+              [&](const Matrix& to) { activate(gate, up, to); });
     });
   }
 
@@ -177,10 +214,11 @@ class Call {
     const Tokens& tokens = up_ != nullptr ? hidden_ : inputs_;
     const Map narrow = NarrowMap(down_.target(), out.dtype);
     const Desk desk = DeskOf(worker);
-    const Patches patches(x_.rows, out.rows, out.cols, down_.target(), team_.size());
+    const Patches patches(x_.rows, out.rows, out.cols, down_.geometry(), team_.size());
     worker.Phase(patches.size(), [&](size_t index) {
       const Patch patch = patches[index];
-      narrow(down_.Multiply(tokens, patch, desk.sums, desk.workspace),
+      narrow(down_.Multiply(tokens, patch, NextWeights(worker, patches, down_), desk.sums,
+                            desk.workspace),
              out.Rows(patch.first_row, patch.rows).Cols(patch.first_output, patch.outputs));
     });
   }
@@ -189,14 +227,17 @@ class Call {
   const CpuWeights* gate_;
   const CpuWeights* up_;
   const CpuWeights& down_;
+  const CpuWeights& first_;  // reads the inputs
+  bool gate_apart_;          // whether gate needs them in another encoding
   size_t hidden_cols_;
   Matrix x_;
   Matrix out_;
   Team team_;
 
   size_t block_rows_ = 0;
-  float* desks_ = nullptr;
+  std::byte* desks_ = nullptr;
   Tokens inputs_{};
+  Tokens gate_inputs_{};
   Tokens hidden_{};
 };
 

@@ -16,8 +16,9 @@ namespace sluice::cpu {
   namespace space {                                   \
   extern const MapKernels kMaps[kFloatTypes];         \
   extern const SoftmaxKernel kSoftmaxes[kFloatTypes]; \
-  extern const Format kFormats[kFloatTypes];          \
-  Geometry GetGeometry();                             \
+  FormatTable FloatFormat;                            \
+  FormatTable BlockFormat;                            \
+  size_t GetPairLanes();                              \
   }
 HWY_VISIT_TARGETS(SLUICE_DECLARE)
 #undef SLUICE_DECLARE
@@ -28,12 +29,18 @@ struct Built {
   int64_t bit;
   const MapKernels* maps;
   const SoftmaxKernel* softmaxes;
-  const Format* formats;
-  Geometry (*geometry)();  // runs the target's instructions
+  FormatTable* float_format;
+  FormatTable* block_format;
+  size_t (*pair)();  // runs the target's instructions
 };
 
 #define SLUICE_ENTRY(target, space) \
-  {target, space::kMaps, space::kSoftmaxes, space::kFormats, space::GetGeometry},
+  {target,                          \
+   space::kMaps,                    \
+   space::kSoftmaxes,               \
+   space::FloatFormat,              \
+   space::BlockFormat,              \
+   space::GetPairLanes},
 constexpr Built kBuilt[] = {HWY_VISIT_TARGETS(SLUICE_ENTRY)};
 #undef SLUICE_ENTRY
 
@@ -59,7 +66,8 @@ struct List {
       const Built* built = std::find_if(std::begin(kBuilt), std::end(kBuilt),
                                         [&](const Built& entry) { return entry.bit == bit; });
       if (built == std::end(kBuilt)) continue;
-      targets[count] = {built->geometry(), {}, built->maps, built->softmaxes, built->formats};
+      targets[count] = {built->pair(),      {}, built->maps, built->softmaxes, built->float_format,
+                        built->block_format};
       WriteName(bit, targets[count++].name);
     }
   }

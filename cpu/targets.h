@@ -9,12 +9,13 @@
 
 namespace sluice::cpu {
 
-struct Target : Geometry {
+struct Target {
+  size_t pair;  // f32 lanes in two vectors: a panel's width, and a MapKernel's step
   char name[24];
-  // These are indexed by FloatIndex.
-  const MapKernels* maps;
+  const MapKernels* maps;  // indexed by FloatIndex, as is the next
   const SoftmaxKernel* softmaxes;
-  const Format* formats;
+  FormatTable* float_format;
+  FormatTable* block_format;
 };
 
 // `index` is less than TargetCount().

@@ -30,11 +30,18 @@ class Worker {
   void Phase(size_t count, const Task& task) {
     const size_t end = begin_ + count;
     if (ticket_ < end) AwaitEarlierPhases();
-    for (; ticket_ < end; ticket_ = Claim()) {
+    for (; ticket_<end; ticket_ = next_> ticket_ ? next_ : Claim()) {
       task(ticket_ - begin_);
       counters_.finished.fetch_add(1, std::memory_order_release);
     }
     begin_ = end;
+  }
+
+  // For a task to call: claims this worker's next task now, and returns its index, which may be
+  // past the phase's last.
+  size_t ClaimNext() {
+    next_ = Claim();
+    return next_ - begin_;
   }
 
  private:
@@ -44,6 +51,7 @@ class Worker {
   size_t index_;
   TaskCounters& counters_;
   size_t ticket_;
+  size_t next_ = 0;
   size_t begin_ = 0;
 };
 

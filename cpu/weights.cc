@@ -9,7 +9,7 @@ CpuWeights::CpuWeights(const Target& target, const Team& team, const Matrix& mat
                        const sluice_weights_options& options)
     : Weights(target.name, kOnCpu, matrix, options.storage),
       target_(target),
-      format_(target.formats[FloatIndex(dtype)]) {
+      format_((IsFloat(dtype) ? target.float_format : target.block_format)(matrix, options)) {
   if (options.bias != nullptr && outputs != 0) {
     bias_.Reserve(SaturatingMulAdd(outputs, sizeof(float)), "the bias");
     std::memcpy(bias_.data(), options.bias, outputs * sizeof(float));
@@ -34,8 +34,8 @@ void CpuWeights::Read(const Matrix& out) const {
   for (size_t i = 0; i < Panels(); ++i) format_.unpack(Panel(i), RowsOfPanel(out, i));
 }
 
-Matrix CpuWeights::Multiply(const Tokens& tokens, const Patch& patch, float* sums,
-                            float* workspace) const {
+Matrix CpuWeights::Multiply(const Tokens& tokens, const Patch& patch, const std::byte* next,
+                            float* sums, Workspace* workspace) const {
   alignas(64) float start[kGroup] = {};
   if (bias_.data() != nullptr) {
     std::memcpy(start, bias_.data() + patch.first_output * sizeof(float),
@@ -47,17 +47,18 @@ Matrix CpuWeights::Multiply(const Tokens& tokens, const Patch& patch, float* sum
 
   if (inputs != 0) {
     const bool packed = borrowed.Empty();
-    const Product product{
-        packed ? Panel(patch.first_output / target_.pair) : borrowed.Row(patch.first_output),
-        packed ? panel_bytes_ : borrowed.stride,
-        patch.outputs,
-        inputs,
-        {tokens.At(patch.first_row, 0), tokens.block_floats},
-        patch.rows,
-        patch.batch_rows,
-        sums,
-        workspace};
-    (packed ? format_.packed : format_.borrowed)(product);
+    const Product product{packed,
+                          Start(patch),
+                          packed ? panel_bytes_ : borrowed.stride,
+                          next,
+                          patch.outputs,
+                          inputs,
+                          tokens.From(patch.first_row),
+                          patch.rows,
+                          patch.batch_rows,
+                          sums,
+                          workspace};
+    format_.multiply(product);
   }
   return {reinterpret_cast<std::byte*>(sums), patch.rows, patch.outputs, sizeof(start)};
 }

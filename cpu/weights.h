@@ -21,6 +21,12 @@ struct Patch {
   size_t batch_rows;  // as in Product
 };
 
+// What a patch is a multiple of.
+struct Geometry {
+  size_t pair;
+  size_t tile_rows;
+};
+
 class CpuWeights final : public Weights {
  public:
   CpuWeights(const Target& target, const Team& team, const Matrix& matrix,
@@ -29,9 +35,19 @@ class CpuWeights final : public Weights {
   void Read(const Matrix& out) const override;
 
   const Target& target() const { return target_; }
+  Geometry geometry() const { return {target_.pair, format_.tile_rows}; }
+  const Encoding& encoding() const { return format_.encoding; }
 
   // Computes tokens * transpose(weights) + bias for `patch` into `sums`, and returns a view of it.
-  Matrix Multiply(const Tokens& tokens, const Patch& patch, float* sums, float* workspace) const;
+  // `next` is the Start of what this thread multiplies next, or null.
+  Matrix Multiply(const Tokens& tokens, const Patch& patch, const std::byte* next, float* sums,
+                  Workspace* workspace) const;
+
+  // Where the weights of `patch` begin.
+  const std::byte* Start(const Patch& patch) const {
+    return borrowed.Empty() ? Panel(patch.first_output / target_.pair)
+                            : borrowed.Row(patch.first_output);
+  }
 
  private:
   size_t Panels() const { return DivCeil(outputs, target_.pair); }
@@ -39,7 +55,7 @@ class CpuWeights final : public Weights {
   Matrix RowsOfPanel(const Matrix& matrix, size_t index) const;
 
   const Target& target_;
-  const Format& format_;
+  const Format format_;
   size_t panel_bytes_ = 0;
   Buffer panels_;
   Buffer bias_;

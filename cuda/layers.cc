@@ -133,7 +133,7 @@ class Call {
       slab = std::max(slab, std::min(floats, kSlabFloats));
     }
     // A row block is read before its results are stored, but those may land on a later block.
-    const bool copy_x = rows < x_.rows && !RowsCoincide(x_, out_) && Overlap(x_, out_);
+    const bool copy_x = rows < x_.rows && CrossesRows(x_, out_);
 
     Plan plan;
     Matrix copy;

@@ -34,11 +34,20 @@ Argument CheckMatrix(const char* name, const sluice_matrix* matrix, Role role) {
          m.cols);
   }
   const size_t element = ElementBytes(m.dtype);
-  if (!Fits(m.cols, element, 0)) {
+  const BlockSize block = BlockOf(m.dtype);
+  uint64_t blocks = m.cols;
+  if (block.values != 1) {
+    if (blocks % block.values != 0) {
+      Fail(SLUICE_INVALID_ARGUMENT, "%s has %" PRId64 " columns, but %s needs a multiple of %zu",
+           name, m.cols, DtypeName(m.dtype), block.values);
+    }
+    blocks /= block.values;
+  }
+  if (!Fits(blocks, block.bytes, 0)) {
     Fail(SLUICE_INVALID_ARGUMENT, "%s has %" PRId64 " columns, whose size in bytes overflows", name,
          m.cols);
   }
-  const int64_t dense = m.cols * static_cast<int64_t>(element);
+  const auto dense = static_cast<int64_t>(blocks * block.bytes);
   const int64_t stride = m.row_bytes == 0 ? dense : m.row_bytes;
   if (stride < dense) {
     Fail(SLUICE_INVALID_ARGUMENT,
@@ -90,7 +99,7 @@ void CheckElementwise(const Argument& in, const Argument& out) {
          DtypeName(in.dtype), out.name, DtypeName(out.dtype));
   }
   CheckSameMemory(in, out);
-  if (!RowsCoincide(in, out) && Overlap(in, out)) {
+  if (CrossesRows(in, out)) {
     Fail(SLUICE_INVALID_ARGUMENT,
          "%s partly overlaps %s; it must be exactly %s, or share no element with it", out.name,
          in.name, in.name);

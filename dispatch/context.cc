@@ -16,16 +16,9 @@ using sluice::kOnCpu;
 using sluice::Require;
 namespace cuda = sluice::cuda;
 
-namespace {
-
-size_t BytesOf(size_t rows, size_t cols, sluice_dtype dtype) {
-  return rows * cols * sluice::ElementBytes(dtype);
-}
-
-}  // namespace
-
 sluice_weights::~sluice_weights() {
-  if (budget != nullptr) *budget += BytesOf(stored->outputs, stored->inputs, stored->dtype);
+  if (budget != nullptr)
+    *budget += stored->outputs * sluice::BytesOf(stored->dtype, stored->inputs);
 }
 
 sluice_context::sluice_context(const sluice_context_options& options) {
@@ -98,7 +91,7 @@ void sluice_context::CheckServes(const char* name, const sluice::Weights& weight
 // Null if the budget or the GPU is full, or there is no GPU to trust.
 std::unique_ptr<sluice_weights> sluice_context::TryOffload(const sluice::Matrix& matrix,
                                                            const sluice_weights_options& options) {
-  const size_t bytes = BytesOf(matrix.rows, matrix.cols, matrix.dtype);
+  const size_t bytes = matrix.rows * matrix.RowBytes();
   if (offload_bytes_ == nullptr || options.storage != SLUICE_PACK || bytes > *offload_bytes_) {
     return nullptr;
   }
@@ -123,7 +116,14 @@ std::unique_ptr<sluice_weights> sluice_context::TryOffload(const sluice::Matrix&
 std::unique_ptr<sluice_weights> sluice_context::CreateWeights(
     const Argument& matrix, const sluice_weights_options& options) {
   sluice::Backend& backend = BackendFor({&matrix});
-  if (matrix.memory == SLUICE_HOST) {
+  if (!sluice::IsFloat(matrix.dtype)) {
+    if (&backend != cpu_.get() || matrix.memory != SLUICE_HOST) {
+      Fail(SLUICE_UNSUPPORTED,
+           "matrix has dtype %s, which CUDA does not run; use host memory, and \"auto\" or a CPU "
+           "backend",
+           sluice::DtypeName(matrix.dtype));
+    }
+  } else if (matrix.memory == SLUICE_HOST) {
     if (auto offloaded = TryOffload(matrix, options)) return offloaded;
   }
   auto weights = std::make_unique<sluice_weights>();

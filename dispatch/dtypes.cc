@@ -2,6 +2,7 @@
 
 #include <iterator>
 
+#include "backend/dtype.h"
 #include "backend/failure.h"
 
 namespace sluice {
@@ -15,11 +16,6 @@ constexpr const char* kGgufNames[] = {
     "I64",     "F64",   "IQ1_M",  "bf16",  nullptr, nullptr,  nullptr, "TQ1_0",   "TQ2_0",
     nullptr,   nullptr, nullptr,  "MXFP4", "NVFP4", "Q1_0"};
 
-bool IsBlockFormat(sluice_dtype dtype) {
-  return dtype == SLUICE_Q4_0 || dtype == SLUICE_Q5_0 || dtype == SLUICE_Q8_0 ||
-         dtype == SLUICE_Q4_K || dtype == SLUICE_Q5_K || dtype == SLUICE_Q6_K;
-}
-
 }  // namespace
 
 const char* DtypeName(sluice_dtype dtype) {
@@ -27,17 +23,19 @@ const char* DtypeName(sluice_dtype dtype) {
 }
 
 void CheckDtype(const char* name, sluice_dtype dtype, Role role) {
-  if (dtype == SLUICE_F32 || dtype == SLUICE_F16 || dtype == SLUICE_BF16) return;
+  if (IsFloat(dtype) || (role == Role::kWeights && IsBlockFormat(dtype))) return;
   const char* dtype_name = DtypeName(dtype);
   if (dtype_name == nullptr) {
     Fail(SLUICE_INVALID_ARGUMENT, "%s has dtype %d, which is not a sluice_dtype", name, dtype);
   }
-  if (role == Role::kValues && IsBlockFormat(dtype)) {
+  if (IsBlockFormat(dtype)) {
     Fail(SLUICE_INVALID_ARGUMENT,
          "%s has dtype %s, which is for weights only; expected f32, f16 or bf16", name, dtype_name);
   }
-  Fail(SLUICE_UNSUPPORTED, "%s has dtype %s (%d), which is not supported; use f32, f16 or bf16",
-       name, dtype_name, dtype);
+#define SLUICE_NAME(name, values, bytes) ", " #name
+  Fail(SLUICE_UNSUPPORTED, "%s has dtype %s (%d), which is not supported; use f32, f16, bf16%s",
+       name, dtype_name, dtype, role == Role::kWeights ? SLUICE_BLOCK_FORMATS(SLUICE_NAME) : "");
+#undef SLUICE_NAME
 }
 
 }  // namespace sluice

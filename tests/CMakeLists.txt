@@ -4,6 +4,7 @@ include(${PROJECT_SOURCE_DIR}/third_party/googletest.cmake)
 add_library(sluice_suite OBJECT
   accuracy_test.cc
   backend_test.cc
+  blocks_test.cc
   elementwise_test.cc
   ffn_test.cc
   host_test.cc

@@ -187,10 +187,12 @@ TEST_P(Ffn, LosesNoRangeAtEitherPrecision) {
 
 TEST_P(Ffn, KeepsTheLargestF32FiniteAtFastPrecision) {
   for (const sluice_dtype dtype : kFloatDtypes) {
-    const Weights one(context, OneRow({1}, dtype), nullptr, SLUICE_PACK, SLUICE_PRECISION_FAST);
-    Values x(SLUICE_F32, 20, 1);
-    for (int64_t row = 0; row < 20; ++row) x.Set(row, 0, FLT_MAX);
-    const Values out(SLUICE_F32, 20, 1);
+    Values identity(dtype, 2, 2);
+    for (int i = 0; i < 4; ++i) identity.Set(i / 2, i % 2, i % 3 == 0);
+    const Weights one(context, identity, nullptr, SLUICE_PACK, SLUICE_PRECISION_FAST);
+    Values x(SLUICE_F32, 20, 2);
+    for (int i = 0; i < 40; ++i) x.Set(i / 2, i % 2, FLT_MAX);
+    const Values out(SLUICE_F32, 20, 2);
     context.Ffn(SLUICE_RELU, nullptr, one, one, x, out);
     EXPECT_TRUE(Accurate(
         out, x, [](const Row& row) { return row; }, FastBound(dtype)));

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cstdio>
 #include <functional>
+#include <set>
+#include <string>
 #include <vector>
 
 #include "tests/fixture.h"
@@ -49,9 +51,17 @@ class LayerFixture : public OnEveryBackend, public LayerJudge {
     return {SLUICE_PACK, SLUICE_BORROW};
   }
 
-  // At fast precision. The CPU kernels do not round their inputs, and are held to that.
+  // At fast precision. A backend that does not round its inputs is held to that.
   static double FastBound(sluice_dtype dtype) {
-    return IsGpu(backend()) && dtype != SLUICE_F32 ? kFastLayerBound : kLayerBound;
+#ifdef SLUICE_TEST_BF16_DOTS  // has every target run those kernels, on Highway's emulation
+    const bool bf16_dots = true;
+#else
+    const std::set<std::string> others = {"sse2", "ssse3",   "sse4", "avx2",
+                                          "avx3", "avx3_dl", "neon", "neon_without_aes"};
+    const bool bf16_dots = others.count(backend()) == 0;
+#endif
+    const bool rounds = IsGpu(backend()) ? dtype != SLUICE_F32 : dtype == SLUICE_BF16 && bf16_dots;
+    return rounds ? kFastLayerBound : kLayerBound;
   }
 };
 

@@ -51,7 +51,7 @@ SLUICE_SUITE_OF(Linear, LinearFixture);
 SLUICE_SUITE_OF(StoredWeights, LinearFixture);
 
 TEST_P(Linear, TakesAnyNumberOfRows) {
-  for (int64_t rows = 0; rows <= 26; ++rows) ExpectExact(rows, 70, 261);
+  for (int64_t rows = 0; rows <= 38; ++rows) ExpectExact(rows, 70, 261);
   for (const int64_t rows : {264, 265, 531}) ExpectExact(rows, 35, 19);
 }
 
@@ -71,12 +71,14 @@ TEST_P(Linear, TakesAnyNumberOfInputs) {
 
 TEST_P(Linear, HoldsItsBound) {
   for (const sluice_dtype dtype : kFloatDtypes) {
-    const Layer layer(random, dtype, 100, 3001, true);
     for (const sluice_storage storage : Storages()) {
-      for (const sluice_precision precision : {SLUICE_PRECISION_FULL, SLUICE_PRECISION_FAST}) {
+      for (const auto& [precision, inputs] : {std::pair{SLUICE_PRECISION_FULL, 3001},
+                                              {SLUICE_PRECISION_FAST, 1001},
+                                              {SLUICE_PRECISION_FAST, 1106}}) {
+        const Layer layer(random, dtype, 100, inputs, true);
         const Weights weights = layer.Load(context, storage, precision);
         for (const int64_t rows : {1, 7, 19}) {
-          const Values x = Values::Gaussian(random, SLUICE_F32, rows, 3001);
+          const Values x = Values::Gaussian(random, SLUICE_F32, rows, inputs);
           EXPECT_TRUE(
               Accurate(Run(weights, x, 100), x, std::cref(layer),
                        precision == SLUICE_PRECISION_FAST ? FastBound(dtype) : kLayerBound));
@@ -191,14 +193,15 @@ TEST_P(Linear, IgnoresWhatAnEarlierCallLeftInScratch) {
 
 TEST_P(StoredWeights, ReadBackBitForBit) {
   for (const sluice_dtype dtype : kFloatDtypes) {
-    for (const auto& [rows, cols] : {std::pair{1, 1}, {0, 5}, {5, 0}, {33, 47}, {700, 801}}) {
+    for (const auto& [rows, cols] :
+         {std::pair{1, 1}, {0, 5}, {5, 0}, {33, 47}, {33, 48}, {700, 801}}) {
       Values matrix(dtype, rows, cols, 3);
       for (int i = 0; i < rows * cols; ++i) {
         matrix.SetBits(i / cols, i % cols, static_cast<uint32_t>(random.Bits()));
       }
       for (const sluice_storage storage : Storages()) {
         const Values out(dtype, rows, cols, 1);
-        Weights(context, matrix, nullptr, storage).Read(out);
+        Weights(context, matrix, nullptr, storage, SLUICE_PRECISION_FAST).Read(out);
         for (int i = 0; i < rows * cols; ++i) {
           ASSERT_EQ(out.Bits(i / cols, i % cols), matrix.Bits(i / cols, i % cols));
         }

@@ -107,6 +107,14 @@ TEST_P(Memory, PackingMakesOneCopyAndBorrowingNone) {
             kHandle);
 }
 
+TEST_P(Memory, PackedBlocksAreNoLargerThanInTheFile) {
+  for (const BlockFormat& format : kBlockFormats) {
+    const Values matrix(format.dtype, 576, 1536);
+    const size_t packed = BytesAllocatedBy([&] { Weights(context, matrix).backend(); });
+    EXPECT_NEAR(packed, 576 * matrix.RowBytes(), 1024) << format.name;
+  }
+}
+
 TEST_P(Memory, RunningOutWritesNothingAndLeavesTheContextUsable) {
   const Values x = Zeros(20, 20);
   const Values out(SLUICE_F32, 20, 20);

@@ -115,14 +115,14 @@ struct BorrowedFloats {
     const size_t whole = depth - depth % 4;
     for (size_t lane = 0; lane < PairLanes(); lane += 4) {
       const WeightRows<T, 4> weights(product, output + lane);
-      float* to = product.workspace + lane;
+      float* to = product.workspace->floats + lane;
       for (size_t k = 0; k < whole; k += 4) Transpose(weights.row, input + k, to + k * PairLanes());
       if (whole != depth) {
         const typename WeightRows<T, 4>::Tail tail(weights, input + whole, depth - whole);
         Transpose(tail.row, 0, to + whole * PairLanes());
       }
     }
-    return product.workspace;
+    return product.workspace->floats;
   }
 
   // One row of the block for each tile.
@@ -147,18 +147,8 @@ struct BorrowedFloats {
   template <class Rows>
   static HWY_INLINE void Transpose(const Rows& rows, size_t input, float* to) {
     const hn::FixedTag<float, 4> d;
-    const auto a = Type::Load(d, rows[0] + input);
-    const auto b = Type::Load(d, rows[1] + input);
-    const auto c = Type::Load(d, rows[2] + input);
-    const auto e = Type::Load(d, rows[3] + input);
-    const auto ac01 = hn::InterleaveLower(d, a, c);
-    const auto be01 = hn::InterleaveLower(d, b, e);
-    const auto ac23 = hn::InterleaveUpper(d, a, c);
-    const auto be23 = hn::InterleaveUpper(d, b, e);
-    hn::StoreU(hn::InterleaveLower(d, ac01, be01), d, to);
-    hn::StoreU(hn::InterleaveUpper(d, ac01, be01), d, to + PairLanes());
-    hn::StoreU(hn::InterleaveLower(d, ac23, be23), d, to + 2 * PairLanes());
-    hn::StoreU(hn::InterleaveUpper(d, ac23, be23), d, to + 3 * PairLanes());
+    StoreTransposed(d, Type::Load(d, rows[0] + input), Type::Load(d, rows[1] + input),
+                    Type::Load(d, rows[2] + input), Type::Load(d, rows[3] + input), to);
   }
 };
 

@@ -37,9 +37,30 @@ HWY_INLINE void Prefetch(uintptr_t address) {
   hwy::Prefetch(reinterpret_cast<const char*>(address));  // NOLINT(performance-no-int-to-ptr)
 }
 
+// Transposes each 128 bits of four vectors of 32-bit lanes, into four rows of a panel.
+template <class D, class V = hn::Vec<D>>
+HWY_INLINE void StoreTransposed(D d, V a, V b, V c, V e, hn::TFromD<D>* to) {
+  const V ac01 = hn::InterleaveLower(d, a, c);
+  const V be01 = hn::InterleaveLower(d, b, e);
+  const V ac23 = hn::InterleaveUpper(d, a, c);
+  const V be23 = hn::InterleaveUpper(d, b, e);
+  hn::StoreU(hn::InterleaveLower(d, ac01, be01), d, to);
+  hn::StoreU(hn::InterleaveUpper(d, ac01, be01), d, to + PairLanes());
+  hn::StoreU(hn::InterleaveLower(d, ac23, be23), d, to + 2 * PairLanes());
+  hn::StoreU(hn::InterleaveUpper(d, ac23, be23), d, to + 3 * PairLanes());
+}
+
+struct F32;
+
+// How the tiles multiply a type, and what they expand it to for many rows.
+struct PlainFloats {
+  using Expanded = F32;
+  static HWY_INLINE VF MulAdd(VF x, VF weights, VF sum) { return hn::MulAdd(x, weights, sum); }
+};
+
 // A pair is one vector after the other.
 template <class Type>
-struct InOrder {
+struct InOrder : PlainFloats {
   template <size_t kHalf, class T>
   static HWY_INLINE VF LoadHalf(const T* from) {
     return Type::Load(DF(), from + kHalf * hn::Lanes(DF()));
@@ -85,7 +106,7 @@ struct F16 : InOrder<F16> {
 
 // Rounds with integers, because AVX-512's conversion flushes subnormals to zero. A pair is the even
 // elements and the odd ones, which needs no shuffle.
-struct BF16 {
+struct BF16 : PlainFloats {
   using T = uint16_t;
 
   template <class D>

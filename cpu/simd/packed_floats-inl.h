@@ -38,7 +38,8 @@ struct PackedFloats {
   }
 
   static void Multiply(const Product& product) {
-    product.rows <= kTileRows ? MultiplyFewRows(product) : MultiplyManyRows<PackedFloats>(product);
+    if (product.rows <= kMostTiles * kTileRows) return MultiplyFewRows(product);
+    MultiplyManyRows<PackedFloats, typename Type::Expanded>(product);
   }
 
   // For MultiplyManyRows.
@@ -48,7 +49,7 @@ struct PackedFloats {
     if constexpr (hwy::IsSame<T, float>()) {
       return block;
     } else {
-      float* expanded = product.workspace;
+      float* expanded = product.workspace->floats;
       for (size_t i = 0; i < depth * PairLanes(); i += PairLanes()) {
         F32::StorePair(Type::template LoadHalf<0>(block + i), Type::template LoadHalf<1>(block + i),
                        expanded + i);
@@ -66,6 +67,7 @@ struct PackedFloats {
 
  private:
   static constexpr size_t kStreamAhead = 2048;
+  static constexpr size_t kMostTiles = 3;  // for more, widening each weight once is faster
 
   static HWY_INLINE size_t PairBytes() { return PairLanes() * sizeof(T); }
 
@@ -75,21 +77,27 @@ struct PackedFloats {
 
   // Memory is the limit here, so weights go from it straight to the multipliers.
   static void MultiplyFewRows(const Product& product) {
+    const size_t tiles = DivCeil(product.rows, kTileRows);
     for (size_t output = 0; output < product.outputs;) {
       // One row of one panel is only two chains of multiply-adds, too few to hide their latency.
       const bool two_panels = product.rows == 1 && output + PairLanes() < product.outputs;
       for (size_t input = 0; input < product.inputs; input += kDepth) {
         const std::byte* weights = product.weights + Offset(product, output, input);
-        const Tile tile{product.tokens.At(0, input),
-                        weights,
-                        product.stride,
-                        HWY_MIN(kDepth, product.inputs - input),
-                        product.sums + output,
-                        {Address(weights) + kStreamAhead, PairBytes()}};
-        if (two_panels) {
-          MultiplyTile<Type, 1, 2>::Run(tile);
-        } else {
-          MultiplyRows<Type>(product.rows, tile);
+        for (size_t index = 0, row = 0; index < tiles; ++index) {
+          const size_t rows = DivCeil(product.rows - row, tiles - index);
+          const Tile tile{product.tokens.At(row, input),
+                          weights,
+                          product.stride,
+                          HWY_MIN(kDepth, product.inputs - input),
+                          product.sums + row * kGroup + output,
+                          tiles == 1 ? Ahead{Address(weights) + kStreamAhead, PairBytes()}
+                                     : Share(product, output, input + kDepth, index, tiles)};
+          if (two_panels) {
+            MultiplyTile<Type, 1, 2>::Run(tile);
+          } else {
+            MultiplyRows<Type>(rows, tile);
+          }
+          row += rows;
         }
       }
       output += (two_panels ? 2 : 1) * PairLanes();

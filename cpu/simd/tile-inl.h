@@ -75,8 +75,8 @@ struct MultiplyTile<Type, kRows, kPanels, kPrefetchEvery, std::index_sequence<kI
   }
 
   static HWY_INLINE void Step(const Tile& tile, size_t k, Accumulator<kIndex>&... sum) {
-    ((sum = hn::MulAdd(hn::Set(DF(), tile.tokens[kIndex / kVectors * kDepth + k]),
-                       Weight<kIndex % kVectors>(tile, k), sum)),
+    ((sum = Type::MulAdd(hn::Set(DF(), tile.tokens[kIndex / kVectors * kDepth + k]),
+                         Weight<kIndex % kVectors>(tile, k), sum)),
      ...);
   }
 
@@ -119,7 +119,7 @@ HWY_INLINE void MultiplyRows(size_t rows, const Tile& tile) {
 //   Expand(product, output, input, depth)        the block as [input][pair] f32, perhaps written to
 //                                                the workspace
 //   Share(product, output, input, tile, tiles)   that tile's share of the block's memory
-template <class Source>
+template <class Source, class Expanded = F32>
 void MultiplyManyRows(const Product& product) {
   const size_t tiles = DivCeil(product.rows, kTileRows);
   for (size_t input = 0; input < product.inputs; input += kDepth) {
@@ -139,9 +139,9 @@ void MultiplyManyRows(const Product& product) {
                         product.sums + row * kGroup + output,
                         Source::Share(product, next_output, next_input, tile, tiles)};
         if (rows == kTileRows && 4 * work.ahead.step <= kCacheLine) {
-          MultiplyTile<F32, kTileRows, 1, 4>::Run(work);  // most of a long prompt
+          MultiplyTile<Expanded, kTileRows, 1, 4>::Run(work);  // most of a long prompt
         } else {
-          MultiplyRows<F32>(rows, work);
+          MultiplyRows<Expanded>(rows, work);
         }
         row += rows;
       }

@@ -4,6 +4,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -12,6 +13,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "sluice/sluice.hpp"
 
@@ -38,9 +40,12 @@ sluice_dtype DtypeOf(nb::dlpack::dtype dtype) {
   throw nb::type_error("expected float32, float16 or bfloat16");
 }
 
+// For an array of bytes: their dtype, and the values in a row.
+using Format = std::optional<std::pair<sluice_dtype, int64_t>>;
+
 // The stride of a dimension of size 1 means nothing, and may be anything.
 template <class Array>
-sluice_matrix View(const Array& array) {
+sluice_matrix View(const Array& array, const Format& format = {}) {
   const auto rows = static_cast<int64_t>(array.shape(0));
   const auto cols = static_cast<int64_t>(array.shape(1));
   const bool strided = rows > 1 && cols > 0;
@@ -48,7 +53,8 @@ sluice_matrix View(const Array& array) {
     throw nb::value_error("expected separate, contiguous rows");
   }
   const int64_t row_bytes = strided ? array.stride(0) * static_cast<int64_t>(array.itemsize()) : 0;
-  sluice_matrix view = sluice::View(array.data(), rows, cols, row_bytes, DtypeOf(array.dtype()));
+  sluice_matrix view = sluice::View(array.data(), rows, format ? format->second : cols, row_bytes,
+                                    format ? format->first : DtypeOf(array.dtype()));
   const int device = array.device_type();
   if (device == nb::device::cuda::value || device == nb::device::cuda_managed::value) {
     view.memory = SLUICE_CUDA;
@@ -80,10 +86,10 @@ class Context {
 };
 
 struct Weights {
-  Weights(Context& context, Stream stream, const Input& matrix, const std::optional<Bias>& bias,
-          bool borrow, bool fast)
+  Weights(Context& context, Stream stream, const Input& matrix, const Format& format,
+          const std::optional<Bias>& bias, bool borrow, bool fast)
       : weights(context.WithoutGil(stream,
-                                   [&, view = View(matrix)](sluice::Context& c) {
+                                   [&, view = View(matrix, format)](sluice::Context& c) {
                                      return sluice::Weights(
                                          c, view, bias ? bias->data() : nullptr,
                                          borrow ? SLUICE_BORROW : SLUICE_PACK,
@@ -139,9 +145,9 @@ void Ffn(Context& context, Stream stream, sluice_activation f, float limit, floa
   });
 }
 
-void Read(const Weights& weights, const Output& out) {
+void Read(const Weights& weights, const Format& format, const Output& out) {
   const nb::gil_scoped_release release;
-  weights.weights.Read(View(out));
+  weights.weights.Read(View(out, format));
 }
 
 }  // namespace
@@ -171,9 +177,10 @@ NB_MODULE(_native, m) {
            nb::arg("gate").none(), nb::arg("up"), nb::arg("down"), array("x"), array("out"));
 
   nb::class_<Weights>(m, "Weights")
-      .def(nb::init<Context&, Stream, const Input&, const std::optional<Bias>&, bool, bool>(),
-           nb::arg("context"), stream, array("matrix"), nb::arg("bias").none(), nb::arg("borrow"),
-           nb::arg("fast"))
+      .def(nb::init<Context&, Stream, const Input&, const Format&, const std::optional<Bias>&, bool,
+                    bool>(),
+           nb::arg("context"), stream, array("matrix"), nb::arg("format").none(),
+           nb::arg("bias").none(), nb::arg("borrow"), nb::arg("fast"))
       .def_prop_ro("backend", [](const Weights& weights) { return weights.weights.backend(); })
-      .def("read", Read, array("out"));
+      .def("read", Read, nb::arg("format").none(), array("out"));
 }

@@ -27,6 +27,7 @@ TEST_F(GpuAuto, OffloadsWhileItsBudgetLasts) {
   const Values half_mib(SLUICE_F32, 256, 512);
   Context automatic("auto", 0, 1);
   EXPECT_FALSE(IsGpu(Weights(automatic, half_mib, nullptr, SLUICE_BORROW).backend()));
+  EXPECT_FALSE(IsGpu(Weights(automatic, Values(SLUICE_Q4_0, 8, 32)).backend()));
   std::optional<Weights> first(std::in_place, automatic, half_mib);
   const Weights second(automatic, half_mib);
   EXPECT_TRUE(IsGpu(first->backend()) && IsGpu(second.backend()));

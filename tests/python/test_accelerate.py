@@ -177,3 +177,26 @@ def test_moving_to_another_device_is_a_clear_error():
     sluice.torch.accelerate(model)
     with pytest.raises(RuntimeError, match=r"cannot become torch\.float32 on meta"):
         model.layers[0].mlp.to("meta")
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+@pytest.mark.parametrize(("quantize", "error"), [("q8_0", 0.05), ("Q4_0", 0.5)])
+def test_quantised_ffns_compute_what_their_state_dict_holds(family, quantize, error):
+    model, fast, plain = build(family), build(family), build(family)
+    original = run(model)
+    assert sluice.torch.accelerate(model, quantize=quantize) == 2
+    assert quantize.lower() in repr(model)
+    states = run(model)
+    assert 1e-4 < (states - original).norm() / original.norm() < error
+    plain.load_state_dict(model.state_dict())
+    assert_close(states, run(plain))
+    sluice.torch.accelerate(fast, quantize=quantize, precision="fast")
+    assert 1e-5 < (run(fast) - states).norm() / states.norm() < 0.05
+
+
+@pytest.mark.parametrize("setting", ["precision", "quantize"])
+def test_an_unknown_setting_changes_nothing(setting):
+    model = build("llama")
+    with pytest.raises(ValueError, match=f"{setting} is 'int3'"):
+        sluice.torch.accelerate(model, **{setting: "int3"})
+    assert sluice.torch.accelerate(model) == 2

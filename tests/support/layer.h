@@ -16,6 +16,8 @@ namespace sluice::test {
 inline constexpr double kLayerBound = 2e-5;
 // The same at fast precision with f16 or bf16 weights.
 inline constexpr double kFastLayerBound = 1e-2;
+// And with block formats.
+inline constexpr double kInt8LayerBound = 5e-2;
 
 using Row = std::vector<double>;
 using Function = std::function<double(double)>;

@@ -23,6 +23,7 @@ Layout LayoutOf(sluice_dtype dtype) {
 }  // namespace
 
 const char* Name(sluice_dtype dtype) {
+  if (const BlockFormat* format = FindBlockFormat(dtype)) return format->name;
   if (dtype == SLUICE_F32) return "f32";
   return dtype == SLUICE_F16 ? "f16" : "bf16";
 }
@@ -54,7 +55,7 @@ float Decode(sluice_dtype dtype, uint32_t bits) {
 void Values::Unmap::operator()(void* mapping) const { munmap(mapping, bytes); }
 
 Values::Values(sluice_dtype dtype, int64_t rows, int64_t cols, int64_t padding)
-    : view_{nullptr, rows, cols, (cols + padding) * SizeOf(dtype), dtype, SLUICE_HOST} {
+    : view_{nullptr, rows, cols, Bytes(dtype, cols) + padding * SizeOf(dtype), dtype, SLUICE_HOST} {
   if (rows == 0 || cols == 0) return;
   const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
   const size_t bytes = rows * view_.row_bytes - padding * SizeOf(dtype);
@@ -73,8 +74,15 @@ Values::Values(sluice_dtype dtype, int64_t rows, int64_t cols, int64_t padding)
 Values Values::Gaussian(Random& random, sluice_dtype dtype, int64_t rows, int64_t cols, float scale,
                         int64_t padding) {
   Values values(dtype, rows, cols, padding);
+  const BlockFormat* format = FindBlockFormat(dtype);
   for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t col = 0; col < cols; ++col) values.Set(row, col, random.Gaussian() * scale);
+    if (format != nullptr) {
+      for (int64_t at = 0; at < values.RowBytes(); at += format->bytes) {
+        FillBlock(random, *format, values.Row(row) + at, scale);
+      }
+    } else {
+      for (int64_t col = 0; col < cols; ++col) values.Set(row, col, random.Gaussian() * scale);
+    }
   }
   return values;
 }
@@ -87,8 +95,22 @@ Values Values::As(sluice_dtype dtype) const {
   return copy;
 }
 
+int64_t Values::Bytes(sluice_dtype dtype, int64_t cols) {
+  if (dtype == SLUICE_F32 || dtype == SLUICE_F16 || dtype == SLUICE_BF16)
+    return cols * SizeOf(dtype);
+  const BlockFormat& format = *FindBlockFormat(dtype);
+  return cols / format.values * format.bytes;
+}
+
+float Values::Get(int64_t row, int64_t col) const {
+  if (dtype() == SLUICE_F32) return reinterpret_cast<const float*>(Row(row))[col];
+  const BlockFormat* format = FindBlockFormat(dtype());
+  if (format == nullptr) return Decode(dtype(), Bits(row, col));
+  return DecodeInBlock(dtype(), Row(row) + Bytes(dtype(), col), col % format->values);
+}
+
 std::byte* Values::At(int64_t row, int64_t col) const {
-  return static_cast<std::byte*>(view_.data) + row * view_.row_bytes + col * SizeOf(dtype());
+  return reinterpret_cast<std::byte*>(Row(row)) + Bytes(dtype(), col);
 }
 
 sluice_matrix Values::Slice(int64_t row, int64_t rows, int64_t col, int64_t cols) const {

@@ -10,6 +10,7 @@
 #include <memory>
 
 #include "sluice/sluice.h"
+#include "tests/support/blocks.h"
 #include "tests/support/random.h"
 
 namespace sluice::test {
@@ -33,10 +34,11 @@ float Decode(sluice_dtype dtype, uint32_t bits);
 
 class Values {
  public:
-  // Every byte starts as 0xFF, which is NaN in each dtype. `padding` elements follow each row but
-  // the last.
+  // Every byte starts as 0xFF, which is NaN in each dtype. `padding` elements, of two bytes in a
+  // block format, follow each row but the last.
   Values(sluice_dtype dtype, int64_t rows, int64_t cols, int64_t padding = 0);
 
+  // For a block format, random bits of about that scale. Such values can be read, but not set.
   static Values Gaussian(Random& random, sluice_dtype dtype, int64_t rows, int64_t cols,
                          float scale = 1, int64_t padding = 0);
   // A dense copy, converted to `dtype`.
@@ -46,13 +48,17 @@ class Values {
   int64_t rows() const { return view_.rows; }
   int64_t cols() const { return view_.cols; }
   const float* floats() const { return static_cast<const float*>(view_.data); }
+  uint8_t* Row(int64_t row) const {
+    return static_cast<uint8_t*>(view_.data) + row * view_.row_bytes;
+  }
+  int64_t RowBytes() const { return Bytes(dtype(), cols()); }
 
   operator const sluice_matrix&() const { return view_; }  // NOLINT(google-explicit-constructor)
   sluice_matrix Slice(int64_t row, int64_t rows, int64_t col, int64_t cols) const;
 
   uint32_t Bits(int64_t row, int64_t col) const;
   void SetBits(int64_t row, int64_t col, uint32_t bits);
-  float Get(int64_t row, int64_t col) const { return Decode(dtype(), Bits(row, col)); }
+  float Get(int64_t row, int64_t col) const;
   void Set(int64_t row, int64_t col, float value) { SetBits(row, col, Encode(dtype(), value)); }
 
   // Whether every byte, or every byte of padding, is still 0xFF.
@@ -65,6 +71,7 @@ class Values {
     void operator()(void* mapping) const;
   };
 
+  static int64_t Bytes(sluice_dtype dtype, int64_t cols);
   std::byte* At(int64_t row, int64_t col) const;
   bool UntouchedFrom(int64_t col) const;
 

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal, NoReturn, cast
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, cast
 
 import numpy as np
 
-from . import _arrays, _native
+from . import _arrays, _gguf, _native
 from ._activations import choose, enumerator, gating
 from ._arrays import AnyArray, Array
 from ._context import Context, place
+
+if TYPE_CHECKING:
+    import gguf
 
 
 def _constant(name: str, array: Any) -> Any:
@@ -23,28 +26,46 @@ class Weights:
     The matrix is copied into the backend's best layout, and may then be freed. With `borrow`, it is
     read in place instead, and must stay unchanged. At "fast" precision, a backend may round a
     layer's inputs to the width of its weights.
+
+    The matrix may be a tensor from `gguf.GGUFReader`, or rows of bytes with their `format`: a
+    `gguf.GGMLQuantizationType`, or its name.
     """
 
     def __init__(
         self,
-        matrix: AnyArray,
-        bias: "AnyArray | None" = None,
+        matrix: "AnyArray | gguf.ReaderTensor",
+        bias: "AnyArray | gguf.ReaderTensor | None" = None,
         *,
+        format: "str | gguf.GGMLQuantizationType | None" = None,
         borrow: bool = False,
         precision: Literal["full", "fast"] = "full",
         context: Context | None = None,
     ) -> None:
-        source = _constant("matrix", matrix)
+        source, self._format = _gguf.unwrap(matrix, format)
+        if self._format is None:
+            source = _constant("matrix", source)
         if source.ndim != 2:
             raise ValueError(f"matrix has shape {tuple(source.shape)}; expected (outputs, inputs)")
         fast = choose("precision", precision, {"full": False, "fast": True})
-        if borrow and _arrays.view(source) is None:
-            raise ValueError("matrix cannot be borrowed, as its rows are not contiguous")
-        self._shape = (int(source.shape[0]), int(source.shape[1]))
+        self._stored_shape = self._shape = (int(source.shape[0]), int(source.shape[1]))
+        self._blocks = None
+        usable = _arrays.view(source) is not None
+        if self._format is not None:
+            self._blocks = _gguf.describe(self._format, source.shape[1])
+            self._shape = (self._shape[0], self._blocks[1])
+            usable = usable and (source.ctypes.data | source.strides[0]) % 2 == 0
+        if not usable and borrow:
+            raise ValueError(
+                "matrix cannot be borrowed, as its rows are not contiguous and aligned"
+            )
+        if not usable and self._format is not None:
+            source = source.copy()
 
         floats = None
         if bias is not None:
-            values = _constant("bias", bias)
+            values = _constant(
+                "bias", _gguf.unwrap(bias, None)[0] if hasattr(bias, "tensor_type") else bias
+            )
             if tuple(values.shape) != self._shape[:1]:
                 raise ValueError(
                     f"bias has shape {tuple(values.shape)}; expected {self._shape[:1]}"
@@ -52,7 +73,9 @@ class Weights:
             floats = np.array(values.tolist(), np.float32)
 
         rows = _arrays.matrix(source)
-        self._native = _native.Weights(*place(context, source), rows, floats, bool(borrow), fast)
+        self._native = _native.Weights(
+            *place(context, source), rows, self._blocks, floats, bool(borrow), fast
+        )
         tensor = not isinstance(source, np.ndarray)
         self._like = source.new_empty(0, device="cpu") if tensor else np.empty(0, source.dtype)
         # A tensor can be given new memory, and free the old, while it is borrowed.
@@ -68,12 +91,18 @@ class Weights:
         return self._like.dtype
 
     @property
+    def format(self) -> str | None:
+        """For a matrix of bytes, its format in lower case."""
+        return self._format
+
+    @property
     def backend(self) -> str:
         return self._native.backend
 
     def read(self) -> Any:
         """The original matrix, bit for bit, as a new array or tensor in host memory."""
-        return _arrays.produce(None, self._like, self.shape, _unwrap("weights", self).read)
+        read = partial(_unwrap("weights", self).read, self._blocks)
+        return _arrays.produce(None, self._like, self._stored_shape, read)
 
     def __deepcopy__(self, memo: object) -> "Weights":
         return self  # immutable
@@ -82,7 +111,7 @@ class Weights:
         raise TypeError("sluice.Weights cannot be pickled; save read(), or a model's state_dict()")
 
     def __repr__(self) -> str:
-        return f"<sluice.Weights {self.shape} of {self.dtype} on {self.backend}>"
+        return f"<sluice.Weights {self.shape} of {self.format or self.dtype} on {self.backend}>"
 
 
 def _unwrap(name: str, weights: Weights) -> _native.Weights:

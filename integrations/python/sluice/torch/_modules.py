@@ -1,13 +1,20 @@
 """The modules that take an FFN's place."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn, cast
+from dataclasses import dataclass
+from typing import Any, Literal, NoReturn, cast
 
 import torch
 from torch import Tensor, nn
 
 from .._context import default_context
 from .._layers import Weights, ffn
+
+
+@dataclass(frozen=True)
+class Settings:
+    precision: Literal["full", "fast"]
+    quantize: str | None  # the name of a GGUF type
 
 
 class Packed(nn.Module):
@@ -17,17 +24,33 @@ class Packed(nn.Module):
     that call passes its input through.
     """
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, transposed: bool) -> None:
+    def __init__(
+        self, weight: Tensor, bias: Tensor | None, transposed: bool, settings: Settings
+    ) -> None:
         super().__init__()
+        self._settings = settings
         self._transposed = transposed
         self._pack(weight, bias)
 
     def _pack(self, weight: Tensor, bias: Tensor | None) -> None:
-        self.weights = Weights(weight.T if self._transposed else weight, bias)
+        matrix: Any = weight.T if self._transposed else weight
+        format = self._settings.quantize if matrix.shape[1] % 32 == 0 else None
+        if format is not None:
+            import gguf
+
+            floats = matrix.detach().float().contiguous().numpy()
+            matrix = gguf.quantize(floats, gguf.GGMLQuantizationType[format])
+        self.weights = Weights(matrix, bias, format=format, precision=self._settings.precision)
+        self.dtype = weight.dtype
         self._bias = None if bias is None else bias.detach().clone()
 
     def _tensors(self) -> dict[str, Tensor]:
         weight = self.weights.read()
+        if self.weights.format is not None:
+            import gguf
+
+            floats = gguf.dequantize(weight, gguf.GGMLQuantizationType[self.weights.format.upper()])
+            weight = torch.from_numpy(floats).to(self.dtype)
         tensors = {"weight": weight.T.contiguous() if self._transposed else weight}
         return tensors if self._bias is None else {**tensors, "bias": self._bias.clone()}
 
@@ -50,13 +73,13 @@ class Packed(nn.Module):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Packed":
         """Behind to(), half(), cuda() and their kin."""
-        probe = fn(torch.empty(0, dtype=self.weights.dtype, device="cpu"))
+        probe = fn(torch.empty(0, dtype=self.dtype, device="cpu"))
         if not probe.is_cpu or probe.dtype not in (torch.float32, torch.float16, torch.bfloat16):
             raise RuntimeError(
                 f"an FFN that Sluice has packed cannot become {probe.dtype} on {probe.device}; "
                 "load its state_dict() into a fresh model instead"
             )
-        if probe.dtype != self.weights.dtype:
+        if probe.dtype != self.dtype:
             tensors = {name: fn(tensor) for name, tensor in self._tensors().items()}
             self._pack(tensors["weight"], tensors.get("bias"))
         return self
@@ -94,7 +117,7 @@ class FusedFfn(nn.Module):
             up=up.weights,
             down=down.weights,
             # Not always that of x: a float16 T5 keeps this layer in float32, lest it overflow.
-            out=x.new_empty((*x.shape[:-1], down.weights.shape[0]), dtype=down.weights.dtype),
+            out=x.new_empty((*x.shape[:-1], down.weights.shape[0]), dtype=down.dtype),
             # The two share OpenMP's threads, which are restarted whenever their number changes.
             context=default_context(torch.get_num_threads()),
         )

@@ -1,0 +1,51 @@
+// How many bytes each sluice_dtype takes.
+#ifndef SLUICE_BACKEND_DTYPE_H_
+#define SLUICE_BACKEND_DTYPE_H_
+
+#include <cstddef>
+
+#include "sluice/sluice.h"
+
+// X(name, values in a block, bytes in a block) for each of GGUF's block formats that Sluice has.
+#define SLUICE_BLOCK_FORMATS(X) \
+  X(Q4_0, 32, 18)               \
+  X(Q5_0, 32, 22)               \
+  X(Q8_0, 32, 34)               \
+  X(Q4_K, 256, 144)             \
+  X(Q5_K, 256, 176)             \
+  X(Q6_K, 256, 210)
+
+namespace sluice {
+
+constexpr bool IsFloat(sluice_dtype dtype) {
+  return dtype == SLUICE_F32 || dtype == SLUICE_F16 || dtype == SLUICE_BF16;
+}
+
+// The size of a float, and the alignment of any dtype.
+constexpr size_t ElementBytes(sluice_dtype dtype) { return dtype == SLUICE_F32 ? 4 : 2; }
+
+struct BlockSize {
+  size_t values;
+  size_t bytes;
+};
+
+// Anything but a block format has blocks of one value.
+constexpr BlockSize BlockOf(sluice_dtype dtype) {
+#define SLUICE_MATCH(name, values, bytes) \
+  if (dtype == SLUICE_##name) return {values, bytes};
+  SLUICE_BLOCK_FORMATS(SLUICE_MATCH)
+#undef SLUICE_MATCH
+  return {1, ElementBytes(dtype)};
+}
+
+constexpr bool IsBlockFormat(sluice_dtype dtype) { return BlockOf(dtype).values > 1; }
+
+// `values` is a whole number of blocks.
+constexpr size_t BytesOf(sluice_dtype dtype, size_t values) {
+  if (IsFloat(dtype)) return values * ElementBytes(dtype);
+  return values / BlockOf(dtype).values * BlockOf(dtype).bytes;
+}
+
+}  // namespace sluice
+
+#endif  // SLUICE_BACKEND_DTYPE_H_

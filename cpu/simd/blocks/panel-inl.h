@@ -1,0 +1,187 @@
+// The panel layout of every block format. A GGUF block is one or two f16 scales and some 32-bit
+// words, and the bytes of a word belong to four consecutive inputs: the operand of an int8 dot
+// product. So packing only transposes. A packed block is [word][output] and then [f16][output], no
+// larger than in the file, and each lane of a vector decodes its own output's block.
+//
+// A format F describes its block:
+//
+//   kDtype                   its size follows from this
+//   kHalves, kHalvesAt       how many f16 values, and at which byte
+//   kWordsAt                 the rest is words
+//
+// and decodes it in runs of inputs that share a scale, as scale * (byte - kCentre), or if it has a
+// min as scale * byte - min:
+//
+//   kRun, kCentre, kHasMin
+//   Quad(block, run, quad)   four inputs, a byte each
+//   Scale(block, run), Min(block, run)
+
+#if defined(SLUICE_CPU_SIMD_BLOCKS_PANEL_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef SLUICE_CPU_SIMD_BLOCKS_PANEL_INL_H_
+#undef SLUICE_CPU_SIMD_BLOCKS_PANEL_INL_H_
+#else
+#define SLUICE_CPU_SIMD_BLOCKS_PANEL_INL_H_
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstdint>
+#include <cstring>
+
+#include "backend/dtype.h"
+#include "cpu/kernels.h"
+#include "cpu/simd/floats-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace sluice::cpu::HWY_NAMESPACE {
+
+using DWords = hn::RebindToUnsigned<DF>;
+using Words = hn::Vec<DWords>;
+
+// Each lane, shifted so that bit `from` lands on bit `to`, and masked.
+HWY_INLINE Words Moved(Words words, size_t from, size_t to, uint32_t mask) {
+  const Words shifted = from >= to ? hn::ShiftRightSame(words, static_cast<int>(from - to))
+                                   : hn::ShiftLeftSame(words, static_cast<int>(to - from));
+  return hn::And(shifted, hn::Set(DWords(), mask));
+}
+
+// The low (0) or high (1) nibble of each byte.
+HWY_INLINE Words Nibbles(Words words, size_t which) {
+  return Moved(words, 4 * which, 0, 0x0F0F0F0F);
+}
+
+// Byte `index` of each lane, as a signed number.
+HWY_INLINE VF SignedByte(Words words, size_t index) {
+  const auto top = hn::ShiftLeftSame(words, static_cast<int>(24 - 8 * index));
+  return hn::ConvertTo(DF(), hn::ShiftRight<24>(hn::BitCast(hn::RebindToSigned<DF>(), top)));
+}
+
+// One packed block, for one of the two vectors of its panel.
+struct BlockView {
+  HWY_INLINE Words Word(size_t index) const {
+    return hn::LoadU(DWords(), words + index * PairLanes());
+  }
+  HWY_INLINE VF Half(size_t index) const { return F16::Load(DF(), halves + index * PairLanes()); }
+
+  const uint32_t* words;
+  const uint16_t* halves;
+};
+
+// Prefetches kDepth inputs of a panel while others are worked on. All at once, their lines would
+// fill the core's miss queue and stall it; so they come in pieces, of one output's worth.
+template <class F>
+struct Lookahead {
+  static constexpr size_t kPieceBytes = BytesOf(F::kDtype, kDepth);
+
+  HWY_INLINE void Step(size_t count = 1) {
+    if (pieces < count) return;
+    for (size_t piece = 0; piece < count; ++piece, address += stride) {
+      for (size_t line = 0; line < kPieceBytes; line += kCacheLine) Prefetch(address + line);
+    }
+    pieces -= count;
+  }
+
+  uintptr_t address;
+  size_t stride;
+  size_t pieces;
+};
+
+template <class F>
+class BlockPanel {
+ public:
+  static constexpr size_t kValues = BlockOf(F::kDtype).values;
+  static constexpr size_t kBytes = BlockOf(F::kDtype).bytes;
+
+  static HWY_INLINE BlockView View(const std::byte* panel, size_t block, size_t vector) {
+    const size_t lane = vector * hn::Lanes(DF());
+    return {reinterpret_cast<const uint32_t*>(panel + WordOffset(block, 0, lane)),
+            reinterpret_cast<const uint16_t*>(panel + HalfOffset(block, 0, lane))};
+  }
+
+  static void Pack(const Matrix& rows, std::byte* panel) {
+    Lookahead<F> none{};
+    PackAndFetch(rows, panel, none);
+  }
+
+  // Meanwhile fetches about half as many bytes. The last row stands in for those that the panel
+  // lacks.
+  static HWY_NOINLINE void PackAndFetch(const Matrix& rows, std::byte* HWY_RESTRICT panel,
+                                        Lookahead<F>& lookahead) {
+    Lookahead<F> ahead = lookahead;
+    const size_t blocks = rows.cols / kValues;
+    for (size_t lane = 0; lane < PairLanes(); lane += kRowsAtOnce) {
+      const std::byte* row[kRowsAtOnce];
+      for (size_t i = 0; i < kRowsAtOnce; ++i) row[i] = rows.Row(HWY_MIN(lane + i, rows.rows - 1));
+      HWY_UNROLL(1)
+      for (size_t block = 0; block < blocks; ++block) {
+        HWY_UNROLL(16)
+        for (size_t next = 0; next < kWords; next += 4) {
+          if (next % 12 == 0 && block % 2 == 0) ahead.Step();
+          const size_t word = HWY_MIN(next, kWords - 4);
+          Transpose(row, block * kBytes + F::kWordsAt + 4 * word,
+                    reinterpret_cast<uint32_t*>(panel + WordOffset(block, word, lane)));
+        }
+        for (size_t half = 0; half < F::kHalves; ++half) {
+          for (size_t i = 0; i < kRowsAtOnce; ++i) {
+            std::memcpy(panel + HalfOffset(block, half, lane + i),
+                        row[i] + block * kBytes + F::kHalvesAt + 2 * half, 2);
+          }
+        }
+      }
+    }
+    lookahead = ahead;
+  }
+
+  static void Unpack(const std::byte* panel, const Matrix& rows) {
+    for (size_t block = 0; block < rows.cols / kValues; ++block) {
+      for (size_t lane = 0; lane < rows.rows; ++lane) {
+        std::byte* to = rows.Row(lane) + block * kBytes;
+        HWY_UNROLL(1)
+        for (size_t word = 0; word < kWords; ++word) {
+          std::memcpy(to + F::kWordsAt + 4 * word, panel + WordOffset(block, word, lane), 4);
+        }
+        for (size_t half = 0; half < F::kHalves; ++half) {
+          std::memcpy(to + F::kHalvesAt + 2 * half, panel + HalfOffset(block, half, lane), 2);
+        }
+      }
+    }
+  }
+
+ private:
+  static constexpr size_t kWords = (kBytes - 2 * F::kHalves) / 4;
+
+  // x86 transposes each 128 bits of a vector at once.
+  using DTranspose = hwy::If<HWY_ARCH_X86, DWords, hn::FixedTag<uint32_t, 4>>;
+  static constexpr size_t kRowsAtOnce = hn::MaxLanes(DTranspose());
+
+  static HWY_INLINE size_t WordOffset(size_t block, size_t word, size_t lane) {
+    return (block * kBytes + 4 * word) * PairLanes() + 4 * lane;
+  }
+  static HWY_INLINE size_t HalfOffset(size_t block, size_t half, size_t lane) {
+    return (block * kBytes + 4 * kWords + 2 * half) * PairLanes() + 2 * lane;
+  }
+
+  // Four words each of row[0], row[4], ...
+  template <class D>
+  static HWY_INLINE hn::Vec<D> Gather(D d, const std::byte* const* row, size_t offset) {
+    if constexpr (hn::MaxLanes(D()) == 4) {
+      const auto* bytes = reinterpret_cast<const uint8_t*>(row[0] + offset);
+      return hn::BitCast(d, hn::LoadU(hn::Repartition<uint8_t, D>(), bytes));
+    } else {
+      const hn::Half<D> half;
+      return hn::Combine(d, Gather(half, row + hn::MaxLanes(half), offset),
+                         Gather(half, row, offset));
+    }
+  }
+
+  static HWY_INLINE void Transpose(const std::byte* const* row, size_t offset, uint32_t* to) {
+    const DTranspose d;
+    StoreTransposed(d, Gather(d, row, offset), Gather(d, row + 1, offset),
+                    Gather(d, row + 2, offset), Gather(d, row + 3, offset), to);
+  }
+};
+
+}  // namespace sluice::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif  // SLUICE_CPU_SIMD_BLOCKS_PANEL_INL_H_

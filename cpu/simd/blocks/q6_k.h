@@ -1,0 +1,20 @@
+// Q6_K: 128 bytes of nibbles, 64 of the upper two bits, a signed byte of scale for each 16 inputs,
+// and an f16 that multiplies those. Each half of the block takes its first 64 inputs from low
+// nibbles and the rest from high ones, and each 32 inputs from the next two bits of 32 bytes.
+struct Q6_K {
+  static constexpr sluice_dtype kDtype = SLUICE_Q6_K;
+  static constexpr size_t kHalves = 1, kHalvesAt = 208, kWordsAt = 0;
+  static constexpr size_t kRun = 16;
+  static constexpr int kCentre = 32;
+  static constexpr bool kHasMin = false;
+
+  static HWY_INLINE Words Quad(BlockView block, size_t run, size_t quad) {
+    const size_t half = run / 8;
+    const Words low = block.Word(half * 16 + run % 4 * 4 + quad);
+    const Words high = block.Word(32 + half * 8 + run % 2 * 4 + quad);
+    return hn::Or(Nibbles(low, run / 4 % 2), Moved(high, run / 2 % 4 * 2, 4, 0x30303030));
+  }
+  static HWY_INLINE VF Scale(BlockView block, size_t run) {
+    return hn::Mul(block.Half(0), SignedByte(block.Word(48 + run / 4), run % 4));
+  }
+};

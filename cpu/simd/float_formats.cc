@@ -1,0 +1,48 @@
+// The table of float formats.
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/float_formats.cc"
+#include <hwy/foreach_target.h>  // IWYU pragma: keep
+
+#include <hwy/highway.h>
+
+#include "cpu/kernels.h"
+#include "cpu/simd/bf16_pairs-inl.h"
+#include "cpu/simd/borrowed_floats-inl.h"
+#include "cpu/simd/packed_floats-inl.h"
+#include "cpu/simd/tile-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace sluice::cpu::HWY_NAMESPACE {
+
+namespace {
+
+template <class Type>
+Format FormatFor(sluice_storage storage) {
+  using Packed = PackedFloats<Type>;
+  return {Packed::Pack,
+          Packed::Unpack,
+          storage == SLUICE_PACK ? Packed::Multiply : BorrowedFloats<Type>::Multiply,
+          kTileRows,
+          {}};
+}
+
+}  // namespace
+
+Format FloatFormat(const Matrix& matrix, const sluice_weights_options& options) {
+  if (matrix.dtype == SLUICE_F32) return FormatFor<F32>(options.storage);
+  if (matrix.dtype == SLUICE_F16) return FormatFor<F16>(options.storage);
+#if HWY_NATIVE_DOT_BF16 || defined(SLUICE_TEST_BF16_DOTS)
+  if (options.precision == SLUICE_PRECISION_FAST && options.storage == SLUICE_PACK &&
+      matrix.cols % 2 == 0) {
+    return {
+        Bf16Pairs::Pack, Bf16Pairs::Unpack, Bf16Pairs::Multiply, kTileRows, {Bf16Pairs::Encode}};
+  }
+#endif
+  return FormatFor<BF16>(options.storage);
+}
+
+size_t GetPairLanes() { return PairLanes(); }
+
+}  // namespace sluice::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

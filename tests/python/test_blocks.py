@@ -1,0 +1,83 @@
+"""Block formats, held to the gguf package's decoder on every CPU backend."""
+
+import gguf
+import numpy as np
+import pytest
+
+import sluice
+
+Type = gguf.GGMLQuantizationType
+# Where each format's f16 scales are.
+SCALES = {"Q4_0": [0], "Q5_0": [0], "Q8_0": [0], "Q4_K": [0, 2], "Q5_K": [0, 2], "Q6_K": [208]}
+CPUS = [name for name in sluice.backends() if not name.startswith("cuda")]
+
+
+def random_blocks(name, rows, cols):
+    values, size = gguf.GGML_QUANT_SIZES[Type[name]]
+    generator = np.random.default_rng(0)
+    blocks = generator.integers(0, 256, (rows * cols // values, size), np.uint8)
+    for at in SCALES[name]:
+        scales = generator.normal(0, 0.01, (len(blocks), 1)).astype(np.float16)
+        blocks[:, at : at + 2] = scales.view(np.uint8)
+    return blocks.reshape(rows, -1)
+
+
+@pytest.mark.parametrize("backend", CPUS)
+@pytest.mark.parametrize("borrow", [False, True])
+@pytest.mark.parametrize("name", SCALES)
+def test_every_weight_is_what_gguf_decodes(name, borrow, backend):
+    blocks = random_blocks(name, 37, 512)
+    decoded = gguf.dequantize(blocks, Type[name])
+    context = sluice.Context(backend)
+    identity = np.eye(512, dtype=np.float32)
+    for precision, tolerance in ("full", 0), ("fast", 1e-6 * np.abs(decoded).max()):
+        weights = sluice.Weights(
+            blocks, format=Type[name], borrow=borrow, precision=precision, context=context
+        )
+        assert (weights.shape, weights.format) == ((37, 512), name.lower())
+        result = sluice.linear(identity, weights, context=context)
+        np.testing.assert_allclose(result.T, decoded, rtol=0, atol=tolerance)
+        np.testing.assert_array_equal(weights.read(), blocks)
+
+
+@pytest.mark.parametrize("borrow", [False, True])
+def test_a_gguf_files_tensors_are_taken_as_they_are(tmp_path, borrow):
+    matrix = np.random.default_rng(0).normal(size=(40, 64)).astype(np.float32)
+    writer = gguf.GGUFWriter(tmp_path / "model.gguf", "llama")
+    for kind in Type.F32, Type.F16, Type.BF16, Type.Q8_0, Type.Q4_0, Type.Q4_1:
+        writer.add_tensor(kind.name, gguf.quantize(matrix, kind), raw_dtype=kind)
+    writer.add_tensor("bias", matrix[:, 0].copy())
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+    *tensors, unsupported, bias = gguf.GGUFReader(tmp_path / "model.gguf").tensors
+    for tensor in tensors:
+        expected = matrix @ gguf.dequantize(tensor.data, tensor.tensor_type).T + bias.data
+        result = sluice.linear(matrix, sluice.Weights(tensor, bias, borrow=borrow))
+        np.testing.assert_allclose(result, expected, atol=1e-4)
+    with pytest.raises(ValueError, match=r"format is 'Q4_1'.*q4_0"):
+        sluice.Weights(unsupported)
+
+
+def test_strided_or_misaligned_bytes_give_the_same_result():
+    blocks = random_blocks("Q4_0", 20, 64)
+    x = np.ones(64, np.float32)
+    expected = sluice.linear(x, sluice.Weights(blocks, format="Q4_0"))
+    odd = np.zeros((20, 37), np.uint8)
+    odd[:, 1:] = blocks
+    for view in np.asfortranarray(blocks), odd[:, 1:]:
+        assert (sluice.linear(x, sluice.Weights(view, format="q4_0")) == expected).all()
+        with pytest.raises(ValueError, match="cannot be borrowed"):
+            sluice.Weights(view, format="q4_0", borrow=True)
+
+
+def test_mistakes_name_their_cause():
+    blocks = random_blocks("Q4_0", 2, 64)
+    with pytest.raises(TypeError, match="name its format"):
+        sluice.Weights(blocks)
+    with pytest.raises(ValueError, match="rows of 36 bytes, but a q8_0 block has 34"):
+        sluice.Weights(blocks, format="q8_0")
+    with pytest.raises(TypeError, match="must be a NumPy array of uint8"):
+        sluice.Weights(np.ones((2, 64), np.float32), format="q8_0")
