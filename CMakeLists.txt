@@ -17,11 +17,12 @@ option(SLUICE_BUILD_PYTHON "Build and install the Python module instead of the l
 option(SLUICE_TEST_EMULATOR "Also run the tests on the CUDA sources, emulated on an x86-64 CPU" OFF)
 set(SLUICE_CUDA AUTO CACHE STRING "Build the CUDA backend: ON, OFF, or AUTO for if there is nvcc")
 set(SLUICE_SANITIZERS "" CACHE STRING "What to pass to -fsanitize=, such as address,undefined")
-set(SLUICE_TARGETS "" CACHE STRING "Highway targets to build, such as sse2;avx2, or all")
+set(SLUICE_TARGETS "" CACHE STRING "Highway targets to build, such as sse2;avx2, all or native")
 
 include(cmake/build_policy.cmake)
 include(third_party/highway.cmake)
 include(third_party/cuda.cmake)
+include(third_party/ggml.cmake)
 include(cmake/targets.cmake)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
@@ -32,6 +33,7 @@ add_library(sluice_core OBJECT
   cpu/cgroup.cc
   cpu/cpu.cc
   cpu/elementwise.cc
+  cpu/forks.cc
   cpu/layers.cc
   cpu/simd/block_formats.cc
   cpu/simd/float_formats.cc
@@ -51,18 +53,30 @@ add_library(sluice_core OBJECT
   dispatch/options.cc
   dispatch/split.cc
   dispatch/trial.cc)
-target_compile_definitions(sluice_core PRIVATE
-  SLUICE_VERSION="${PROJECT_VERSION}" $<$<BOOL:${BUILD_SHARED_LIBS}>:SLUICE_BUILDING_SHARED>)
+# Only for the entry points, so that a compiler cache shares the rest between shared and static builds.
+set_source_files_properties(
+  dispatch/activations.cc dispatch/backends.cc dispatch/context.cc dispatch/errors.cc dispatch/layers.cc
+  PROPERTIES COMPILE_DEFINITIONS
+  "SLUICE_VERSION=\"${PROJECT_VERSION}\";$<$<BOOL:${BUILD_SHARED_LIBS}>:SLUICE_BUILDING_SHARED>")
 
 add_library(sluice $<TARGET_OBJECTS:sluice_core>)
 add_library(sluice::sluice ALIAS sluice)
-target_include_directories(sluice INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_include_directories(sluice INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 set_target_properties(sluice PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR} VERSION ${PROJECT_VERSION})
 include(cuda/backend.cmake)
 
+# For code that includes sluice/activations-inl.h.
+add_library(sluice_kernels INTERFACE)
+add_library(sluice::kernels ALIAS sluice_kernels)
+target_compile_features(sluice_kernels INTERFACE cxx_std_17)
+target_include_directories(sluice_kernels INTERFACE include)
+target_link_libraries(sluice_kernels INTERFACE hwy::hwy)
+
 foreach(target IN ITEMS sluice_core sluice)
   sluice_own_target(${target})
-  target_link_libraries(${target} PRIVATE sluice_highway OpenMP::OpenMP_CXX)
+  target_link_libraries(${target} PRIVATE
+    $<BUILD_INTERFACE:sluice_highway> $<BUILD_INTERFACE:OpenMP::OpenMP_CXX>)
   set_target_properties(${target} PROPERTIES
     CUDA_VISIBILITY_PRESET hidden
     CXX_VISIBILITY_PRESET hidden
@@ -82,14 +96,18 @@ else()
   sluice_install_library()
 endif()
 
+if(SLUICE_LLAMA_SOURCE)
+  add_subdirectory(integrations/ggml)
+endif()
+
 if(NOT PROJECT_IS_TOP_LEVEL)
   return()
 endif()
 if(BUILD_TESTING OR SLUICE_BUILD_EXAMPLES OR SLUICE_BUILD_BENCHMARKS)
   add_subdirectory(tests/support)
 endif()
+enable_testing()
 if(BUILD_TESTING)
-  enable_testing()
   add_subdirectory(tests)
 endif()
 if(SLUICE_BUILD_EXAMPLES)

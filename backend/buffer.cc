@@ -16,9 +16,6 @@ constexpr size_t kHugePage = size_t{2} << 20;
 
 void Buffer::Reserve(size_t bytes, const char* purpose) {
   if (bytes <= size_) return;
-  data_.reset();
-  size_ = 0;
-
   const std::align_val_t alignment{bytes >= kHugePage ? kHugePage : kCacheLine};
   void* memory = bytes <= PTRDIFF_MAX ? operator new(bytes, alignment, std::nothrow) : nullptr;
   if (memory == nullptr) {

@@ -15,7 +15,7 @@ namespace sluice {
 class Buffer {
  public:
   // Makes room for `bytes`. Growing discards the contents. Fails with SLUICE_OUT_OF_MEMORY, naming
-  // `purpose`, and is then empty.
+  // `purpose`, and is then as before.
   void Reserve(size_t bytes, const char* purpose);
 
   // Reserves a dense matrix of scratch.

@@ -1,5 +1,4 @@
 include(${PROJECT_SOURCE_DIR}/third_party/benchmark.cmake)
-include(${PROJECT_SOURCE_DIR}/third_party/ggml.cmake)
 include(${PROJECT_SOURCE_DIR}/third_party/peers.cmake)
 
 add_library(sluice_yardsticks STATIC contexts.cc limits.cc yardsticks.cc)

@@ -62,9 +62,6 @@ def tables(results: Results, pytorch: dict[str, Any], report: str) -> dict[str, 
     def rate(name: str, digits: int = 2) -> str:
         return f"{results[name].rate:.{digits}f}"
 
-    def best(prefix: str) -> str:
-        return f"{max(r.rate for name, r in results.items() if name.startswith(prefix)):.1f}"
-
     def cell(name: str) -> str:
         return results[name].cell() if name in results else ""
 
@@ -73,7 +70,6 @@ def tables(results: Results, pytorch: dict[str, Any], report: str) -> dict[str, 
     targets = re.findall(
         r"^(.+?) +([\d.]+) +([<>=]+) +([\d.]+)  (met|MISSED)$", report, re.MULTILINE
     )
-    rows = (1, 4, 8, 32, 512)
     orders = {
         "horner": "x · (k₃x² + k₁)",
         "products": "(k₃x) · x² + k₁x",
@@ -83,10 +79,6 @@ def tables(results: Results, pytorch: dict[str, Any], report: str) -> dict[str, 
         "targets": table(
             ["Measure", "Measured", "Target", ""],
             ([what, got, f"{sign} {goal}", met.lower()] for what, got, sign, goal, met in targets),
-        ),
-        "limits": table(
-            ["FMA peak, GFLOP/s", "Read, GB/s", "`memcpy`, GB/s copied"],
-            [[best("limit/fma"), best("limit/read"), best("limit/memcpy")]],
         ),
         "contest": table(
             ["Function", *libraries],
@@ -112,17 +104,6 @@ def tables(results: Results, pytorch: dict[str, Any], report: str) -> dict[str, 
         "latency": table(
             ["Order of the cubic", "ns"],
             ([text, f"{1 / results[f'latency/Gelu/{o}'].rate:.1f}"] for o, text in orders.items()),
-        ),
-        "ffn": table(
-            ["Weights", "1 row", *map(str, rows[1:])],
-            (
-                [
-                    f"{dtype}, {storage}",
-                    *(rate(f"ffn/{dtype}/{storage}/{n}", int(n == 1)) for n in rows),
-                ]
-                for storage in ("packed", "borrowed")
-                for dtype in ("f32", "f16", "bf16")
-            ),
         ),
     }
 
@@ -160,9 +141,7 @@ def draw_error_against_x(results: Results, path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "run", type=Path, help="a folder with suite.json, suite.txt and pytorch.json"
-    )
+    parser.add_argument("run", type=Path, help="a folder with the files that tools/bench writes")
     parser.add_argument("docs", type=Path, help="the folder of performance.md")
     args = parser.parse_args()
     results = read_suite(args.run / "suite.json")
@@ -172,6 +151,9 @@ def main() -> None:
     text = page.read_text(encoding="utf-8")
     made = tables(results, pytorch, (args.run / "suite.txt").read_text())
     made["machine"] = (args.run / "machine.txt").read_text().strip()
+    ffn = (args.run / "ffn.txt").read_text(encoding="utf-8")
+    made["ffn-machine"] = f"`{ffn.splitlines()[0]}`"
+    made.update(re.findall(r"<!-- ([\w-]+) -->\n(.*?)\n<!-- end -->", ffn, re.DOTALL))
     for name, content in made.items():
         before, rest = text.split(f"<!-- {name} -->")
         after = rest.split("<!-- end -->", 1)[1]

@@ -1,5 +1,7 @@
 #include "cpu/cpu.h"
 
+#include <algorithm>
+
 #include "cpu/elementwise.h"
 #include "cpu/layers.h"
 #include "cpu/softmax.h"
@@ -10,11 +12,20 @@
 namespace sluice::cpu {
 namespace {
 
-class CpuBackend final : public Backend {
+class CpuBackend final : public Cpu {
  public:
-  CpuBackend(const Target& target, int32_t threads) : target_(target), team_(threads) {}
+  CpuBackend(const Target& target, const sluice_context_options& options)
+      : target_(target), team_(options) {}
 
   const char* Name() const override { return target_.name; }
+  int32_t Threads() const override { return static_cast<int32_t>(team_.size()); }
+
+  void Reserve(size_t rows, size_t cols) override {
+    scratch_.Reserve(
+        std::max(MostLayerScratch(team_, rows, cols), MostSoftmaxScratch(team_, rows, cols)),
+        "scratch");
+    team_.Run([](Worker& /*worker*/) {});
+  }
 
   void Activate(sluice_activation f, const Matrix& x, const Matrix& out) override {
     MapInParallel(team_, ActivationMap(target_, f, x.dtype), x, x, out);
@@ -46,8 +57,8 @@ class CpuBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> CreateBackend(size_t target_index, int32_t threads) {
-  return std::make_unique<CpuBackend>(GetTarget(target_index), threads);
+std::unique_ptr<Cpu> CreateBackend(size_t target_index, const sluice_context_options& options) {
+  return std::make_unique<CpuBackend>(GetTarget(target_index), options);
 }
 
 }  // namespace sluice::cpu

@@ -19,10 +19,14 @@ const char* TargetName(size_t index);
 // Why the target of this lower-case name is not among them, or null if Highway has no such target.
 const char* WhyUnavailable(const char* name);
 
-// As many as affinity, the cgroup quota and OMP_NUM_THREADS allow.
-int32_t DefaultThreads();
+class Cpu : public Backend {
+ public:
+  virtual int32_t Threads() const = 0;
+  // As sluice_context_reserve.
+  virtual void Reserve(size_t rows, size_t cols) = 0;
+};
 
-std::unique_ptr<Backend> CreateBackend(size_t target_index, int32_t threads);
+std::unique_ptr<Cpu> CreateBackend(size_t target_index, const sluice_context_options& options);
 
 }  // namespace sluice::cpu
 

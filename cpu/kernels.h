@@ -60,6 +60,9 @@ inline constexpr size_t kDepth = 256;
 // The most outputs in one Product, and the row pitch of its sums. A multiple of every panel width.
 inline constexpr size_t kGroup = 64;
 
+// The most tokens in a register tile.
+inline constexpr size_t kMaxTileRows = 12;
+
 // Up to this many tokens, reading the weights is much of a layer's time.
 inline constexpr size_t kFewRows = 32;
 

@@ -243,6 +243,18 @@ class Call {
 
 }  // namespace
 
+size_t MostLayerScratch(const Team& team, size_t rows, size_t cols) {
+  // Inputs, gate's own inputs and hidden, in the widest encoding, and each desk's two sums.
+  const size_t row_bytes = SaturatingMulAdd(DivCeil(cols, kDepth), 3 * Encoding().row_bytes,
+                                            team.size() * 2 * kGroup * sizeof(float));
+  const size_t blocked =
+      std::min(SaturatingMulAdd(std::min(rows, kMaxBlockRows), row_bytes),
+               std::max(kMaxTokenBytes, SaturatingMulAdd(kMaxTileRows, row_bytes)));
+  const size_t with_workspaces = SaturatingMulAdd(team.size(), sizeof(Workspace), blocked);
+  return SaturatingMulAdd(rows, SaturatingMulAdd(cols, sizeof(float)),
+                          with_workspaces);  // x's copy
+}
+
 void RunLayers(const Team& team, Buffer& scratch, const Ffn& ffn, const Matrix& x,
                const Matrix& out) {
   Call(team, ffn, x, out).Run(scratch);

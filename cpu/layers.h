@@ -10,6 +10,9 @@
 
 namespace sluice::cpu {
 
+// What RunLayers can need, if x and the hidden vectors are no larger than this.
+size_t MostLayerScratch(const Team& team, size_t rows, size_t cols);
+
 // All weights are CpuWeights. `scratch` grows as needed, before anything is written.
 void RunLayers(const Team& team, Buffer& scratch, const Ffn& ffn, const Matrix& x,
                const Matrix& out);

@@ -14,6 +14,10 @@ size_t Column(const int32_t* columns, size_t row, size_t absent, size_t cols) {
 
 }  // namespace
 
+size_t MostSoftmaxScratch(const Team& team, size_t rows, size_t cols) {
+  return SaturatingMulAdd(RoundUp(cols, kMaxLanes), std::min(rows, team.size()) * sizeof(float));
+}
+
 void RunSoftmax(const Target& target, const Team& team, Buffer& scratch, const Softmax& softmax,
                 const Matrix& x, const Matrix& out) {
   const SoftmaxKernel kernel = target.softmaxes[FloatIndex(x.dtype)];

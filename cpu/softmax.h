@@ -10,6 +10,9 @@
 
 namespace sluice::cpu {
 
+// What RunSoftmax can need, if x is no larger than this.
+size_t MostSoftmaxScratch(const Team& team, size_t rows, size_t cols);
+
 void RunSoftmax(const Target& target, const Team& team, Buffer& scratch, const Softmax& softmax,
                 const Matrix& x, const Matrix& out);
 

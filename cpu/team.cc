@@ -7,31 +7,51 @@
 #include <cfenv>
 #include <thread>
 
-#ifndef _WIN32
-#include <pthread.h>
-#endif
-
 #include "cpu/cgroup.h"
 #include "cpu/cpu.h"
+#include "cpu/forks.h"
 
 namespace sluice::cpu {
 namespace {
 
-// A forked child has none of its parent's threads, but libgomp would wait for them for ever.
-std::atomic<bool> in_forked_child{false};
-
-#ifndef _WIN32
-[[maybe_unused]] const int kForkHandler =
-    pthread_atfork(nullptr, nullptr, [] { in_forked_child.store(true); });
+// These are OMP_NUM_THREADS, OMP_THREAD_LIMIT and the affinity mask.
+int32_t DefaultThreads() {
+  int threads = std::min({omp_get_max_threads(), omp_get_num_procs(), kMaxThreads});
+#if _OPENMP >= 200805  // which MSVC's is not
+  threads = std::min(threads, omp_get_thread_limit());
 #endif
+  return WithinCgroupQuota(threads);
+}
+
+// A team of the default size fills the machine, so only one of them runs at a time.
+std::atomic<bool> machine_taken{false};
+
+struct Job {
+  // A sluice_task.
+  static void Work(void* data, int32_t index) {
+    Job& job = *static_cast<Job*>(data);
+    std::fenv_t own;
+    std::fegetenv(&own);
+    std::fesetenv(&job.callers);
+    Worker worker(index, job.counters);
+    job.call(job.body, worker);
+    std::fesetenv(&own);
+  }
+
+  TaskCounters counters;
+  void (*call)(const void* body, Worker& worker);
+  const void* body;
+  std::fenv_t callers;
+};
 
 }  // namespace
 
-int32_t DefaultThreads() {
-  // These are OMP_NUM_THREADS, OMP_THREAD_LIMIT and the affinity mask.
-  return WithinCgroupQuota(
-      std::min({omp_get_max_threads(), omp_get_thread_limit(), omp_get_num_procs(), kMaxThreads}));
-}
+Team::Team(const sluice_context_options& options)
+    : size_(options.threads > 0 ? options.threads : DefaultThreads()),
+      default_size_(options.threads == 0),
+      parallel_for_(options.parallel_for),
+      pool_(options.pool),
+      fork_depth_(parallel_for_ != nullptr ? ForkDepth() : 0) {}
 
 void Worker::AwaitEarlierPhases() const {
   // Most waits last microseconds. In a longer one, the awaited thread may need this core.
@@ -47,24 +67,20 @@ void Worker::AwaitEarlierPhases() const {
 }
 
 void Team::Run(void (*call)(const void* body, Worker& worker), const void* body) const {
-  TaskCounters counters;
-  if (size_ == 1 || in_forked_child.load(std::memory_order_relaxed)) {
-    Worker worker(0, counters);
-    call(body, worker);
-    return;
+  Job job{{}, call, body, {}};
+  const bool lent = parallel_for_ != nullptr;
+  if (size_ == 1 || ForkDepth() != fork_depth_ ||
+      (!lent && (omp_in_parallel() || (default_size_ && machine_taken.exchange(true))))) {
+    Worker worker(0, job.counters);
+    return call(body, worker);
   }
 
-  std::fenv_t callers;
-  std::fegetenv(&callers);
-#pragma omp parallel num_threads(static_cast <int>(size_))
-  {
-    std::fenv_t own;
-    std::fegetenv(&own);
-    std::fesetenv(&callers);
-    Worker worker(omp_get_thread_num(), counters);
-    call(body, worker);
-    std::fesetenv(&own);
-  }
+  std::fegetenv(&job.callers);
+  if (lent) return parallel_for_(pool_, static_cast<int32_t>(size_), Job::Work, &job);
+  const int threads = static_cast<int>(size_);
+#pragma omp parallel num_threads(threads)
+  Job::Work(&job, omp_get_thread_num());
+  if (default_size_) machine_taken = false;
 }
 
 }  // namespace sluice::cpu

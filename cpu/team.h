@@ -1,10 +1,12 @@
-// How threads share a call. All use of OpenMP's threads is behind Team::Run.
+// How threads share a call. All use of OpenMP's threads, or a host's, is behind Team::Run.
 #ifndef SLUICE_CPU_TEAM_H_
 #define SLUICE_CPU_TEAM_H_
 
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+
+#include "sluice/sluice.h"
 
 namespace sluice::cpu {
 
@@ -57,13 +59,17 @@ class Worker {
 
 class Team {
  public:
-  explicit Team(size_t size) : size_(size) {}
+  explicit Team(const sluice_context_options& options);
 
   size_t size() const { return size_; }
 
   // The whole team if there is enough work, else the caller alone. Nothing in between: libgomp ends
   // the threads that a smaller team leaves out, and must then start them again.
-  Team If(bool enough_work) const { return Team(enough_work ? size_ : 1); }
+  Team If(bool enough_work) const {
+    Team team = *this;
+    if (!enough_work) team.size_ = 1;
+    return team;
+  }
 
   // Calls body(worker) on up to size() threads, which adopt the caller's floating-point modes.
   // `body` must not throw.
@@ -77,6 +83,10 @@ class Team {
   void Run(void (*call)(const void* body, Worker& worker), const void* body) const;
 
   size_t size_;
+  bool default_size_;
+  sluice_parallel_for parallel_for_;
+  void* pool_;
+  int fork_depth_;  // of the process that has this team's threads
 };
 
 }  // namespace sluice::cpu

@@ -18,7 +18,7 @@ CpuWeights::CpuWeights(const Target& target, const Team& team, const Matrix& mat
 
   panel_bytes_ = SaturatingMulAdd(target.pair, matrix.RowBytes());
   panels_.Reserve(SaturatingMulAdd(Panels(), panel_bytes_), "packed weights");
-  constexpr size_t kParallelBytes = size_t{1} << 20;
+  constexpr size_t kParallelBytes = size_t{1} << 18;
   team.If(Panels() * panel_bytes_ >= kParallelBytes).Run([&](Worker& worker) {
     worker.Phase(Panels(), [&](size_t i) { format_.pack(RowsOfPanel(matrix, i), Panel(i)); });
   });

@@ -1,9 +1,9 @@
 #include "dispatch/context.h"
 
 #include <algorithm>
+#include <cinttypes>
 
 #include "backend/buffer.h"
-#include "cpu/cpu.h"
 #include "dispatch/backends.h"
 #include "dispatch/errors.h"
 #include "dispatch/options.h"
@@ -24,8 +24,7 @@ sluice_weights::~sluice_weights() {
 sluice_context::sluice_context(const sluice_context_options& options) {
   const sluice::Choice choice = sluice::ChooseBackend(options.backend);
   automatic_ = choice.automatic;
-  threads_ = options.threads > 0 ? options.threads : sluice::cpu::DefaultThreads();
-  cpu_ = sluice::cpu::CreateBackend(choice.cpu_target, threads_);
+  cpu_ = sluice::cpu::CreateBackend(choice.cpu_target, options);
   if (choice.device != kOnCpu) {
     gpu_ = cuda::CreateBackend(choice.device, sluice::GpuName(choice.device), stream_);
   }
@@ -34,6 +33,18 @@ sluice_context::sluice_context(const sluice_context_options& options) {
         options.offload_mib < 0 ? SIZE_MAX
                                 : sluice::SaturatingMulAdd(options.offload_mib, 1 << 20));
   }
+}
+
+void sluice_context::Reserve(int64_t rows, int64_t cols) {
+  if (rows < 0 || cols < 0) {
+    Fail(SLUICE_INVALID_ARGUMENT,
+         "rows is %" PRId64 " and cols is %" PRId64 "; neither may be negative", rows, cols);
+  }
+  if (!automatic_ && gpu_ != nullptr) {
+    Fail(SLUICE_UNSUPPORTED, "backend %s cannot reserve scratch; run each shape once instead",
+         Name());
+  }
+  cpu_->Reserve(rows, cols);
 }
 
 void sluice_context::SetStream(void* stream) {
@@ -71,10 +82,12 @@ void sluice_context::CheckReaches(const Argument& matrix) {
 
 sluice::Backend& sluice_context::BackendFor(std::initializer_list<const Argument*> matrices) {
   if ((*matrices.begin())->memory == SLUICE_HOST) {
-    return automatic_ || gpu_ == nullptr ? *cpu_ : *gpu_;
+    if (automatic_ || gpu_ == nullptr) return *cpu_;
+    return *gpu_;
   }
   for (const Argument* matrix : matrices) CheckReaches(*matrix);
-  return gpu_ != nullptr ? *gpu_ : *cpu_;
+  if (gpu_ != nullptr) return *gpu_;
+  return *cpu_;
 }
 
 void sluice_context::CheckServes(const char* name, const sluice::Weights& weights) {
@@ -159,4 +172,8 @@ int32_t sluice_context_threads(const sluice_context* context) {
 
 sluice_status sluice_context_set_stream(sluice_context* context, void* stream) {
   return Guard(__func__, [&] { Require("context", context).SetStream(stream); });
+}
+
+sluice_status sluice_context_reserve(sluice_context* context, int64_t rows, int64_t cols) {
+  return Guard(__func__, [&] { Require("context", context).Reserve(rows, cols); });
 }

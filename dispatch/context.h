@@ -10,6 +10,7 @@
 #include <memory>
 
 #include "backend/backend.h"
+#include "cpu/cpu.h"
 #include "cuda/gpu.h"
 #include "dispatch/checks.h"
 #include "dispatch/split.h"
@@ -31,7 +32,8 @@ struct sluice_context {
   explicit sluice_context(const sluice_context_options& options);
 
   const char* Name() const { return automatic_ || gpu_ == nullptr ? cpu_->Name() : gpu_->Name(); }
-  int32_t threads() const { return threads_; }
+  int32_t threads() const { return cpu_->Threads(); }
+  void Reserve(int64_t rows, int64_t cols);
   void SetStream(void* stream);
 
   // Fails unless this context can reach these matrices, which are in one kind of memory. Returns
@@ -55,10 +57,9 @@ struct sluice_context {
                                              const sluice_weights_options& options);
 
   bool automatic_;
-  int32_t threads_;
   void* stream_ = nullptr;
   std::shared_ptr<std::atomic<size_t>> offload_bytes_;
-  std::unique_ptr<sluice::Backend> cpu_;
+  std::unique_ptr<sluice::cpu::Cpu> cpu_;
   std::unique_ptr<sluice::cuda::Gpu> gpu_;  // in "auto", null until something needs it
   sluice::Split split_;
 };

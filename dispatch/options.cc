@@ -23,7 +23,8 @@ Options Copy(const Options* given, size_t first_release_size) {
   Options options{};
   if (given == nullptr) return options;
   const size_t size = given->size;
-  if (size < first_release_size || size > kMaxOptionsSize) {
+  if (size < first_release_size || size > kMaxOptionsSize ||
+      (size < sizeof(Options) && size % alignof(Options) != 0)) {
     Fail(SLUICE_INVALID_ARGUMENT, "options->size is %zu; set it to the struct's sizeof, %zu", size,
          sizeof(Options));
   }
@@ -45,6 +46,9 @@ sluice_context_options ReadOptions(const sluice_context_options* options) {
   if (read.threads < 0 || read.threads > cpu::kMaxThreads) {
     Fail(SLUICE_INVALID_ARGUMENT, "threads is %d; expected 1 to %d, or 0 for the default",
          read.threads, cpu::kMaxThreads);
+  }
+  if (read.pool != nullptr && read.parallel_for == nullptr) {
+    Fail(SLUICE_INVALID_ARGUMENT, "pool is set, but parallel_for is NULL");
   }
   if (read.offload_mib < -1) {
     Fail(SLUICE_INVALID_ARGUMENT, "offload_mib is %d; expected 0 or more, or -1 for all",

@@ -8,11 +8,14 @@ add_library(sluice_suite OBJECT
   elementwise_test.cc
   ffn_test.cc
   host_test.cc
+  interface_test.cc
   linear_test.cc
   refusal_test.cc
   softmax_test.cc
   support_test.cc)
 sluice_own_target(sluice_suite)
+# GoogleTest's headers take longer to compile than most of these files.
+set_target_properties(sluice_suite PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 5)
 target_link_libraries(sluice_suite PRIVATE GTest::gtest OpenMP::OpenMP_CXX)
 
 function(sluice_test name)
@@ -26,11 +29,32 @@ endfunction()
 # No test can give itself a cgroup, so that one function is tested on a made-up file tree.
 sluice_test(sluice_test $<TARGET_OBJECTS:sluice_suite> ${PROJECT_SOURCE_DIR}/cpu/cgroup.cc)
 sluice_test(sluice_memory_test memory_test.cc)
+target_compile_definitions(sluice_memory_test PRIVATE $<$<BOOL:${SLUICE_SANITIZERS}>:SLUICE_SANITIZED>)
+sluice_test(sluice_pool_test pool_test.cc)
+sluice_test(sluice_property_test fuzz/calls.cc property_test.cc)
+
+# OpenMP may grant fewer threads than a context asks for.
+foreach(setting IN ITEMS OMP_DYNAMIC=true OMP_THREAD_LIMIT=1)
+  add_test(NAME ${setting} COMMAND sluice_test --gtest_filter=Blocks.MixFreely*:Host.May*)
+  set_tests_properties(${setting} PROPERTIES ENVIRONMENT ${setting})
+endforeach()
+
+if(SLUICE_SANITIZERS MATCHES fuzzer)
+  add_executable(sluice_fuzz fuzz/calls.cc fuzz/fuzzer.cc)
+  sluice_own_target(sluice_fuzz)
+  target_link_libraries(sluice_fuzz PRIVATE sluice_support sluice::sluice -fsanitize=fuzzer)
+endif()
 
 if(SLUICE_HAVE_CUDA)
   sluice_test(sluice_gpu_test cuda/device_test.cc cuda/offload_test.cc)
   target_link_libraries(sluice_gpu_test PRIVATE CUDA::cudart_static)
   set_tests_properties(sluice_gpu_test PROPERTIES SKIP_REGULAR_EXPRESSION "there is no usable GPU")
+endif()
+if(TARGET ggml::cpu AND TARGET ggml::registry)
+  sluice_test(sluice_ggml_test ggml/graph_test.cc)
+  add_dependencies(sluice_ggml_test ggml-sluice)
+  target_compile_definitions(sluice_ggml_test PRIVATE SLUICE_GGML_BACKEND="$<TARGET_FILE:ggml-sluice>")
+  target_link_libraries(sluice_ggml_test PRIVATE ggml::registry ggml::cpu ggml::base ${CMAKE_DL_LIBS})
 endif()
 if(SLUICE_TEST_EMULATOR)
   add_subdirectory(emulator)

@@ -4,12 +4,45 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cfenv>
+#include <cfloat>
+#include <filesystem>
+#include <functional>
+#include <iterator>
+#include <thread>
 
-#include "tests/fixture.h"
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
+#include "tests/layer_fixture.h"
 
 namespace sluice::test {
 namespace {
+
+ptrdiff_t ThreadsInProcess() {
+  return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
+}
+
+// As a library built with -ffast-math leaves a thread.
+class FlushToZero {
+ public:
+  FlushToZero() {
+    std::fegetenv(&before_);
+#ifdef __x86_64__
+    _mm_setcsr(_mm_getcsr() | 0x8040);
+#else
+    std::fenv_t flushing = before_;
+    flushing.__fpcr |= 1 << 24;
+    std::fesetenv(&flushing);
+#endif
+  }
+  ~FlushToZero() { std::fesetenv(&before_); }
+
+ private:
+  std::fenv_t before_;
+};
 
 // A layer large enough to go to several threads.
 class HostFixture : public OnEveryBackend {
@@ -54,6 +87,87 @@ TEST_P(Host, MayCallFromItsOwnParallelRegion) {
   {
     Context own(backend(), 4);
     EXPECT_TRUE(SameBits(Run(own), expected));
+  }
+}
+
+// libgomp ends a nested region's threads with it, so a watcher counts them meanwhile.
+TEST_P(Host, GetsNoNestedThreadsEvenIfItAllowsThem) {
+  SLUICE_CPU_ONLY();
+  const int levels = omp_get_max_active_levels();
+  omp_set_max_active_levels(2);
+  std::atomic<bool> done{false};
+  ptrdiff_t before = 0, most = 0;
+#pragma omp parallel num_threads(2)
+  {
+#pragma omp single
+    before = ThreadsInProcess();
+    if (omp_get_thread_num() == 0) {
+      Context own(backend(), 8);
+      for (int i = 0; i < 20; ++i) Run(own);
+      done = true;
+    }
+    while (!done) most = std::max(most, ThreadsInProcess());
+  }
+  omp_set_max_active_levels(levels);
+  EXPECT_LE(most, before);
+}
+
+TEST_P(Host, GetsOneTeamAtATimeForAllItsDefaultContexts) {
+  SLUICE_CPU_ONLY();
+  const Values expected = Run(context);
+  const Values values(SLUICE_F32, 4096, 8192);
+  const auto written = [&](int64_t row) {
+    return *static_cast<volatile uint8_t*>(values.Row(row) + 3) != 0xFF;
+  };
+  const Values source = Values::Gaussian(random, SLUICE_F32, 4096, 256);
+  const Weights weights = Layer(random, SLUICE_F32, 8192, 256).Load(context);
+  std::thread second([&] {
+    Context own(backend());
+    while (!written(0)) std::this_thread::yield();
+    const ptrdiff_t before = ThreadsInProcess();
+    EXPECT_TRUE(SameBits(Run(own), expected));
+    EXPECT_TRUE(ThreadsInProcess() <= before || written(4095));
+  });
+  Context(backend()).Linear(weights, source, values);
+  second.join();
+}
+
+SLUICE_SUITE_OF(Flushing, LayerFixture);
+
+TEST_P(Flushing, LeavesTheActivationsTheirBounds) {
+  Values x(SLUICE_F32, 1, 40'000);
+  for (int64_t i = 0; i < x.cols(); ++i) {
+    i % 2 == 0 ? x.SetBits(0, i, static_cast<uint32_t>(random.Bits()))
+               : x.Set(0, i, 30 * random.Gaussian());
+  }
+  for (const auto& [f, name] : kActivations) {
+    const Values y = (FlushToZero(), Activate(f, x));
+    for (int64_t i = 0; i < x.cols(); ++i) {
+      const float in = x.Get(0, i);
+      const double exact = Exact(f, in);
+      if (std::fabs(in) < FLT_MIN || (std::fabs(exact) < FLT_MIN && y.Get(0, i) == 0)) continue;
+      ASSERT_TRUE(Judge(f, in, y.Get(0, i), exact, HasFma(backend())).Passes())
+          << name << "(" << in << ") = " << y.Get(0, i);
+    }
+  }
+}
+
+// These weights are so small that most of their f16 values and scales are subnormal.
+TEST_P(Flushing, LeavesTheLayersTheirBounds) {
+  const Values x = Values::Gaussian(random, SLUICE_F32, 3, 256);
+  for (const sluice_dtype dtype : {SLUICE_F16, SLUICE_BF16, SLUICE_Q4_0, SLUICE_Q6_K}) {
+    const bool blocks = FindBlockFormat(dtype) != nullptr;
+    if (blocks && IsGpu(backend())) continue;
+    Layer layer(random, dtype, 40, 256);
+    layer.matrix = Values::Gaussian(random, dtype, 40, 256, dtype == SLUICE_Q6_K ? 0.01f : 2e-5f);
+    for (const sluice_precision precision : {SLUICE_PRECISION_FULL, SLUICE_PRECISION_FAST}) {
+      const Values out(SLUICE_F32, 3, 40);
+      FlushToZero(), context.Linear(layer.Load(context, SLUICE_PACK, precision), x, out);
+      const double fast = blocks ? kInt8LayerBound : FastBound(dtype);
+      EXPECT_TRUE(Accurate(out, x, std::cref(layer),
+                           precision == SLUICE_PRECISION_FAST ? fast : kLayerBound))
+          << Name(dtype);
+    }
   }
 }
 

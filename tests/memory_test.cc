@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <new>
+#include <tuple>
 
 #include "tests/fixture.h"
 
@@ -12,15 +13,33 @@ namespace {
 
 std::atomic<size_t> allocated_bytes{0};
 std::atomic<size_t> largest_allowed{SIZE_MAX};
+std::atomic<int> until_failure{-1};  // the allocation that finds 0 here fails
+std::atomic<int> live{0};
+std::atomic<int> mallocs{0};
 
 void* Allocate(size_t bytes, std::align_val_t alignment = std::align_val_t{16}) noexcept {
-  if (bytes > largest_allowed) return nullptr;
+  if (bytes > largest_allowed || until_failure-- == 0) return nullptr;
+  ++live;
   allocated_bytes += bytes;
   void* memory = nullptr;
   return posix_memalign(&memory, static_cast<size_t>(alignment), bytes) == 0 ? memory : nullptr;
 }
 
+[[gnu::noinline]] void Free(void* memory) {
+  live -= memory != nullptr;
+  std::free(memory);
+}
+
 }  // namespace
+
+// What OpenMP and the C library take. A sanitizer has its own malloc.
+#if defined(__GLIBC__) && !defined(SLUICE_SANITIZED)
+extern "C" void* __libc_malloc(size_t bytes);  // NOLINT(bugprone-reserved-identifier)
+extern "C" void* malloc(size_t bytes) noexcept {
+  ++mallocs;
+  return __libc_malloc(bytes);
+}
+#endif
 
 void* operator new(size_t bytes) {
   void* memory = Allocate(bytes);
@@ -32,11 +51,14 @@ void* operator new(size_t bytes, std::align_val_t alignment,
                    const std::nothrow_t& /*tag*/) noexcept {
   return Allocate(bytes, alignment);
 }
-[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
-[[gnu::noinline]] void operator delete(void* memory, size_t /*bytes*/) noexcept {
-  std::free(memory);
+void* operator new(size_t bytes, std::align_val_t alignment) {
+  void* memory = Allocate(bytes, alignment);
+  if (memory == nullptr) throw std::bad_alloc();
+  return memory;
 }
-void operator delete(void* memory, std::align_val_t /*alignment*/) noexcept { std::free(memory); }
+void operator delete(void* memory) noexcept { Free(memory); }
+void operator delete(void* memory, size_t /*bytes*/) noexcept { Free(memory); }
+void operator delete(void* memory, std::align_val_t /*alignment*/) noexcept { Free(memory); }
 
 namespace sluice::test {
 namespace {
@@ -113,6 +135,82 @@ TEST_P(Memory, PackedBlocksAreNoLargerThanInTheFile) {
     const size_t packed = BytesAllocatedBy([&] { Weights(context, matrix).backend(); });
     EXPECT_NEAR(packed, 576 * matrix.RowBytes(), 1024) << format.name;
   }
+}
+
+TEST_P(Memory, NothingIsAllocatedWithinAReservation) {
+  for (const auto& [threads, rows, cols] :
+       {std::tuple{2, 1, 1024}, {3, 300, 256}, {2, 13, 65536}}) {
+    // The three layers read their tokens in three encodings, or all as f32.
+    const int64_t hidden = cols > 1024 ? 32 : cols;
+    const auto load = [&](sluice_dtype dtype, int64_t outputs, int64_t inputs) {
+      return Layer(random, dtype, outputs, inputs)
+          .Load(context, SLUICE_PACK, SLUICE_PRECISION_FAST);
+    };
+    const Weights gates[] = {load(SLUICE_Q4_0, hidden, cols), load(SLUICE_BF16, hidden, cols)};
+    const Weights up = load(SLUICE_F32, hidden, cols), down = load(SLUICE_F16, cols, hidden);
+    const Values x = Zeros(rows + 1, cols), halves(SLUICE_F16, rows, cols);
+    Context fresh(backend(), threads);
+    fresh.Reserve(rows, cols);
+    EXPECT_TRUE(Refused(sluice_context_reserve(fresh.get(), INT64_MAX, INT64_MAX), "scratch",
+                        SLUICE_OUT_OF_MEMORY));
+
+    const int before = mallocs;
+    EXPECT_EQ(BytesAllocatedBy([&, rows = rows, cols = cols] {
+                for (const int64_t used : {1, rows}) {
+                  const sluice_matrix in = x.Slice(0, used, 0, cols),
+                                      shifted = x.Slice(1, used, 0, cols);
+                  for (const Weights& gate : gates)
+                    fresh.Ffn(SLUICE_GELU, &gate, up, down, in, shifted);
+                  fresh.Softmax(halves, halves);
+                  fresh.Gate(SLUICE_SILU, in, in, in);
+                }
+              }),
+              0u)
+        << rows << " x " << cols;
+    EXPECT_EQ(mallocs, before);
+  }
+}
+
+TEST_P(Memory, AnyAllocationMayFailWithoutALeak) {
+  const Layer layer(random, SLUICE_Q8_0, 64, 64, true);
+  const Values x = Values::Gaussian(random, SLUICE_F16, 20, 64);
+  const Values expected(SLUICE_F16, 20, 64), out(SLUICE_F16, 20, 64);
+  const sluice_context_options options{sizeof(options), backend().c_str(), 0, 0, nullptr, nullptr};
+  const sluice_weights_options packing{sizeof(packing), layer.bias.data(), 0,
+                                       SLUICE_PRECISION_FAST};
+  const sluice_matrix in = x, matrix = layer.matrix;
+
+  // Each step that runs out is tried again, on the same context.
+  const auto run = [&](const sluice_matrix& result) {
+    sluice_context* c = nullptr;
+    sluice_weights* w = nullptr;
+    int failures = 0;
+    const auto step = [&](const auto& call) {
+      sluice_status status = call();
+      if (status == SLUICE_OUT_OF_MEMORY) ++failures, status = call();
+      EXPECT_EQ(status, SLUICE_OK) << sluice_last_error();
+    };
+    step([&] { return sluice_context_create(&options, &c); });
+    step([&] { return sluice_softmax(c, nullptr, &in, &result); });
+    step([&] { return sluice_weights_create(c, &matrix, &packing, &w); });
+    step([&] { return sluice_ffn(c, SLUICE_GELU, nullptr, w, w, w, &result, &result); });
+    step([&] { return sluice_context_reserve(c, 1000, 1000); });
+    sluice_weights_destroy(w);
+    sluice_context_destroy(c);
+    return failures;
+  };
+  run(expected);
+
+  int failures = 0;
+  for (int nth = 0, left = -1; left < 0; ++nth) {
+    const int before = live;
+    until_failure = nth;
+    failures += run(out);
+    left = until_failure.exchange(-1);
+    EXPECT_EQ(live, before) << "allocation " << nth;
+    EXPECT_TRUE(SameBits(out, expected)) << "allocation " << nth;
+  }
+  EXPECT_GE(failures, 9);
 }
 
 TEST_P(Memory, RunningOutWritesNothingAndLeavesTheContextUsable) {

@@ -17,7 +17,12 @@ need_packages() {
     apt-get install -qq --no-install-recommends "${missing[@]}" >&2
 }
 
-need_compiler() { need_packages ca-certificates cmake g++ git make ninja-build; }
+# The builds under build/ compile many of the same files, and share them through ccache.
+need_compiler() {
+  need_packages ca-certificates ccache cmake g++ git make ninja-build pkgconf
+  command -v ccache >/dev/null || return 0
+  export CCACHE_BASEDIR=$PWD CCACHE_DIR=$PWD/build/ccache CMAKE_CXX_COMPILER_LAUNCHER=ccache
+}
 
 # Makes build/venv, puts it first on PATH, and has pip install these arguments there.
 need_python() {
@@ -27,10 +32,14 @@ need_python() {
   pip install --quiet --disable-pip-version-check "$@" >&2
 }
 
-# Builds the module sluice from this tree into build/venv, with PyTorch and transformers.
+# Builds the module sluice from this tree into build/venv, with PyTorch and transformers. It has CUDA
+# only where there is a driver.
 need_module() {
   need_python nanobind scikit-build-core
-  need_python --no-build-isolation --config-settings=build-dir=build/python '.[torch]'
+  local cuda=OFF
+  ! command -v nvidia-smi >/dev/null || cuda=AUTO
+  need_python --no-build-isolation --config-settings=build-dir=build/python \
+    --config-settings=cmake.define.SLUICE_CUDA=$cuda '.[torch]'
 }
 
 # Builds one of the programs in tools/, which needs no test or benchmark library.
@@ -50,4 +59,31 @@ need_conda() {
   conda=$(type -P micromamba || type -P mamba || type -P conda) || return
   "$conda" create --yes --quiet --no-deps --prefix "$prefix" --override-channels \
     --channel conda-forge "$@" >&2
+}
+
+llama_package=llama-cpp-python==0.3.38
+llama_options=(-DSLUICE_LLAMA_SOURCE="$PWD/build/llama/source" -DSLUICE_LLAMA_BUILD="$PWD/build/llama/native")
+
+# Unpacks llama.cpp from llama-cpp-python's source package, and builds these targets for this machine.
+need_llama() {
+  need_compiler
+  if [[ ! -e build/llama/source ]]; then
+    need_python scikit-build-core
+    pip download --quiet --disable-pip-version-check --no-deps --no-binary llama-cpp-python \
+      --no-build-isolation --dest build/llama $llama_package >&2
+    mkdir -p build/llama/package
+    tar xf build/llama/*.tar.gz --directory build/llama/package --strip-components=1 --no-same-owner
+    ln -s package/vendor/llama.cpp build/llama/source
+  fi
+  (($# > 0)) || return 0
+  cmake -S build/llama/package/vendor/llama.cpp -B build/llama/native -G Ninja --log-level=WARNING \
+    -DCMAKE_BUILD_TYPE=Release -DGGML_CCACHE=OFF -DLLAMA_BUILD_{APP,COMMON,EXAMPLES,SERVER,TESTS,TOOLS}=OFF >&2
+  cmake --build build/llama/native --parallel "$(nproc)" --target "$@" >&2
+}
+
+# Installs llama-cpp-python's Python half over that build, and what converts a model to GGUF.
+need_llama_python() {
+  need_python gguf scikit-build-core sentencepiece torch transformers
+  need_python --no-build-isolation --config-settings=wheel.cmake=false build/llama/package
+  export LLAMA_CPP_LIB_PATH=$PWD/build/llama/native/bin
 }

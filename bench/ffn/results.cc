@@ -58,6 +58,14 @@ class Summary {
         std::printf(" |");
       }
     }
+    if (who == kPacked) {
+      std::printf("\n| Read bandwidth, and f32 FMA peak |");
+      for (const int64_t rows : rows_) {
+        const Filter column = [&](const Result& r) { return r.rows == rows; };
+        std::printf(" %.*f |", rows == 1 ? 1 : 0,
+                    Of(column, [](const Result& r) { return r.rates[kLimit]; }).Mean());
+      }
+    }
     std::printf("\n<!-- end -->\n");
   }
 
@@ -129,7 +137,7 @@ class Summary {
 void PrintHeader() {
   std::printf("%-5s %-10s %4s", "", "shape", "rows");
   for (const char* name : {"packed", "borrowed", "full", "ggml", "unpacked", "oneDNN", "limit",
-                           "1 thread", "10x rows"}) {
+                           "1 thread", "10x rows", "packing"}) {
     std::printf(" %8s", name);
   }
   std::printf("\n");
@@ -139,7 +147,7 @@ void PrintResult(const Result& result) {
   std::printf("%-5s %-10s %4" PRId64, test::Name(result.dtype), result.shape.c_str(), result.rows);
   for (const double rate : result.rates)
     rate == 0 ? std::printf(" %8s", "") : std::printf(" %8.1f", rate);
-  std::printf("\n");
+  std::printf(" %8.1f\n", result.packing);
   std::fflush(stdout);
 }
 

@@ -16,6 +16,7 @@
 #include "cpu/kernels.h"
 #include "cpu/simd/floats-inl.h"
 #include "cpu/simd/tile-inl.h"
+#include "cpu/simd/transpose-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
@@ -113,13 +114,15 @@ struct BorrowedFloats {
   // For MultiplyManyRows.
   static const float* Expand(const Product& product, size_t output, size_t input, size_t depth) {
     const size_t whole = depth - depth % 4;
-    for (size_t lane = 0; lane < PairLanes(); lane += 4) {
-      const WeightRows<T, 4> weights(product, output + lane);
+    for (size_t lane = 0; lane < PairLanes(); lane += kTransposedRows) {
+      const WeightRows<T, kTransposedRows> weights(product, output + lane);
       float* to = product.workspace->floats + lane;
-      for (size_t k = 0; k < whole; k += 4) Transpose(weights.row, input + k, to + k * PairLanes());
+      for (size_t k = 0; k < whole; k += 4)
+        Transpose<Type>(weights.row, input + k, to + k * PairLanes());
       if (whole != depth) {
-        const typename WeightRows<T, 4>::Tail tail(weights, input + whole, depth - whole);
-        Transpose(tail.row, 0, to + whole * PairLanes());
+        const typename WeightRows<T, kTransposedRows>::Tail tail(weights, input + whole,
+                                                                 depth - whole);
+        Transpose<Type>(tail.row, 0, to + whole * PairLanes());
       }
     }
     return product.workspace->floats;
@@ -133,7 +136,8 @@ struct BorrowedFloats {
   }
 
  private:
-  static constexpr size_t kMostRowsForDots = 16;  // where the two ways are level, on Zen 3
+  static constexpr size_t kMostRowsForDots =
+      sizeof(T) == 4 ? 16 : 9;  // where the two ways are level, on Zen 3
 
   template <size_t kMost = kDotRows>
   static HWY_INLINE void Dots(const Product& product, size_t row, size_t output) {
@@ -141,14 +145,6 @@ struct BorrowedFloats {
       if (product.rows - row < kMost) return Dots<kMost - 1>(product, row, output);
     }
     DotProducts<Type, kMost>::Run(product, row, output);
-  }
-
-  // Four inputs of four rows.
-  template <class Rows>
-  static HWY_INLINE void Transpose(const Rows& rows, size_t input, float* to) {
-    const hn::FixedTag<float, 4> d;
-    StoreTransposed(d, Type::Load(d, rows[0] + input), Type::Load(d, rows[1] + input),
-                    Type::Load(d, rows[2] + input), Type::Load(d, rows[3] + input), to);
   }
 };
 

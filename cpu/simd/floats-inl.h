@@ -37,19 +37,6 @@ HWY_INLINE void Prefetch(uintptr_t address) {
   hwy::Prefetch(reinterpret_cast<const char*>(address));  // NOLINT(performance-no-int-to-ptr)
 }
 
-// Transposes each 128 bits of four vectors of 32-bit lanes, into four rows of a panel.
-template <class D, class V = hn::Vec<D>>
-HWY_INLINE void StoreTransposed(D d, V a, V b, V c, V e, hn::TFromD<D>* to) {
-  const V ac01 = hn::InterleaveLower(d, a, c);
-  const V be01 = hn::InterleaveLower(d, b, e);
-  const V ac23 = hn::InterleaveUpper(d, a, c);
-  const V be23 = hn::InterleaveUpper(d, b, e);
-  hn::StoreU(hn::InterleaveLower(d, ac01, be01), d, to);
-  hn::StoreU(hn::InterleaveUpper(d, ac01, be01), d, to + PairLanes());
-  hn::StoreU(hn::InterleaveLower(d, ac23, be23), d, to + 2 * PairLanes());
-  hn::StoreU(hn::InterleaveUpper(d, ac23, be23), d, to + 3 * PairLanes());
-}
-
 struct F32;
 
 // How the tiles multiply a type, and what they expand it to for many rows.

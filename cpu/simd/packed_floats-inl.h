@@ -67,6 +67,7 @@ struct PackedFloats {
 
  private:
   static constexpr size_t kStreamAhead = 2048;
+  static constexpr size_t kStreams = HWY_MIN(4, kGroup / (2 * hn::MaxLanes(DF())));
   static constexpr size_t kMostTiles = 3;  // for more, widening each weight once is faster
 
   static HWY_INLINE size_t PairBytes() { return PairLanes() * sizeof(T); }
@@ -80,7 +81,9 @@ struct PackedFloats {
     const size_t tiles = DivCeil(product.rows, kTileRows);
     for (size_t output = 0; output < product.outputs;) {
       // One row of one panel is only two chains of multiply-adds, too few to hide their latency.
-      const bool two_panels = product.rows == 1 && output + PairLanes() < product.outputs;
+      // And a core reads several streams faster than one, best of all with no prefetches of ours.
+      const bool at_once =
+          product.rows == 1 && output + (kStreams - 1) * PairLanes() < product.outputs;
       for (size_t input = 0; input < product.inputs; input += kDepth) {
         const std::byte* weights = product.weights + Offset(product, output, input);
         for (size_t index = 0, row = 0; index < tiles; ++index) {
@@ -92,15 +95,15 @@ struct PackedFloats {
                           product.sums + row * kGroup + output,
                           tiles == 1 ? Ahead{Address(weights) + kStreamAhead, PairBytes()}
                                      : Share(product, output, input + kDepth, index, tiles)};
-          if (two_panels) {
-            MultiplyTile<Type, 1, 2>::Run(tile);
+          if (at_once) {
+            MultiplyTile<Type, 1, kStreams, 0>::Run(tile);
           } else {
             MultiplyRows<Type>(rows, tile);
           }
           row += rows;
         }
       }
-      output += (two_panels ? 2 : 1) * PairLanes();
+      output += (at_once ? kStreams : 1) * PairLanes();
     }
   }
 

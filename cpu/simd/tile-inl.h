@@ -21,7 +21,7 @@ namespace sluice::cpu::HWY_NAMESPACE {
 
 // Two accumulators a row, with room left for two vectors of weights and a broadcast input.
 #if HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3)
-inline constexpr size_t kTileRows = 12;  // 32 registers
+inline constexpr size_t kTileRows = kMaxTileRows;  // 32 registers
 #else
 inline constexpr size_t kTileRows = 6;  // 16 registers
 #endif
@@ -50,7 +50,8 @@ struct Tile {
   Ahead ahead;
 };
 
-// sums += tokens * weights, for kRows tokens and kPanels panels of Type.
+// sums += tokens * weights, for kRows tokens and kPanels panels of Type. It prefetches every so
+// many inputs, or never.
 template <class Type, size_t kRows, size_t kPanels = 1, size_t kPrefetchEvery = 1,
           class Indices = std::make_index_sequence<kRows * 2 * kPanels>>
 struct MultiplyTile;
@@ -91,8 +92,8 @@ struct MultiplyTile<Type, kRows, kPanels, kPrefetchEvery, std::index_sequence<kI
     for (; k + kUnroll <= tile.depth; k += kUnroll, tokens_ahead += kTokenBytes) {
       for (size_t line = 0; line < kTokenBytes; line += kCacheLine) Prefetch(tokens_ahead + line);
       for (size_t i = 0; i < kUnroll; ++i) {
-        if (i % kPrefetchEvery == 0) {
-          for (size_t p = 0; p < kPanels; ++p) Prefetch(weights_ahead + p * tile.panel_bytes);
+        if (kPrefetchEvery != 0 && i % HWY_MAX(kPrefetchEvery, 1) == 0) {
+          Prefetch(weights_ahead);
           weights_ahead += kPrefetchEvery * tile.ahead.step;
         }
         Step(tile, k + i, sum...);

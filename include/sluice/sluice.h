@@ -1,8 +1,7 @@
 /* Sluice: activation and feed-forward kernels for LLM inference, on any CPU's SIMD unit or on CUDA.
  *
  * This is the C interface. Its names, numbers and layouts are fixed; later releases only add
- * functions, enumerators and trailing fields of *_options. docs/limits.md lists what this release
- * does not implement.
+ * functions, enumerators and trailing fields of *_options.
  *
  * No call aborts, throws or prints. A refused call writes nothing, except that a failed create
  * sets *out to NULL. Destroying NULL does nothing.
@@ -89,6 +88,11 @@ SLUICE_API const char* sluice_backend_name(size_t index);
  */
 typedef struct sluice_context sluice_context;
 
+/* A host's thread pool. It calls task(data, i) once for each i < count, and returns when all have
+ * returned. They may run on any threads, in any order, at once or one after the other. */
+typedef void (*sluice_task)(void* data, int32_t index);
+typedef void (*sluice_parallel_for)(void* pool, int32_t count, sluice_task task, void* data);
+
 typedef struct sluice_context_options {
   size_t size;
   /* A name from the list; "cpu" or "cuda" for the best of that kind; or "auto", which runs each
@@ -99,6 +103,9 @@ typedef struct sluice_context_options {
   /* For "auto": MiB of GPU memory to fill with weights packed from host memory; -1 for all that is
    * free. By default none, and CUDA is not started until a call brings CUDA memory. */
   int32_t offload_mib;
+  /* Used in place of OpenMP, with `pool` as its first argument and `threads` as its count. */
+  sluice_parallel_for parallel_for;
+  void* pool;
 } sluice_context_options;
 
 SLUICE_API sluice_status sluice_context_create(const sluice_context_options* options,
@@ -108,6 +115,12 @@ SLUICE_API void sluice_context_destroy(sluice_context* context);
 SLUICE_API const char* sluice_context_backend(const sluice_context* context);
 /* How many threads share a large call. */
 SLUICE_API int32_t sluice_context_threads(const sluice_context* context);
+
+/* Takes scratch and starts threads now, so that no later call on the CPU allocates, creates aside,
+ * if x has at most `rows` rows, and neither x nor an FFN's hidden vector more than `cols` columns.
+ * SLUICE_UNSUPPORTED for a CUDA backend, whose scratch grows as each shape first runs. */
+SLUICE_API sluice_status sluice_context_reserve(sluice_context* context, int64_t rows,
+                                                int64_t cols);
 
 /* Calls on SLUICE_CUDA memory are queued on this cudaStream_t and return at once.
  * Calls on host memory, and every create and destroy, finish before they return.

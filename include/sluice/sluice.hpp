@@ -79,6 +79,7 @@ class Context {
   const char* backend() const noexcept { return sluice_context_backend(get()); }
   int32_t threads() const noexcept { return sluice_context_threads(get()); }
 
+  void Reserve(int64_t rows, int64_t cols) { Check(sluice_context_reserve(get(), rows, cols)); }
   void SetStream(void* stream) { Check(sluice_context_set_stream(get(), stream)); }
 
   void Activate(sluice_activation f, const sluice_matrix& x, const sluice_matrix& out) {

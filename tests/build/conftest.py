@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -11,7 +12,7 @@ def root():
 
 
 @pytest.fixture(scope="session")
-def run():
+def run(tmp_path_factory):
     """Runs a command with no flags or library path from the environment, and returns its output."""
     unset = (
         "CFLAGS",
@@ -23,6 +24,7 @@ def run():
         "PYTHONPATH",
     )
     clean = {name: value for name, value in os.environ.items() if name not in unset}
+    clean["CCACHE_BASEDIR"] = str(tmp_path_factory.getbasetemp())  # if tools/test has set it up
 
     def run(*command, succeeds=True, cwd=None, **environment):
         result = subprocess.run(
@@ -37,3 +39,39 @@ def run():
         return " ".join(result.stdout.split())  # CMake wraps its messages
 
     return run
+
+
+@pytest.fixture(scope="session")
+def baseline():
+    """Only one CPU target and one GPU are built, to save time. How they install is the same."""
+    return ["-DSLUICE_TARGETS=sse2", "-DCMAKE_CUDA_ARCHITECTURES=90-virtual"]
+
+
+@pytest.fixture(scope="session")
+def snapshot(run, root, tmp_path_factory):
+    """A git repository of the working tree."""
+    source = tmp_path_factory.mktemp("snapshot") / "sluice"
+    shutil.copytree(root, source, ignore=lambda at, _: [".git", "build"] if at == str(root) else [])
+    git = ("git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com")
+    for step in (["init", "-b", "main"], ["add", "."], ["commit", "-m", "Snapshot"]):
+        run(*git, *step)
+    return source
+
+
+@pytest.fixture
+def consume(run, root, tmp_path):
+    """Builds tests/build/consumer outside the checkout, and runs its programs."""
+
+    def consume(languages, how, *options):
+        source = shutil.copytree(root / "tests/build/consumer", tmp_path / "consumer")
+        build = tmp_path / "build"
+        options += (f"-DLANGUAGES={languages}", f"-DHOW={how}", f"-DEXAMPLES={root}/examples")
+        run("cmake", "-S", source, "-B", build, "-G", "Ninja", *options)
+        run("cmake", "--build", build)
+        assert run(build / "first_call").endswith("-8.44e-11 0 0.8412")
+        if "CXX" in languages:
+            assert run(build / "gated_ffn").endswith("1.4621 4.1887")
+            assert run(build / "own_dispatch") == "kept"
+        return build
+
+    return consume

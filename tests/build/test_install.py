@@ -1,26 +1,63 @@
 """What is installed works with the build tree gone and no variable set."""
 
 import re
+import shlex
 import shutil
 import sys
 
 import pytest
 
-# Only one CPU target and one GPU are built, to save time. How they are installed is the same.
-BASELINE = ["-DSLUICE_TARGETS=sse2", "-DCMAKE_CUDA_ARCHITECTURES=90-virtual"]
+
+@pytest.fixture(scope="module")
+def prefixes(run, root, baseline, tmp_path_factory):
+    """A shared and a static installation, each moved after it was made."""
+    folder = tmp_path_factory.mktemp("install")
+    build = folder / "build"
+    options = ["-DBUILD_TESTING=OFF", *baseline]
+    options += [f"-DCMAKE_DISABLE_FIND_PACKAGE_{x}=ON" for x in ("GTest", "benchmark", "Python")]
+    found = {}
+    for kind, shared in ("shared", "ON"), ("static", "OFF"):
+        run("cmake", "-S", root, "-B", build, "-GNinja", f"-DBUILD_SHARED_LIBS={shared}", *options)
+        run("cmake", "--build", build)
+        run("cmake", "--install", build, "--prefix", folder / "first")
+        found[kind] = (folder / "first").rename(folder / f"{kind} moved here")
+    shutil.rmtree(build)
+    return found
 
 
 @pytest.fixture(scope="module")
-def prefix(run, root, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("install")
-    build = folder / "build"
-    options = ["-DBUILD_SHARED_LIBS=ON", "-DBUILD_TESTING=OFF", *BASELINE]
-    options += [f"-DCMAKE_DISABLE_FIND_PACKAGE_{x}=ON" for x in ("GTest", "benchmark", "Python")]
-    run("cmake", "-S", root, "-B", build, "-G", "Ninja", *options)
-    run("cmake", "--build", build)
-    run("cmake", "--install", build, "--prefix", folder / "first")
-    shutil.rmtree(build)
-    return (folder / "first").rename(folder / "moved here")
+def prefix(prefixes):
+    return prefixes["shared"]
+
+
+@pytest.mark.parametrize("languages", ["C", "C;CXX"])
+@pytest.mark.parametrize("kind", ["shared", "static"])
+def test_find_package(consume, prefixes, kind, languages):
+    consume(languages, "find_package", f"-DCMAKE_PREFIX_PATH={prefixes[kind]}")
+
+
+@pytest.mark.parametrize("kind", ["shared", "static"])
+def test_pkg_config(run, root, prefixes, kind, tmp_path):
+    lib = prefixes[kind] / "lib"
+    flags = run("pkg-config", "--cflags", "--libs", "sluice", PKG_CONFIG_PATH=f"{lib}/pkgconfig")
+    source = root / "examples/decode_loop.c"
+    run("cc", source, *shlex.split(flags), f"-Wl,-rpath,{lib}", "-o", tmp_path / "a")
+    assert run(tmp_path / "a") == "24 47 21 53 42 82 31 94"
+
+
+def test_fetch_content_in_a_shared_debug_build(consume, snapshot):
+    options = ("-DBUILD_SHARED_LIBS=ON", "-DCMAKE_BUILD_TYPE=Debug", "-DSLUICE_CUDA=OFF")
+    consume("C", "FetchContent", f"-DSOURCE={snapshot}", "-DSLUICE_TARGETS=sse2", *options)
+
+
+def test_add_subdirectory_in_a_static_debug_build(consume, root):
+    options = ("-DCMAKE_BUILD_TYPE=Debug", "-DSLUICE_CUDA=OFF", "-DSLUICE_TARGETS=sse2")
+    consume("C;CXX", "add_subdirectory", f"-DSOURCE={root}", *options)
+
+
+def test_a_subproject_leaves_its_parents_cuda_architectures_alone(run, root, tmp_path):
+    options = ("-DLANGUAGES=C", "-DHOW=add_subdirectory", f"-DEXAMPLES={root}/examples")
+    run("cmake", "-S", root / "tests/build/consumer", "-B", tmp_path, f"-DSOURCE={root}", *options)
 
 
 @pytest.fixture
@@ -53,10 +90,13 @@ def test_the_highway_header_refuses_fast_math(run, prefix, flag):
     assert re.search(f'#error "Sluice\'s kernels [^"]*{flag}', output)
 
 
-def test_the_library_exports_the_header_and_nothing_else(run, prefix):
+def test_the_library_exports_the_frozen_interface_and_nothing_else(run, root, prefix):
     header = (prefix / "include/sluice/sluice.h").read_text()
     exported = run("nm", "-D", "--defined-only", "-j", prefix / "lib/libsluice.so").split()
     assert sorted(exported) == sorted(re.findall(r"SLUICE_API [^(\n]*?(sluice_\w+)\(", header))
+    frozen = re.findall(r"FUNCTION\((sluice_\w+),", (root / "tests/interface_test.cc").read_text())
+    assert sorted(exported) == sorted(frozen)
+    assert "SONAME libsluice.so.0" in run("objdump", "-p", prefix / "lib/libsluice.so")
 
 
 def test_the_library_needs_nothing_of_cudas_to_load(run, prefix):
@@ -70,19 +110,28 @@ def test_loading_leaves_the_hosts_subnormals_alone(run, prefix):
     assert run(sys.executable, "-c", code, prefix / "lib/libsluice.so") == (1e-310).hex()
 
 
-def test_pip_installs_from_git_without_pytorch(run, root, tmp_path):
-    source = tmp_path / "source"
-    shutil.copytree(root, source, ignore=lambda at, _: [".git", "build"] if at == str(root) else [])
-    git = ("git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com")
-    for step in (["init"], ["add", "."], ["commit", "-m", "Snapshot"]):
-        run(*git, *step)
+@pytest.mark.parametrize("origin", ["git", "sdist and wheel"])
+def test_pip_installs_without_pytorch(run, snapshot, baseline, origin, tmp_path):
     run(sys.executable, "-m", "venv", tmp_path / "venv")
     python = tmp_path / "venv/bin/python"
-    run(python, "-m", "pip", "install", f"git+{source.as_uri()}", CMAKE_ARGS=" ".join(BASELINE))
-    shutil.rmtree(source)
+    if origin == "git":
+        run(
+            python,
+            "-m",
+            "pip",
+            "install",
+            f"git+{snapshot.as_uri()}",
+            CMAKE_ARGS=" ".join(baseline),
+        )
+    else:
+        # This makes the sdist, and the wheel from that, as pip would.
+        options = f"{baseline[0]} -DSLUICE_CUDA=OFF"
+        run(sys.executable, "-m", "build", "--outdir", tmp_path, snapshot, CMAKE_ARGS=options)
+        run(python, "-m", "pip", "install", *tmp_path.glob("*.whl"))
     code = "import numpy, sluice; print(sluice.relu2(numpy.float16([-1, 3])))"
     assert run(python, "-c", code, cwd=tmp_path) == "[0. 9.]"
-    assert len(list(tmp_path.glob("venv/lib/*/site-packages/sluice/_native.pyi"))) == 1
+    for carried in "sluice/_native.pyi", "sluice_kernels-*/licenses/LICENSE":
+        assert len(list(tmp_path.glob(f"venv/lib/*/site-packages/{carried}"))) == 1
 
 
 def test_the_readme_shows_the_example_that_is_tested(root):

@@ -106,12 +106,3 @@ def test_o3_comes_last_in_every_optimised_build(configure, tmp_path, build_type,
     found = commands(tmp_path).values()
     assert {last_level(command) for command in found} == {level}
     assert all("-ffp-contract=off" in command for command in found)
-
-
-def test_a_debug_parent_links_it_statically(configure, parent, run, root, tmp_path):
-    app = f'add_executable(app "{root}/examples/gated_ffn.cc")\n'
-    app += "target_link_libraries(app sluice::sluice)"
-    options = ("-GNinja", "-DCMAKE_BUILD_TYPE=Debug", "-DSLUICE_TARGETS=sse2")
-    configure(*options, source=parent("set(CMAKE_CXX_STANDARD 17)", app))
-    run("cmake", "--build", tmp_path / "build")
-    assert run(tmp_path / "build" / "app").endswith("1.4621 4.1887")

@@ -200,3 +200,28 @@ def test_an_unknown_setting_changes_nothing(setting):
     with pytest.raises(ValueError, match=f"{setting} is 'int3'"):
         sluice.torch.accelerate(model, **{setting: "int3"})
     assert sluice.torch.accelerate(model) == 2
+
+
+@pytest.mark.parametrize("family", ["bert", "llama"])
+def test_it_runs_compiled_and_in_inference_mode(family):
+    model = build(family)
+    expected = run(model)
+    sluice.torch.accelerate(model)
+    with torch.inference_mode():
+        assert_close(run(model), expected)
+        assert_close(run(copy.deepcopy(model)), expected)
+        assert_close(run(torch.compile(model, backend="aot_eager", fullgraph=True)), expected)
+
+
+def test_a_compiled_ffn_follows_new_weights_and_shapes():
+    model, other = build("llama"), build("llama", initializer_range=0.1)
+    sluice.torch.accelerate(model)
+    mlp = model.layers[0].mlp
+    compiled = torch.compile(lambda x: mlp(x.sin()) + 1, fullgraph=True)
+    with torch.no_grad():
+        compiled(torch.ones(3, 32))
+        model.load_state_dict(other.state_dict())
+        for x in torch.randn(3, 32), torch.randn(32, 5).T:
+            assert_close(compiled(x), other.layers[0].mlp(x.sin()) + 1)
+    with pytest.raises(RuntimeError, match="computes no gradients"):
+        compiled(torch.ones(3, 32, requires_grad=True)).sum().backward()

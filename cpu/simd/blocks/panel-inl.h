@@ -31,6 +31,7 @@
 #include "backend/dtype.h"
 #include "cpu/kernels.h"
 #include "cpu/simd/floats-inl.h"
+#include "cpu/simd/transpose-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
@@ -109,20 +110,21 @@ class BlockPanel {
                                         Lookahead<F>& lookahead) {
     Lookahead<F> ahead = lookahead;
     const size_t blocks = rows.cols / kValues;
-    for (size_t lane = 0; lane < PairLanes(); lane += kRowsAtOnce) {
-      const std::byte* row[kRowsAtOnce];
-      for (size_t i = 0; i < kRowsAtOnce; ++i) row[i] = rows.Row(HWY_MIN(lane + i, rows.rows - 1));
+    for (size_t lane = 0; lane < PairLanes(); lane += kTransposedRows) {
+      const std::byte* row[kTransposedRows];
+      for (size_t i = 0; i < kTransposedRows; ++i)
+        row[i] = rows.Row(HWY_MIN(lane + i, rows.rows - 1));
       HWY_UNROLL(1)
       for (size_t block = 0; block < blocks; ++block) {
         HWY_UNROLL(16)
         for (size_t next = 0; next < kWords; next += 4) {
           if (next % 12 == 0 && block % 2 == 0) ahead.Step();
           const size_t word = HWY_MIN(next, kWords - 4);
-          Transpose(row, block * kBytes + F::kWordsAt + 4 * word,
-                    reinterpret_cast<uint32_t*>(panel + WordOffset(block, word, lane)));
+          Transpose<AnyWords>(row, block * kBytes + F::kWordsAt + 4 * word,
+                              reinterpret_cast<float*>(panel + WordOffset(block, word, lane)));
         }
         for (size_t half = 0; half < F::kHalves; ++half) {
-          for (size_t i = 0; i < kRowsAtOnce; ++i) {
+          for (size_t i = 0; i < kTransposedRows; ++i) {
             std::memcpy(panel + HalfOffset(block, half, lane + i),
                         row[i] + block * kBytes + F::kHalvesAt + 2 * half, 2);
           }
@@ -150,34 +152,20 @@ class BlockPanel {
  private:
   static constexpr size_t kWords = (kBytes - 2 * F::kHalves) / 4;
 
-  // x86 transposes each 128 bits of a vector at once.
-  using DTranspose = hwy::If<HWY_ARCH_X86, DWords, hn::FixedTag<uint32_t, 4>>;
-  static constexpr size_t kRowsAtOnce = hn::MaxLanes(DTranspose());
+  // Loads words, at any alignment, as the bits of floats.
+  struct AnyWords {
+    template <class D>
+    static HWY_INLINE hn::Vec<D> Load(D d, const std::byte* from) {
+      const hn::Repartition<uint8_t, D> bytes;
+      return hn::BitCast(d, hn::LoadU(bytes, reinterpret_cast<const uint8_t*>(from)));
+    }
+  };
 
   static HWY_INLINE size_t WordOffset(size_t block, size_t word, size_t lane) {
     return (block * kBytes + 4 * word) * PairLanes() + 4 * lane;
   }
   static HWY_INLINE size_t HalfOffset(size_t block, size_t half, size_t lane) {
     return (block * kBytes + 4 * kWords + 2 * half) * PairLanes() + 2 * lane;
-  }
-
-  // Four words each of row[0], row[4], ...
-  template <class D>
-  static HWY_INLINE hn::Vec<D> Gather(D d, const std::byte* const* row, size_t offset) {
-    if constexpr (hn::MaxLanes(D()) == 4) {
-      const auto* bytes = reinterpret_cast<const uint8_t*>(row[0] + offset);
-      return hn::BitCast(d, hn::LoadU(hn::Repartition<uint8_t, D>(), bytes));
-    } else {
-      const hn::Half<D> half;
-      return hn::Combine(d, Gather(half, row + hn::MaxLanes(half), offset),
-                         Gather(half, row, offset));
-    }
-  }
-
-  static HWY_INLINE void Transpose(const std::byte* const* row, size_t offset, uint32_t* to) {
-    const DTranspose d;
-    StoreTransposed(d, Gather(d, row, offset), Gather(d, row + 1, offset),
-                    Gather(d, row + 2, offset), Gather(d, row + 3, offset), to);
   }
 };
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, NoReturn, cast
+from typing import Any, Literal, cast
 
 import torch
 from torch import Tensor, nn
 
-from .._context import default_context
-from .._layers import Weights, ffn
+from .._layers import Weights
+from ._operator import fused_ffn, handle_of
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,8 @@ class Packed(nn.Module):
             floats = matrix.detach().float().contiguous().numpy()
             matrix = gguf.quantize(floats, gguf.GGMLQuantizationType[format])
         self.weights = Weights(matrix, bias, format=format, precision=self._settings.precision)
+        self.handle = handle_of(self.weights)
+        self.outputs = self.weights.shape[0]
         self.dtype = weight.dtype
         self._bias = None if bias is None else bias.detach().clone()
 
@@ -85,21 +87,6 @@ class Packed(nn.Module):
         return self
 
 
-class _NoBackward(torch.autograd.Function):
-    """Lets a model run outside no_grad(), and fails only if gradients are then asked for."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, run: Callable[[Tensor], Tensor]) -> Tensor:
-        return run(x)
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> NoReturn:
-        raise RuntimeError(
-            "Sluice is for inference and computes no gradients; "
-            "to train, use a model that has not been through sluice.torch.accelerate"
-        )
-
-
 class FusedFfn(nn.Module):
     """One sluice.ffn call. Whoever makes it registers the layers where the state_dict had them."""
 
@@ -108,25 +95,17 @@ class FusedFfn(nn.Module):
         self.activation = activation
         self._layers = (gate, up, down)
 
-    def _run(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> Tensor:
         gate, up, down = self._layers
-        return ffn(
+        return fused_ffn(
             x,
             self.activation,
-            gate=None if gate is None else gate.weights,
-            up=up.weights,
-            down=down.weights,
-            # Not always that of x: a float16 T5 keeps this layer in float32, lest it overflow.
-            out=x.new_empty((*x.shape[:-1], down.weights.shape[0]), dtype=down.dtype),
-            # The two share OpenMP's threads, which are restarted whenever their number changes.
-            context=default_context(torch.get_num_threads()),
+            None if gate is None else gate.handle,
+            up.handle,
+            down.handle,
+            down.outputs,
+            down.dtype,  # not always that of x: a float16 T5 keeps this layer in float32
         )
-
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def forward(self, x: Tensor) -> Tensor:
-        if x.requires_grad and torch.is_grad_enabled():
-            return _NoBackward.apply(x, self._run)  # type: ignore[no-any-return]
-        return self._run(x)
 
     def extra_repr(self) -> str:
         return self.activation

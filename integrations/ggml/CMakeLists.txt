@@ -1,0 +1,23 @@
+# libggml-sluice.so, for the ggml in SLUICE_LLAMA_SOURCE.
+
+add_library(ggml-sluice MODULE claims.cc compute.cc device.cc report.cc weights.cc)
+sluice_own_target(ggml-sluice)
+target_link_libraries(ggml-sluice PRIVATE sluice::sluice)
+target_include_directories(ggml-sluice SYSTEM PRIVATE ${SLUICE_GGML_INCLUDES})
+target_compile_definitions(ggml-sluice PRIVATE
+  SLUICE_GGML_VERSION="${SLUICE_GGML_VERSION}" SLUICE_GGML_COMMIT="${SLUICE_GGML_COMMIT}"
+  GGML_BACKEND_BUILD GGML_BACKEND_DL GGML_BACKEND_SHARED)
+set_target_properties(ggml-sluice PROPERTIES
+  CXX_VISIBILITY_PRESET hidden LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+# The backend must bind to the ggml that loads it, and never bring a second. So it names the
+# library, but as an option, for which CMake adds no run path.
+if(TARGET ggml::base)
+  get_target_property(base ggml::base IMPORTED_LOCATION)
+  target_link_options(ggml-sluice PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--no-as-needed> ${base})
+elseif(APPLE)
+  target_link_options(ggml-sluice PRIVATE LINKER:-undefined,dynamic_lookup)
+endif()
+
+install(TARGETS ggml-sluice LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+sluice_install_highway_beside(ggml-sluice ${CMAKE_INSTALL_LIBDIR})

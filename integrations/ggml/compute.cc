@@ -1,0 +1,164 @@
+#include "integrations/ggml/compute.h"
+
+#include <ggml-impl.h>
+
+#include <algorithm>
+#include <cstring>
+#include <stdexcept>
+#include <string>
+
+#include "integrations/ggml/claims.h"
+#include "integrations/ggml/report.h"
+#include "integrations/ggml/weights.h"
+
+namespace sluice::ggml {
+namespace {
+
+float* RowAt(const ggml_tensor& t, int64_t i1, int64_t i2 = 0, int64_t i3 = 0) {
+  return reinterpret_cast<float*>(static_cast<char*>(t.data) + i1 * t.nb[1] + i2 * t.nb[2] +
+                                  i3 * t.nb[3]);
+}
+
+sluice_matrix Slice(const ggml_tensor& t, int64_t i2, int64_t i3) {
+  return View(RowAt(t, 0, i2, i3), t.ne[1], t.ne[0], t.ne[1] == 1 ? 0 : t.nb[1]);
+}
+
+// The distance between all the rows of a tensor, if they are evenly spaced and apart; else 0.
+int64_t EvenStride(const ggml_tensor& t) {
+  size_t stride = 0;
+  size_t rows = 1;
+  for (int dim = 1; dim < GGML_MAX_DIMS; rows *= t.ne[dim++]) {
+    if (t.ne[dim] == 1) continue;
+    if (rows == 1) stride = t.nb[dim];
+    if (t.nb[dim] != rows * stride || stride < t.ne[0] * sizeof(float)) return 0;
+  }
+  return static_cast<int64_t>(rows == 1 ? t.ne[0] * sizeof(float) : stride);
+}
+
+sluice_matrix AllRows(const ggml_tensor& t) {
+  return View(RowAt(t, 0), ggml_nrows(&t), t.ne[0], EvenStride(t));
+}
+
+// Whether one call does the whole of this operation.
+bool IsOneProduct(const ggml_tensor& op) {
+  return op.op == GGML_OP_MUL_MAT && ggml_is_matrix(op.src[0]) && EvenStride(*op.src[1]) != 0;
+}
+
+void Multiply(Context& context, const ggml_tensor& op) {
+  const ggml_tensor& weight = *op.src[0];
+  const ggml_tensor& x = *op.src[1];
+  if (IsOneProduct(op)) return context.Linear(*Layer(context, weight), AllRows(x), AllRows(op));
+  for (int64_t i3 = 0; i3 < x.ne[3]; ++i3) {
+    for (int64_t i2 = 0; i2 < x.ne[2]; ++i2) {
+      // Each matrix of the weight serves several consecutive ones of x.
+      const int64_t index =
+          i3 / (x.ne[3] / weight.ne[3]) * weight.ne[2] + i2 / (x.ne[2] / weight.ne[2]);
+      context.Linear(*Layer(context, weight, index), Slice(x, i2, i3), Slice(op, i2, i3));
+    }
+  }
+}
+
+// ggml requires a gate's operands to have evenly spaced rows.
+void Gate(Context& context, const ggml_tensor& op) {
+  sluice_matrix gate = AllRows(*op.src[0]);
+  sluice_matrix up = op.src[1] != nullptr ? AllRows(*op.src[1]) : gate;
+  if (op.src[1] == nullptr) {  // they are the two halves of each row
+    gate.cols = up.cols = op.ne[0];
+    const bool swapped = ggml_get_op_params_i32(&op, 1) != 0;
+    (swapped ? gate : up).data = RowAt(*op.src[0], 0) + op.ne[0];
+  }
+  context.Gate(*ActivationOf(op), gate, up, AllRows(op));
+}
+
+// A graph may hold branches that this run does not take.
+bool IsWanted(const ggml_tensor& op) {
+  return (op.flags & GGML_TENSOR_FLAG_COMPUTE) != 0 && !ggml_is_empty(&op);
+}
+
+// Runs nodes `first` to `first` + 3 as one FFN, if they are one and nothing else needs its insides.
+bool TryFfn(Context& context, const ggml_cgraph& graph, int first) {
+  if (first + 3 >= graph.n_nodes) return false;
+  ggml_tensor* const* node = graph.nodes + first;
+  const ggml_tensor& glu = *node[2];
+  const ggml_tensor& down = *node[3];
+  if (glu.op != GGML_OP_GLU || !IsOneProduct(down) || down.src[1] != &glu || !IsWanted(down)) {
+    return false;
+  }
+  const ggml_tensor* gate = glu.src[0];
+  const ggml_tensor* up = glu.src[1];
+  if ((gate != node[0] || up != node[1]) && (gate != node[1] || up != node[0])) return false;
+  if (!IsOneProduct(*gate) || !IsOneProduct(*up) || gate->src[1] != up->src[1]) return false;
+  for (int i = 0; i < 3; ++i) {
+    if (!ggml_node_has_n_uses(&graph, first + i, 1)) return false;
+  }
+  context.Ffn(*ActivationOf(glu), &*Layer(context, *gate->src[0]), *Layer(context, *up->src[0]),
+              *Layer(context, *down.src[0]), AllRows(*up->src[1]), AllRows(down));
+  return true;
+}
+
+}  // namespace
+
+// Each expert multiplies all the tokens that chose it at once.
+void Runner::MultiplyByExperts(Context& context, const ggml_tensor& op) {
+  const ggml_tensor& experts = *op.src[0];
+  const ggml_tensor& x = *op.src[1];
+  const ggml_tensor& choices = *op.src[2];
+  uses_.clear();
+  for (int64_t token = 0; token < choices.ne[1]; ++token) {
+    for (int64_t choice = 0; choice < choices.ne[0]; ++choice) {
+      int32_t expert;
+      std::memcpy(&expert,
+                  static_cast<char*>(choices.data) + token * choices.nb[1] + choice * choices.nb[0],
+                  sizeof(expert));
+      if (expert < 0 || expert >= experts.ne[2]) {
+        throw std::out_of_range(experts.name + (" has no expert " + std::to_string(expert)));
+      }
+      uses_.push_back({expert, token, choice});
+    }
+  }
+  std::sort(uses_.begin(), uses_.end(), [](Use a, Use b) { return a.expert < b.expert; });
+
+  const int64_t inputs = x.ne[0];
+  const int64_t outputs = op.ne[0];
+  for (auto first = uses_.begin(), last = first; first != uses_.end(); first = last) {
+    last = std::find_if(first, uses_.end(), [&](Use use) { return use.expert != first->expert; });
+    const int64_t rows = last - first;
+    gathered_.resize(std::max<size_t>(gathered_.size(), rows * inputs));
+    results_.resize(std::max<size_t>(results_.size(), rows * outputs));
+    for (int64_t i = 0; i < rows; ++i) {
+      std::copy_n(RowAt(x, first[i].choice % x.ne[1], first[i].token), inputs,
+                  gathered_.data() + i * inputs);
+    }
+    context.Linear(*Layer(context, experts, first->expert), View(gathered_.data(), rows, inputs),
+                   View(results_.data(), rows, outputs));
+    for (int64_t i = 0; i < rows; ++i) {
+      std::copy_n(results_.data() + i * outputs, outputs,
+                  RowAt(op, first[i].choice, first[i].token));
+    }
+  }
+}
+
+void Runner::Run(const ggml_cgraph& graph) {
+  Context& context = contexts_.try_emplace(threads_, CpuBackend(), threads_).first->second;
+  Report& report = Report::Get();
+  for (int i = 0; i < graph.n_nodes; ++i) {
+    const ggml_tensor& op = *graph.nodes[i];
+    if (IsView(op) || !IsWanted(op)) continue;
+    if (TryFfn(context, graph, i)) {
+      i += 3;
+      report.operations += 3;
+      ++report.fused;
+    } else if (op.op == GGML_OP_MUL_MAT) {
+      Multiply(context, op);
+    } else if (op.op == GGML_OP_MUL_MAT_ID) {
+      MultiplyByExperts(context, op);
+    } else if (op.op == GGML_OP_GLU && ActivationOf(op)) {
+      Gate(context, op);
+    } else {
+      throw std::invalid_argument(std::string("cannot run ") + ggml_op_desc(&op));
+    }
+    ++report.operations;
+  }
+}
+
+}  // namespace sluice::ggml

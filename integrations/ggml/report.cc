@@ -1,0 +1,35 @@
+#include "integrations/ggml/report.h"
+
+#include <cstdio>
+#include <cstdlib>
+#include <string_view>
+
+namespace sluice::ggml {
+
+Report& Report::Get() {
+  static Report report;
+  return report;
+}
+
+Report::Report() {
+  const char* setting = std::getenv("SLUICE_VERBOSE");
+  verbose_ = setting != nullptr && *setting != '\0' && std::string_view(setting) != "0";
+}
+
+Report::~Report() {
+  if (!verbose_ || backend == nullptr) return;
+  std::fprintf(stderr, "sluice: %s took %zu operations, fused %zu FFNs and packed %zu MiB\n",
+               backend, operations.load(), fused.load(), packed_bytes.load() >> 20);
+  for (const auto& [what, names] : declined_) {
+    std::fprintf(stderr, "sluice: declined %s (%zu, such as on \"%s\")\n", what.c_str(),
+                 names.size(), names.begin()->c_str());
+  }
+}
+
+void Report::Decline(const ggml_tensor& op, const std::string& reason) {
+  if (!verbose_) return;
+  const std::lock_guard<std::mutex> lock(mutex_);
+  declined_[ggml_op_desc(&op) + (": " + reason)].insert(op.src[0]->name);
+}
+
+}  // namespace sluice::ggml

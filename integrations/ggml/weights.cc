@@ -1,0 +1,182 @@
+#include "integrations/ggml/weights.h"
+
+#include <ggml-backend-impl.h>
+
+#include <cinttypes>
+#include <cstdio>
+#include <cstring>
+#include <fstream>
+#include <list>
+#include <new>
+#include <string>
+#include <vector>
+
+#ifdef __linux__
+#include <sys/mman.h>
+#include <unistd.h>
+#endif
+
+#include "integrations/ggml/report.h"
+
+namespace sluice::ggml {
+namespace {
+
+#ifdef __linux__
+// Whether dropping these pages can lose nothing: they lie in one read-only mapping of a file.
+bool IsMappedFile(const void* data, size_t bytes) {
+  const auto address = reinterpret_cast<uintptr_t>(data);
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    uintptr_t begin = 0, end = 0;
+    char access[5] = {};
+    std::sscanf(line.c_str(), "%" SCNxPTR "-%" SCNxPTR " %4s", &begin, &end, access);
+    if (begin <= address && address + bytes <= end) return std::strcmp(access, "r--s") == 0;
+  }
+  return false;
+}
+
+// Fails if they are locked.
+bool ReleasePages(void* data, size_t bytes) {
+  const size_t into_page = reinterpret_cast<uintptr_t>(data) % sysconf(_SC_PAGESIZE);
+  return madvise(static_cast<char*>(data) - into_page, bytes + into_page, MADV_DONTNEED) == 0;
+}
+#else
+bool IsMappedFile(const void* /*data*/, size_t /*bytes*/) { return false; }
+bool ReleasePages(void* /*data*/, size_t /*bytes*/) { return false; }
+#endif
+
+Weights MakeWeights(Context& context, const ggml_tensor& tensor, int64_t index,
+                    sluice_storage storage) {
+  const char* data = static_cast<const char*>(tensor.data) + index * tensor.nb[2];
+  return {context, View(data, tensor.ne[1], tensor.ne[0], 0, tensor.type), nullptr, storage,
+          SLUICE_PRECISION_FAST};
+}
+
+// A buffer's context.
+struct Memory {
+  Memory(void* start, bool is_owned) : data(start), owned(is_owned) {}
+  Memory(const Memory&) = delete;
+  Memory& operator=(const Memory&) = delete;
+  ~Memory() {
+    if (owned) operator delete(data, kAlignment);
+  }
+
+  static constexpr std::align_val_t kAlignment{64};
+
+  void* data;
+  bool owned;
+  std::list<std::vector<Weights>> packed;  // each is the `extra` of a tensor
+};
+
+Memory& MemoryOf(ggml_backend_buffer_t buffer) { return *static_cast<Memory*>(buffer->context); }
+
+ggml_status Pack(ggml_backend_buffer_t buffer, ggml_tensor* tensor) {
+  const size_t bytes = ggml_nbytes(tensor);
+  if (tensor->view_src != nullptr || !HasFormat(tensor->type) || !ggml_is_contiguous(tensor) ||
+      !ReleasePages(tensor->data, bytes)) {
+    return GGML_STATUS_SUCCESS;
+  }
+  try {
+    Context context(CpuBackend());
+    std::vector<Weights> matrices;
+    for (int64_t i = 0; i < tensor->ne[2] * tensor->ne[3]; ++i) {
+      matrices.push_back(MakeWeights(context, *tensor, i, SLUICE_PACK));
+    }
+    tensor->extra = &MemoryOf(buffer).packed.emplace_back(std::move(matrices));
+    Report::Get().packed_bytes += bytes;
+    ReleasePages(tensor->data, bytes);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "sluice: %s is read in place: %s\n", tensor->name, error.what());
+  }
+  return GGML_STATUS_SUCCESS;
+}
+
+char* At(const ggml_tensor* tensor, size_t offset) {
+  return static_cast<char*>(tensor->data) + offset;
+}
+
+// Fields are set by name, here and elsewhere, because ggml's versions order them differently.
+ggml_backend_buffer_t MakeBuffer(ggml_backend_buffer_type_t type, Memory* memory, size_t bytes) {
+  ggml_backend_buffer_i calls{};
+  calls.free_buffer = [](ggml_backend_buffer_t buffer) { delete &MemoryOf(buffer); };
+  calls.get_base = [](ggml_backend_buffer_t buffer) { return MemoryOf(buffer).data; };
+  calls.memset_tensor = [](auto /*buffer*/, ggml_tensor* tensor, uint8_t value, size_t offset,
+                           size_t size) { std::memset(At(tensor, offset), value, size); };
+  calls.set_tensor = [](auto /*buffer*/, ggml_tensor* tensor, const void* from, size_t offset,
+                        size_t size) { std::memcpy(At(tensor, offset), from, size); };
+  calls.get_tensor = [](auto /*buffer*/, const ggml_tensor* tensor, void* to, size_t offset,
+                        size_t size) { std::memcpy(to, At(tensor, offset), size); };
+  calls.clear = [](ggml_backend_buffer_t buffer, uint8_t value) {
+    std::memset(MemoryOf(buffer).data, value, buffer->size);
+  };
+  // llama.cpp has faulted the whole file in. Let go of it first, so that packing raises no peak.
+  if (!memory->owned && IsMappedFile(memory->data, bytes) && ReleasePages(memory->data, bytes)) {
+    calls.init_tensor = Pack;
+  }
+  return ggml_backend_buffer_init(type, calls, memory, bytes);
+}
+
+ggml_backend_buffer_t Allocate(ggml_backend_buffer_type_t type, size_t bytes) {
+  void* data = operator new(bytes, Memory::kAlignment, std::nothrow);
+  if (data == nullptr) return nullptr;
+  return MakeBuffer(type, new Memory(data, true), bytes);
+}
+
+}  // namespace
+
+const char* CpuBackend() {
+  static const char* const name = [] {
+    const char* chosen = Context().backend();
+    return std::strncmp(chosen, "cuda", 4) == 0 ? Context("cpu").backend() : chosen;
+  }();
+  return name;
+}
+
+bool HasFormat(ggml_type type) {
+  // An empty matrix asks the library itself, which may be newer than this file.
+  static const std::vector<bool> has = [] {
+    Context context(CpuBackend(), 1);
+    std::vector<bool> answers;
+    for (sluice_dtype dtype = 0; dtype < GGML_TYPE_COUNT; ++dtype) {
+      const sluice_matrix empty = View(nullptr, 0, 0, 0, dtype);
+      sluice_weights* weights = nullptr;
+      answers.push_back(sluice_weights_create(context.get(), &empty, nullptr, &weights) ==
+                        SLUICE_OK);
+      sluice_weights_destroy(weights);
+    }
+    return answers;
+  }();
+  return has[type];
+}
+
+ggml_backend_buffer_type_t BufferType(ggml_backend_dev_t device) {
+  static ggml_backend_buffer_type type = [&] {
+    ggml_backend_buffer_type_i calls{};
+    calls.get_name = [](auto /*type*/) { return "Sluice"; };
+    calls.alloc_buffer = Allocate;
+    calls.get_alignment = [](auto /*type*/) { return size_t{32}; };  // as in a GGUF file
+    calls.is_host = [](auto /*type*/) { return true; };
+    return ggml_backend_buffer_type{calls, device, nullptr};
+  }();
+  return &type;
+}
+
+ggml_backend_buffer_t WrapMemory(ggml_backend_dev_t device, void* data, size_t bytes,
+                                 size_t /*largest_tensor*/) {
+  return MakeBuffer(BufferType(device), new Memory(data, false), bytes);
+}
+
+bool IsOurs(ggml_backend_buffer_t buffer) {
+  return buffer != nullptr && buffer->buft->iface.alloc_buffer == Allocate;
+}
+
+Layer::Layer(Context& context, const ggml_tensor& tensor, int64_t index) {
+  if (tensor.extra != nullptr) {
+    packed_ = &(*static_cast<const std::vector<Weights>*>(tensor.extra))[index];
+  } else {
+    // ggml may write to these between calls, and a loan costs next to nothing.
+    borrowed_ = MakeWeights(context, tensor, index, SLUICE_BORROW);
+  }
+}
+
+}  // namespace sluice::ggml

@@ -1,0 +1,52 @@
+"""A real model, through llama-cpp-python with the backend. tools/test-llama runs these."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+sys.path.insert(0, str(ROOT / "integrations/ggml"))
+import compare  # noqa: E402
+import models  # noqa: E402
+
+BACKEND = Path(os.environ["SLUICE_GGML_BACKEND"])
+
+GENERATE = """
+import sys, llama_cpp
+assert llama_cpp.llama_cpp._lib.ggml_backend_load(sys.argv[2].encode())
+model = llama_cpp.Llama(sys.argv[1], use_mmap=sys.argv[3] == "True", verbose=False)
+print(model("The capital of France is", max_tokens=8, temperature=0)["choices"][0]["text"])
+"""
+
+
+def model(format):
+    return models.real(ROOT / "build/llama/models", ROOT / "build/llama/source", format)
+
+
+@pytest.mark.parametrize("format", ["F16", "Q8_0", "Q4_0", "Q4_K_M"])
+def test_perplexity_holds_and_ffns_are_fused(format):
+    result = compare.compare(model(format), BACKEND, threads=2, rounds=0, windows=2)
+    assert result.drift < 0.005
+    assert result.fused >= 60 or "gpt2" in model(format).name  # whose FFN has no gate
+    assert result.operations > 100
+
+
+@pytest.mark.parametrize("mapped", [True, False])
+def test_it_generates_text_and_says_what_it_did(mapped):
+    command = [sys.executable, "-c", GENERATE, model("Q4_K_M"), BACKEND, str(mapped)]
+    env = {**os.environ, "SLUICE_VERBOSE": "1"}
+    result = subprocess.run(command, env=env, capture_output=True, text=True, check=True)
+    assert "Paris" in result.stdout
+    packed = re.search(r"sluice: \w+ took [1-9]\d+ operations, .* packed (\d+) MiB", result.stderr)
+    assert (int(packed[1]) > 50) == mapped
+
+
+def test_compare_names_a_file_that_is_no_model(tmp_path):
+    (tmp_path / "notes.gguf").write_text("not a model")
+    command = [sys.executable, ROOT / "integrations/ggml/compare.py", tmp_path / "notes.gguf"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 1 and "llama.cpp cannot load" in result.stderr

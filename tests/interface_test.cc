@@ -1,0 +1,104 @@
+// What programs that are already compiled depend on. Lines here are only ever added.
+
+#include <cstddef>
+#include <cstring>
+#include <type_traits>
+
+#include "tests/fixture.h"
+
+namespace sluice::test {
+namespace {
+
+#define SLUICE_FIELD(Struct, field, Type, offset) \
+  static_assert(std::is_same_v<decltype(Struct::field), Type> && offsetof(Struct, field) == offset)
+
+#if SIZE_MAX == UINT64_MAX
+static_assert(sizeof(sluice_matrix) == 40);
+SLUICE_FIELD(sluice_matrix, data, void*, 0);
+SLUICE_FIELD(sluice_matrix, rows, int64_t, 8);
+SLUICE_FIELD(sluice_matrix, cols, int64_t, 16);
+SLUICE_FIELD(sluice_matrix, row_bytes, int64_t, 24);
+SLUICE_FIELD(sluice_matrix, dtype, int32_t, 32);
+SLUICE_FIELD(sluice_matrix, memory, int32_t, 36);
+SLUICE_FIELD(sluice_context_options, size, size_t, 0);
+SLUICE_FIELD(sluice_context_options, backend, const char*, 8);
+SLUICE_FIELD(sluice_context_options, threads, int32_t, 16);
+SLUICE_FIELD(sluice_context_options, offload_mib, int32_t, 20);
+SLUICE_FIELD(sluice_context_options, parallel_for, sluice_parallel_for, 24);
+SLUICE_FIELD(sluice_context_options, pool, void*, 32);
+SLUICE_FIELD(sluice_gate_options, size, size_t, 0);
+SLUICE_FIELD(sluice_gate_options, limit, float, 8);
+SLUICE_FIELD(sluice_gate_options, up_offset, float, 12);
+SLUICE_FIELD(sluice_softmax_options, size, size_t, 0);
+SLUICE_FIELD(sluice_softmax_options, scale, float, 8);
+SLUICE_FIELD(sluice_softmax_options, softcap, float, 12);
+SLUICE_FIELD(sluice_softmax_options, begin, const int32_t*, 16);
+SLUICE_FIELD(sluice_softmax_options, end, const int32_t*, 24);
+SLUICE_FIELD(sluice_weights_options, size, size_t, 0);
+SLUICE_FIELD(sluice_weights_options, bias, const float*, 8);
+SLUICE_FIELD(sluice_weights_options, storage, int32_t, 16);
+SLUICE_FIELD(sluice_weights_options, precision, int32_t, 20);
+#endif
+
+static_assert(SLUICE_OK == 0 && SLUICE_INVALID_ARGUMENT == 1 && SLUICE_UNSUPPORTED == 2 &&
+              SLUICE_UNAVAILABLE == 3 && SLUICE_OUT_OF_MEMORY == 4 && SLUICE_DEVICE_ERROR == 5);
+static_assert(SLUICE_F32 == 0 && SLUICE_F16 == 1 && SLUICE_Q4_0 == 2 && SLUICE_Q5_0 == 6 &&
+              SLUICE_Q8_0 == 8 && SLUICE_Q4_K == 12 && SLUICE_Q5_K == 13 && SLUICE_Q6_K == 14 &&
+              SLUICE_BF16 == 30);
+static_assert(SLUICE_HOST == 0 && SLUICE_CUDA == 1 && SLUICE_PACK == 0 && SLUICE_BORROW == 1 &&
+              SLUICE_PRECISION_FULL == 0 && SLUICE_PRECISION_FAST == 1);
+static_assert(SLUICE_TANH == 0 && SLUICE_GELU == 1 && SLUICE_GELU_CDF == 2 &&
+              SLUICE_FAST_GELU == 3 && SLUICE_FAST_GELU_CDF == 4 && SLUICE_GELU_ERF == 5 &&
+              SLUICE_QUICK_GELU == 6 && SLUICE_SIGMOID == 7 && SLUICE_SILU == 8 &&
+              SLUICE_RELU == 9 && SLUICE_RELU2 == 10 && SLUICE_TANH_PRIME == 11);
+static_assert(
+    std::is_same_v<sluice_parallel_for, void (*)(void*, int32_t, void (*)(void*, int32_t), void*)>);
+
+// tests/build/test_install.py holds the library's exports to this list.
+#define SLUICE_FUNCTION(name, ...) static_assert(std::is_same_v<decltype(name), __VA_ARGS__>)
+namespace frozen {
+using C = sluice_context*;
+using M = const sluice_matrix*;
+using W = const sluice_weights*;
+SLUICE_FUNCTION(sluice_last_error, const char*());
+SLUICE_FUNCTION(sluice_version, const char*());
+SLUICE_FUNCTION(sluice_backend_count, size_t());
+SLUICE_FUNCTION(sluice_backend_name, const char*(size_t));
+SLUICE_FUNCTION(sluice_context_create, int32_t(const sluice_context_options*, C*));
+SLUICE_FUNCTION(sluice_context_destroy, void(C));
+SLUICE_FUNCTION(sluice_context_backend, const char*(const sluice_context*));
+SLUICE_FUNCTION(sluice_context_threads, int32_t(const sluice_context*));
+SLUICE_FUNCTION(sluice_context_reserve, int32_t(C, int64_t, int64_t));
+SLUICE_FUNCTION(sluice_context_set_stream, int32_t(C, void*));
+SLUICE_FUNCTION(sluice_activate, int32_t(C, int32_t, M, M));
+SLUICE_FUNCTION(sluice_gate, int32_t(C, int32_t, const sluice_gate_options*, M, M, M));
+SLUICE_FUNCTION(sluice_softmax, int32_t(C, const sluice_softmax_options*, M, M));
+SLUICE_FUNCTION(sluice_weights_create,
+                int32_t(C, M, const sluice_weights_options*, sluice_weights**));
+SLUICE_FUNCTION(sluice_weights_destroy, void(sluice_weights*));
+SLUICE_FUNCTION(sluice_weights_backend, const char*(W));
+SLUICE_FUNCTION(sluice_weights_read, int32_t(W, M));
+SLUICE_FUNCTION(sluice_linear, int32_t(C, W, M, M));
+SLUICE_FUNCTION(sluice_ffn, int32_t(C, int32_t, const sluice_gate_options*, W, W, W, M, M));
+}  // namespace frozen
+
+TEST(Interface, TakesContextOptionsFromBeforeThePool) {
+  struct {
+    size_t size;
+    const char* backend;
+    int32_t threads;
+    int32_t offload_mib;
+  } const older = {sizeof(older), "cpu", 2, 0};
+  const Values memory(SLUICE_F32, 1, sizeof(older) / 4);  // ends at a guard page
+  std::memcpy(memory.Row(0), &older, sizeof(older));
+  Context context(*reinterpret_cast<const sluice_context_options*>(memory.Row(0)));
+  EXPECT_EQ(context.threads(), 2);
+
+  Random random(1);
+  const Values x = Values::Gaussian(random, SLUICE_F32, 64, 4096);
+  context.Activate(SLUICE_RELU, x, x);
+  EXPECT_GE(*std::min_element(x.floats(), x.floats() + 64 * 4096), 0);
+}
+
+}  // namespace
+}  // namespace sluice::test
