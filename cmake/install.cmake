@@ -1,19 +1,19 @@
-# Whatever is installed loads with the build tree gone and no variable set.
+# Whatever is installed loads with the build tree gone and no variable set. A Highway that Sluice
+# carries goes in folders of its own, where it replaces nobody else's.
 
-# Puts a shared Highway in `destination`, where `target` will be and will look for it, unless it is
-# the system's own.
-function(sluice_install_highway_beside target destination)
+set(SLUICE_ORIGIN $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
+
+# Puts a shared Highway in `destination`, unless it is the system's own, and has `target` look for
+# it at `run_path`.
+function(sluice_carry_highway target destination run_path)
   get_target_property(type hwy::hwy TYPE)
   get_target_property(imported hwy::hwy IMPORTED)
   if(NOT type STREQUAL "SHARED_LIBRARY")
     return()
   endif()
-  if(APPLE)
-    set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH @loader_path)
-  else()
-    set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH $ORIGIN)
-  endif()
+  set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH ${run_path})
   if(NOT imported)
+    set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH ${SLUICE_ORIGIN})
     return()  # a parent project builds it, and installs it
   endif()
   get_target_property(library hwy::hwy LOCATION)
@@ -56,6 +56,10 @@ function(sluice_install_package)
     if(SLUICE_HAVE_CUDA)
       list(PREPEND static_libraries -L${CUDAToolkit_LIBRARY_DIR})
     endif()
+    list(PREPEND static_libraries "-L\${libdir}/sluice")
+    if(NOT TARGET sluice_hwy)
+      list(APPEND static_libraries "-Wl,-rpath,\${libdir}/sluice")
+    endif()
     list(JOIN static_libraries " " static_libraries)
   endif()
 
@@ -77,13 +81,16 @@ endfunction()
 function(sluice_install_library)
   install(TARGETS sluice EXPORT sluice-targets)
   install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/sluice TYPE INCLUDE)
-  sluice_install_highway_beside(sluice ${CMAKE_INSTALL_LIBDIR})
+  sluice_carry_highway(sluice ${CMAKE_INSTALL_LIBDIR}/sluice ${SLUICE_ORIGIN}/sluice)
   # A Highway that Sluice brought is the only one that users of activations-inl.h have.
   if(SLUICE_HIGHWAY_INCLUDE)
-    install(DIRECTORY ${SLUICE_HIGHWAY_INCLUDE}/hwy TYPE INCLUDE FILES_MATCHING PATTERN "*.h")
+    install(DIRECTORY ${SLUICE_HIGHWAY_INCLUDE}/hwy DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/sluice/third_party
+            FILES_MATCHING PATTERN "*.h")
   endif()
   if(TARGET sluice_hwy)
-    install(TARGETS sluice_hwy)
+    install(TARGETS sluice_hwy DESTINATION ${CMAKE_INSTALL_LIBDIR}/sluice)
   endif()
-  sluice_install_package()
+  if(PROJECT_IS_TOP_LEVEL)  # a parent may link Sluice to targets that no package could name
+    sluice_install_package()
+  endif()
 endfunction()

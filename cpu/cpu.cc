@@ -24,7 +24,7 @@ class CpuBackend final : public Cpu {
     scratch_.Reserve(
         std::max(MostLayerScratch(team_, rows, cols), MostSoftmaxScratch(team_, rows, cols)),
         "scratch");
-    team_.Run([](Worker& /*worker*/) {});
+    team_.Start();
   }
 
   void Activate(sluice_activation f, const Matrix& x, const Matrix& out) override {

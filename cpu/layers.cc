@@ -28,6 +28,9 @@ constexpr size_t kPatchesPerThread = 8;
 constexpr size_t kRowsPerLoad = 8;
 constexpr size_t kParallelMultiplyAdds = size_t{1} << 17;
 
+// A desk's two sums, for each row.
+constexpr size_t kDeskRowBytes = 2 * kGroup * sizeof(float);
+
 const CpuWeights* OnCpu(const Weights* weights) { return static_cast<const CpuWeights*>(weights); }
 
 // Has produce(matrix) write `part` as f32, and leaves it in `tokens` from `first_col` on. `part` is
@@ -113,7 +116,7 @@ class Call {
     return SaturatingMulAdd(x_.rows, weights);
   }
 
-  size_t DeskBytes() const { return sizeof(Workspace) + 2 * block_rows_ * kGroup * sizeof(float); }
+  size_t DeskBytes() const { return sizeof(Workspace) + block_rows_ * kDeskRowBytes; }
 
   Desk DeskOf(const Worker& worker) const {
     auto* workspace = reinterpret_cast<Workspace*>(desks_ + worker.index() * DeskBytes());
@@ -129,7 +132,7 @@ class Call {
   void Allocate(Buffer& scratch) {
     size_t row_bytes = TokenBytes(first_, x_.cols, TokenBytes(down_, hidden_cols_));
     if (gate_apart_) row_bytes = TokenBytes(*gate_, x_.cols, row_bytes);
-    const size_t desk_row_bytes = team_.size() * 2 * kGroup * sizeof(float);
+    const size_t desk_row_bytes = team_.size() * kDeskRowBytes;
 
     // Row blocks of about equal height, in whole tiles.
     const size_t tile_rows = down_.geometry().tile_rows;
@@ -246,7 +249,7 @@ class Call {
 size_t MostLayerScratch(const Team& team, size_t rows, size_t cols) {
   // Inputs, gate's own inputs and hidden, in the widest encoding, and each desk's two sums.
   const size_t row_bytes = SaturatingMulAdd(DivCeil(cols, kDepth), 3 * Encoding().row_bytes,
-                                            team.size() * 2 * kGroup * sizeof(float));
+                                            team.size() * kDeskRowBytes);
   const size_t blocked =
       std::min(SaturatingMulAdd(std::min(rows, kMaxBlockRows), row_bytes),
                std::max(kMaxTokenBytes, SaturatingMulAdd(kMaxTileRows, row_bytes)));

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "sluice/sluice.h"
 
@@ -32,9 +33,10 @@ class Worker {
   void Phase(size_t count, const Task& task) {
     const size_t end = begin_ + count;
     if (ticket_ < end) AwaitEarlierPhases();
-    for (; ticket_<end; ticket_ = next_> ticket_ ? next_ : Claim()) {
+    while (ticket_ < end) {
       task(ticket_ - begin_);
       counters_.finished.fetch_add(1, std::memory_order_release);
+      ticket_ = next_ != 0 ? std::exchange(next_, 0) : Claim();
     }
     begin_ = end;
   }
@@ -53,7 +55,7 @@ class Worker {
   size_t index_;
   TaskCounters& counters_;
   size_t ticket_;
-  size_t next_ = 0;
+  size_t next_ = 0;  // if claimed early
   size_t begin_ = 0;
 };
 
@@ -69,6 +71,13 @@ class Team {
     Team team = *this;
     if (!enough_work) team.size_ = 1;
     return team;
+  }
+
+  // Has OpenMP start the calling thread's workers now, which allocates.
+  void Start() const {
+    Team sure = *this;
+    sure.default_size_ = false;
+    sure.Run([](Worker& /*worker*/) {});
   }
 
   // Calls body(worker) on up to size() threads, which adopt the caller's floating-point modes.

@@ -53,7 +53,7 @@ class LayerFixture : public OnEveryBackend, public LayerJudge {
 
   // At fast precision. A backend that does not round its inputs is held to that.
   static double FastBound(sluice_dtype dtype) {
-#ifdef SLUICE_TEST_BF16_DOTS  // has every target run those kernels, on Highway's emulation
+#ifdef SLUICE_TEST_NEWER_DOTS  // has every target run those kernels, on Highway's emulation
     const bool bf16_dots = true;
 #else
     const std::set<std::string> others = {"sse2", "ssse3",   "sse4", "avx2",

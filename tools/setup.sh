@@ -1,6 +1,12 @@
 # shellcheck shell=bash
 # Sourced by the project's commands, in the repository's root: installs what they need.
 
+# Runs a command while no other of the project's commands is installing anything.
+alone() {
+  mkdir -p build
+  if command -v flock >/dev/null; then flock build/setup.lock "$@"; else "$@"; fi
+}
+
 # Installs those of these Debian packages that are missing. Elsewhere, they are yours to install.
 need_packages() {
   command -v dpkg-query >/dev/null || return 0
@@ -12,8 +18,8 @@ need_packages() {
   ((${#missing[@]} > 0)) || return 0
   echo "Installing ${missing[*]}" >&2
   ((EUID == 0)) || sudo=(sudo)
-  "${sudo[@]}" apt-get update -qq >&2
-  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+  alone "${sudo[@]}" apt-get update -qq >&2
+  alone "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
     apt-get install -qq --no-install-recommends "${missing[@]}" >&2
 }
 
@@ -27,9 +33,9 @@ need_compiler() {
 # Makes build/venv, puts it first on PATH, and has pip install these arguments there.
 need_python() {
   need_packages python3-dev python3-venv
-  [[ -x build/venv/bin/pip ]] || python3 -m venv build/venv
+  alone sh -c '[ -x build/venv/bin/pip ] || python3 -m venv build/venv'
   PATH=$PWD/build/venv/bin:$PATH
-  pip install --quiet --disable-pip-version-check "$@" >&2
+  alone pip install --quiet --disable-pip-version-check "$@" >&2
 }
 
 # Builds the module sluice from this tree into build/venv, with PyTorch and transformers. It has CUDA
@@ -38,7 +44,7 @@ need_module() {
   need_python nanobind scikit-build-core
   local cuda=OFF
   ! command -v nvidia-smi >/dev/null || cuda=AUTO
-  need_python --no-build-isolation --config-settings=build-dir=build/python \
+  CXX=${CXX:-c++} need_python --no-build-isolation --config-settings=build-dir=build/python \
     --config-settings=cmake.define.SLUICE_CUDA=$cuda '.[torch]'
 }
 
@@ -77,7 +83,8 @@ need_llama() {
   fi
   (($# > 0)) || return 0
   cmake -S build/llama/package/vendor/llama.cpp -B build/llama/native -G Ninja --log-level=WARNING \
-    -DCMAKE_BUILD_TYPE=Release -DGGML_CCACHE=OFF -DLLAMA_BUILD_{APP,COMMON,EXAMPLES,SERVER,TESTS,TOOLS}=OFF >&2
+    -DCMAKE_BUILD_TYPE=Release -DGGML_CCACHE=OFF -DCMAKE_PROJECT_llama.cpp_INCLUDE="${llama_include-}" \
+    -DLLAMA_BUILD_{APP,COMMON,EXAMPLES,SERVER,TESTS,TOOLS}=OFF >&2
   cmake --build build/llama/native --parallel "$(nproc)" --target "$@" >&2
 }
 

@@ -116,9 +116,10 @@ SLUICE_API const char* sluice_context_backend(const sluice_context* context);
 /* How many threads share a large call. */
 SLUICE_API int32_t sluice_context_threads(const sluice_context* context);
 
-/* Takes scratch and starts threads now, so that no later call on the CPU allocates, creates aside,
- * if x has at most `rows` rows, and neither x nor an FFN's hidden vector more than `cols` columns.
- * SLUICE_UNSUPPORTED for a CUDA backend, whose scratch grows as each shape first runs. */
+/* Takes scratch and starts threads now, so that no later CPU call from this thread allocates,
+ * creates aside, if x has at most `rows` rows, and neither x nor an FFN's hidden vector more than
+ * `cols` columns. SLUICE_UNSUPPORTED for a CUDA backend, whose scratch grows as each shape first
+ * runs. */
 SLUICE_API sluice_status sluice_context_reserve(sluice_context* context, int64_t rows,
                                                 int64_t cols);
 

@@ -2,9 +2,11 @@
 
 add_library(ggml-sluice MODULE claims.cc compute.cc device.cc report.cc weights.cc)
 sluice_own_target(ggml-sluice)
-target_link_libraries(ggml-sluice PRIVATE sluice::sluice)
+target_link_libraries(ggml-sluice PRIVATE sluice::sluice ${CMAKE_DL_LIBS})
 target_include_directories(ggml-sluice SYSTEM PRIVATE ${SLUICE_GGML_INCLUDES})
+string(REGEX MATCH "^[0-9]+" major "${SLUICE_GGML_VERSION}")
 target_compile_definitions(ggml-sluice PRIVATE
+  SLUICE_GGML_REGISTRY="libggml.so.${major}"
   SLUICE_GGML_VERSION="${SLUICE_GGML_VERSION}" SLUICE_GGML_COMMIT="${SLUICE_GGML_COMMIT}"
   GGML_BACKEND_BUILD GGML_BACKEND_DL GGML_BACKEND_SHARED)
 set_target_properties(ggml-sluice PROPERTIES
@@ -20,4 +22,4 @@ elseif(APPLE)
 endif()
 
 install(TARGETS ggml-sluice LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
-sluice_install_highway_beside(ggml-sluice ${CMAKE_INSTALL_LIBDIR})
+set_property(TARGET ggml-sluice PROPERTY INSTALL_RPATH ${SLUICE_ORIGIN} ${SLUICE_ORIGIN}/sluice)

@@ -110,6 +110,10 @@ void Runner::MultiplyByExperts(Context& context, const ggml_tensor& op) {
       std::memcpy(&expert,
                   static_cast<char*>(choices.data) + token * choices.nb[1] + choice * choices.nb[0],
                   sizeof(expert));
+      if (expert == -1) {  // ggml's way to skip one
+        std::fill_n(RowAt(op, choice, token), op.ne[0], 0.0f);
+        continue;
+      }
       if (expert < 0 || expert >= experts.ne[2]) {
         throw std::out_of_range(experts.name + (" has no expert " + std::to_string(expert)));
       }

@@ -1,5 +1,6 @@
 // Presents Sluice to ggml as an accelerator with one device.
 
+#include <dlfcn.h>
 #include <ggml-backend-impl.h>
 
 #include <cstdio>
@@ -98,9 +99,22 @@ void CheckGgml() {
                            "; build it again with this llama.cpp as SLUICE_LLAMA_SOURCE");
 }
 
+// llama.cpp offloads a prompt to a GPU only from its own CPU backend, and pipelines GPUs only if no
+// other backend is present. So beside a GPU, Sluice would cost more than it gains.
+void CheckNoGpu() {
+  void* registry = dlopen(SLUICE_GGML_REGISTRY, RTLD_LAZY | RTLD_NOLOAD);
+  const auto find = reinterpret_cast<decltype(&ggml_backend_dev_by_type)>(
+      dlsym(registry != nullptr ? registry : RTLD_DEFAULT, "ggml_backend_dev_by_type"));
+  if (find != nullptr &&
+      (find(GGML_BACKEND_DEVICE_TYPE_GPU) || find(GGML_BACKEND_DEVICE_TYPE_IGPU))) {
+    throw std::runtime_error("llama.cpp has a GPU, which Sluice would slow down");
+  }
+}
+
 ggml_backend_reg_t Register() {
   try {
     CheckGgml();
+    CheckNoGpu();
     Report::Get().backend = CpuBackend();
   } catch (const std::exception& error) {
     std::fprintf(stderr, "sluice: the backend is not in use: %s\n", error.what());

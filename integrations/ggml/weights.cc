@@ -2,6 +2,8 @@
 
 #include <ggml-backend-impl.h>
 
+#include <algorithm>
+#include <atomic>
 #include <cinttypes>
 #include <cstdio>
 #include <cstring>
@@ -40,7 +42,15 @@ bool ReleasePages(void* data, size_t bytes) {
   const size_t into_page = reinterpret_cast<uintptr_t>(data) % sysconf(_SC_PAGESIZE);
   return madvise(static_cast<char*>(data) - into_page, bytes + into_page, MADV_DONTNEED) == 0;
 }
+
+size_t MemoryLimit() {
+  size_t of_cgroup = 0;  // stays so for "max"
+  std::ifstream("/sys/fs/cgroup/memory.max") >> of_cgroup;
+  const size_t physical = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  return of_cgroup == 0 ? physical : std::min(physical, of_cgroup);
+}
 #else
+size_t MemoryLimit() { return 0; }
 bool IsMappedFile(const void* /*data*/, size_t /*bytes*/) { return false; }
 bool ReleasePages(void* /*data*/, size_t /*bytes*/) { return false; }
 #endif
@@ -52,12 +62,22 @@ Weights MakeWeights(Context& context, const ggml_tensor& tensor, int64_t index,
           SLUICE_PRECISION_FAST};
 }
 
+// The system can drop a file's pages, but not packed weights. So that a model larger than memory
+// still runs, they get half of it at most.
+std::atomic<size_t> packed_bytes{0};
+
+bool HasRoomToPack(size_t bytes) {
+  static const size_t most = MemoryLimit() / 2;
+  return packed_bytes + bytes <= most;
+}
+
 // A buffer's context.
 struct Memory {
   Memory(void* start, bool is_owned) : data(start), owned(is_owned) {}
   Memory(const Memory&) = delete;
   Memory& operator=(const Memory&) = delete;
   ~Memory() {
+    packed_bytes -= own_packed_bytes;
     if (owned) operator delete(data, kAlignment);
   }
 
@@ -65,6 +85,7 @@ struct Memory {
 
   void* data;
   bool owned;
+  size_t own_packed_bytes = 0;
   std::list<std::vector<Weights>> packed;  // each is the `extra` of a tensor
 };
 
@@ -73,7 +94,7 @@ Memory& MemoryOf(ggml_backend_buffer_t buffer) { return *static_cast<Memory*>(bu
 ggml_status Pack(ggml_backend_buffer_t buffer, ggml_tensor* tensor) {
   const size_t bytes = ggml_nbytes(tensor);
   if (tensor->view_src != nullptr || !HasFormat(tensor->type) || !ggml_is_contiguous(tensor) ||
-      !ReleasePages(tensor->data, bytes)) {
+      !HasRoomToPack(bytes) || !ReleasePages(tensor->data, bytes)) {
     return GGML_STATUS_SUCCESS;
   }
   try {
@@ -83,6 +104,8 @@ ggml_status Pack(ggml_backend_buffer_t buffer, ggml_tensor* tensor) {
       matrices.push_back(MakeWeights(context, *tensor, i, SLUICE_PACK));
     }
     tensor->extra = &MemoryOf(buffer).packed.emplace_back(std::move(matrices));
+    MemoryOf(buffer).own_packed_bytes += bytes;
+    packed_bytes += bytes;
     Report::Get().packed_bytes += bytes;
     ReleasePages(tensor->data, bytes);
   } catch (const std::exception& error) {

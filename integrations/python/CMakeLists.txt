@@ -9,4 +9,4 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
 endif()
 
 install(TARGETS _native LIBRARY DESTINATION sluice)
-sluice_install_highway_beside(_native sluice)
+sluice_carry_highway(_native sluice ${SLUICE_ORIGIN})

@@ -4,6 +4,7 @@ import re
 import shlex
 import shutil
 import sys
+from functools import partial
 
 import pytest
 
@@ -79,14 +80,18 @@ def test_the_cpp_header_works(build_and_run):
     assert build_and_run("c++", "gated_ffn.cc", "-std=c++17", "-lsluice").endswith("1.4621 4.1887")
 
 
-def test_the_highway_header_works(build_and_run):
-    assert build_and_run("c++", "fused_kernel.cc", "-O3", "-lhwy") == "10.3176 21.0000 31.6824"
+def test_the_highway_header_works(build_and_run, prefix):
+    assert not [*prefix.glob("include/hwy"), *prefix.glob("lib/libhwy*")]
+    own = prefix / "lib/sluice"
+    flags = (f"-I{prefix}/include/sluice/third_party", f"-L{own}", f"-Wl,-rpath,{own}", "-lhwy")
+    assert build_and_run("c++", "fused_kernel.cc", "-O1", *flags) == "10.3176 21.0000 31.6824"
 
 
 @pytest.mark.parametrize("flag", ["-Ofast", "-ffinite-math-only", "-freciprocal-math"])
 def test_the_highway_header_refuses_fast_math(run, prefix, flag):
     header = prefix / "include/sluice/activations-inl.h"
-    output = run("c++", "-E", "-o/dev/null", flag, f"-I{prefix}/include", header, succeeds=False)
+    paths = (f"-I{prefix}/include", f"-I{prefix}/include/sluice/third_party")
+    output = run("c++", "-E", "-o/dev/null", flag, *paths, header, succeeds=False)
     assert re.search(f'#error "Sluice\'s kernels [^"]*{flag}', output)
 
 
@@ -114,6 +119,7 @@ def test_loading_leaves_the_hosts_subnormals_alone(run, prefix):
 def test_pip_installs_without_pytorch(run, snapshot, baseline, origin, tmp_path):
     run(sys.executable, "-m", "venv", tmp_path / "venv")
     python = tmp_path / "venv/bin/python"
+    run = partial(run, SKBUILD_CMAKE_BUILD_TYPE="Debug")  # the quickest to compile
     if origin == "git":
         run(
             python,

@@ -1,10 +1,12 @@
 // Graphs built through ggml's own API give the same results with Sluice as on ggml's CPU backend.
 
 #include <dlfcn.h>
+#include <ggml-backend-impl.h>
 #include <ggml-cpp.h>
 #include <ggml-cpu.h>
 #include <gtest/gtest.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstdio>
 #include <cstring>
@@ -188,7 +190,7 @@ TEST_P(EachType, MultipliesByExperts) {
   for (const int64_t inputs_per_token : {1, 2}) {
     ExpectAgreement(1, 0, [&](Graph& g) {
       ggml_tensor* experts = g.Weight(GetParam(), 256, 40, 5);
-      ggml_tensor* ranked = g.Indices({4, 0, 9, 1, 4, 9, 0, 2, 9}, 3);
+      ggml_tensor* ranked = g.Indices({4, 0, 9, 1, 4, 9, -1, 2, 9}, 3);
       ggml_tensor* chosen = ggml_view_2d(g, ranked, 2, 3, ranked->nb[1], 0);
       return ggml_mul_mat_id(g, experts, g.Input(256, inputs_per_token, 3), chosen);
     });
@@ -298,6 +300,33 @@ TEST(Ggml, PacksOnlyWhatAFileBacks) {
   ggml_backend_tensor_alloc(buffer.get(), tensor, memory.Row(0));
   EXPECT_EQ(tensor->extra, nullptr);
   EXPECT_TRUE(memory.Untouched());
+}
+
+TEST(Ggml, LeavesInItsFileWhatMemoryCannotHold) {
+  const int64_t rows = sysconf(_SC_PHYS_PAGES);
+  const int64_t cols = sysconf(_SC_PAGESIZE) / 2;
+  const size_t bytes = rows * cols * 2;
+  std::FILE* file = std::tmpfile();  // empty: touching the mapping would fault
+  void* data = mmap(nullptr, bytes, PROT_READ, MAP_SHARED, fileno(file), 0);
+  std::fclose(file);
+  const ggml_backend_buffer_ptr buffer(
+      ggml_backend_dev_buffer_from_host_ptr(SluiceDevice(), data, bytes, bytes));
+  const Graph graph(Place::kStock);
+  ggml_tensor* tensor = ggml_new_tensor_2d(graph, GGML_TYPE_F16, cols, rows);
+  ggml_backend_tensor_alloc(buffer.get(), tensor, data);
+  EXPECT_EQ(tensor->extra, nullptr);
+  munmap(data, bytes);
+}
+
+TEST(Ggml, StandsAsideWhereThereIsAGpu) {
+  const auto load_beside_a_gpu = [] {
+    static ggml_backend_device gpu = *ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
+    gpu.iface.get_type = [](ggml_backend_dev_t) { return GGML_BACKEND_DEVICE_TYPE_GPU; };
+    ggml_backend_device_register(&gpu);
+    _exit(ggml_backend_load(SLUICE_GGML_BACKEND) == nullptr ? 0 : 1);
+  };
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(load_beside_a_gpu(), testing::ExitedWithCode(0), "llama.cpp has a GPU");
 }
 
 TEST(Ggml, DeclinesAnotherVersionWithAMessage) {

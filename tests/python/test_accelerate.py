@@ -225,3 +225,15 @@ def test_a_compiled_ffn_follows_new_weights_and_shapes():
             assert_close(compiled(x), other.layers[0].mlp(x.sin()) + 1)
     with pytest.raises(RuntimeError, match="computes no gradients"):
         compiled(torch.ones(3, 32, requires_grad=True)).sum().backward()
+
+
+def test_an_exported_ffn_never_runs_on_other_weights():
+    model = build("llama")
+    sluice.torch.accelerate(model)
+    x = torch.ones(3, 32)
+    exported = torch.export.export(model.layers[0].mlp, (x,)).module()
+    assert torch.equal(exported(x), model.layers[0].mlp(x))
+    model.load_state_dict(build("llama").state_dict())
+    gc.collect()
+    with pytest.raises(RuntimeError, match="no longer holds"):
+        exported(x)

@@ -46,7 +46,9 @@ def test_a_gguf_files_tensors_are_taken_as_they_are(tmp_path, borrow):
     writer = gguf.GGUFWriter(tmp_path / "model.gguf", "llama")
     for kind in Type.F32, Type.F16, Type.BF16, Type.Q8_0, Type.Q4_0, Type.Q4_1:
         writer.add_tensor(kind.name, gguf.quantize(matrix, kind), raw_dtype=kind)
-    writer.add_tensor("bias", matrix[:, 0].copy())
+    writer.add_tensor(
+        "bias", gguf.quantize(np.arange(40.0, dtype="f4"), Type.BF16), raw_dtype=Type.BF16
+    )
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -54,7 +56,7 @@ def test_a_gguf_files_tensors_are_taken_as_they_are(tmp_path, borrow):
 
     *tensors, unsupported, bias = gguf.GGUFReader(tmp_path / "model.gguf").tensors
     for tensor in tensors:
-        expected = matrix @ gguf.dequantize(tensor.data, tensor.tensor_type).T + bias.data
+        expected = matrix @ gguf.dequantize(tensor.data, tensor.tensor_type).T + np.arange(40)
         result = sluice.linear(matrix, sluice.Weights(tensor, bias, borrow=borrow))
         np.testing.assert_allclose(result, expected, atol=1e-4)
     with pytest.raises(ValueError, match=r"format is 'Q4_1'.*q4_0"):

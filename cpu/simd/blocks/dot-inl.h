@@ -26,19 +26,27 @@ enum class DotKind {
   kSignedQuads,    // Arm's sdot, and Highway's emulation of it
 };
 
-inline constexpr DotKind kDotKind = !HWY_ARCH_X86               ? DotKind::kSignedQuads
-                                    : HWY_TARGET <= HWY_AVX3_DL ? DotKind::kUnsignedQuads
-                                                                : DotKind::kPairs;
+#if !HWY_ARCH_X86
+inline constexpr DotKind kDotKind = DotKind::kSignedQuads;
+#elif HWY_TARGET <= HWY_AVX3_DL || (defined(SLUICE_TEST_NEWER_DOTS) && HWY_TARGET == HWY_SSE2)
+inline constexpr DotKind kDotKind = DotKind::kUnsignedQuads;
+#else
+inline constexpr DotKind kDotKind = DotKind::kPairs;
+#endif
 
 // Sums start at -kCentre times the token's sum, which takes the centre off every weight at once.
-// With kPairs, a run is summed in 16 bits. That may wrap on the way, but ends in range: each lane
-// has kRun / 2 products, and a format's run is short enough for that to be at most 16 * 16 * 127.
+// With kPairs, a run is summed in 16 bits. That may wrap on the way, but ends in range.
 template <class F>
 struct Dot {
   using DI = hn::RebindToSigned<DF>;
   using Sum = hn::Vec<DI>;
 
-  static constexpr bool kSumsPairs = kDotKind == DotKind::kPairs && F::kDtype != SLUICE_Q8_0;
+  static constexpr bool kSumsPairs = kDotKind == DotKind::kPairs && F::kBits < 8;
+
+  static_assert(!kSumsPairs ||
+                F::kRun / 2 * 127 * HWY_MAX(F::kCentre, (1 << F::kBits) - 1 - F::kCentre) <=
+                    INT16_MAX);
+  static_assert(!F::kHasMin || F::kRun == kInt8Values, "an Int8Block has room for one sum");
 
   // sum + weights . x, where x is the same in every lane.
   static HWY_INLINE Sum Add(Sum sum, Words weights, Words x) {

@@ -12,7 +12,7 @@
 // and decodes it in runs of inputs that share a scale, as scale * (byte - kCentre), or if it has a
 // min as scale * byte - min:
 //
-//   kRun, kCentre, kHasMin
+//   kRun, kBits, kCentre, kHasMin
 //   Quad(block, run, quad)   four inputs, a byte each
 //   Scale(block, run), Min(block, run)
 

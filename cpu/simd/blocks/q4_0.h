@@ -3,6 +3,7 @@ struct Q4_0 {
   static constexpr sluice_dtype kDtype = SLUICE_Q4_0;
   static constexpr size_t kHalves = 1, kHalvesAt = 0, kWordsAt = 2;
   static constexpr size_t kRun = 32;
+  static constexpr int kBits = 4;
   static constexpr int kCentre = 8;
   static constexpr bool kHasMin = false;
 

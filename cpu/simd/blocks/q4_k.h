@@ -4,6 +4,7 @@ struct Q4_K {
   static constexpr sluice_dtype kDtype = SLUICE_Q4_K;
   static constexpr size_t kHalves = 2, kHalvesAt = 0, kWordsAt = 4;
   static constexpr size_t kRun = 32;
+  static constexpr int kBits = 4;
   static constexpr int kCentre = 0;
   static constexpr bool kHasMin = true;
 

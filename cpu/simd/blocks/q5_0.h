@@ -1,6 +1,7 @@
 // Q5_0: Q4_0, with a word before the nibbles whose bit i is the fifth bit of input i.
 struct Q5_0 : Q4_0 {
   static constexpr sluice_dtype kDtype = SLUICE_Q5_0;
+  static constexpr int kBits = 5;
   static constexpr int kCentre = 16;
 
   static HWY_INLINE Words Quad(BlockView block, size_t /*run*/, size_t quad) {

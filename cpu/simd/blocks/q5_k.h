@@ -2,6 +2,7 @@
 // group g.
 struct Q5_K : Q4_K {
   static constexpr sluice_dtype kDtype = SLUICE_Q5_K;
+  static constexpr int kBits = 5;
   static constexpr int kCentre = kDotKind == DotKind::kPairs ? 16 : 0;  // so that sums fit
 
   static HWY_INLINE Words Quad(BlockView block, size_t group, size_t quad) {

@@ -5,6 +5,7 @@ struct Q6_K {
   static constexpr sluice_dtype kDtype = SLUICE_Q6_K;
   static constexpr size_t kHalves = 1, kHalvesAt = 208, kWordsAt = 0;
   static constexpr size_t kRun = 16;
+  static constexpr int kBits = 6;
   static constexpr int kCentre = 32;
   static constexpr bool kHasMin = false;
 

@@ -3,6 +3,7 @@ struct Q8_0 {
   static constexpr sluice_dtype kDtype = SLUICE_Q8_0;
   static constexpr size_t kHalves = 1, kHalvesAt = 0, kWordsAt = 2;
   static constexpr size_t kRun = 32;
+  static constexpr int kBits = 8;
   static constexpr int kCentre = kDotKind == DotKind::kUnsignedQuads ? 128 : 0;
   static constexpr bool kHasMin = false;
 

@@ -49,3 +49,12 @@ def describe(format: str, row_bytes: int) -> tuple[int, int]:
     if row_bytes % size != 0:
         raise ValueError(f"matrix has rows of {row_bytes} bytes, but a {format} block has {size}")
     return dtype, row_bytes // size * values
+
+
+def floats(values: Any) -> Any:
+    """A GGUF tensor decoded, or anything else as it is."""
+    if not hasattr(values, "tensor_type"):
+        return values
+    import gguf
+
+    return gguf.dequantize(values.data, values.tensor_type)

@@ -53,7 +53,11 @@ class Weights:
         if self._format is not None:
             self._blocks = _gguf.describe(self._format, source.shape[1])
             self._shape = (self._shape[0], self._blocks[1])
-            usable = usable and (source.ctypes.data | source.strides[0]) % 2 == 0
+            usable = (
+                usable
+                and (source.ctypes.data | source.strides[0]) % (4 if self._format == "f32" else 2)
+                == 0
+            )
         if not usable and borrow:
             raise ValueError(
                 "matrix cannot be borrowed, as its rows are not contiguous and aligned"
@@ -63,9 +67,7 @@ class Weights:
 
         floats = None
         if bias is not None:
-            values = _constant(
-                "bias", _gguf.unwrap(bias, None)[0] if hasattr(bias, "tensor_type") else bias
-            )
+            values = _constant("bias", _gguf.floats(bias))
             if tuple(values.shape) != self._shape[:1]:
                 raise ValueError(
                     f"bias has shape {tuple(values.shape)}; expected {self._shape[:1]}"

@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <sluice/sluice.hpp>
 
+#define HWY_DISABLED_TARGETS (HWY_AVX2 - 1)  // all that are newer, to compile faster
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "own_dispatch.cc"
 #include <hwy/foreach_target.h>  // IWYU pragma: keep

@@ -71,7 +71,8 @@ class Packed(nn.Module):
         for name, tensor in self._tensors().items():
             plain.register_buffer(name, tensor)
         plain._load_from_state_dict(state, prefix, *rest)
-        self._pack(cast(Tensor, plain.weight), getattr(plain, "bias", None))
+        if prefix + "weight" in state or prefix + "bias" in state:
+            self._pack(cast(Tensor, plain.weight), getattr(plain, "bias", None))
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Packed":
         """Behind to(), half(), cuda() and their kin."""

@@ -1,6 +1,7 @@
 """The fused FFN as a PyTorch operator, which torch.compile keeps in its graph."""
 
 import itertools
+import secrets
 from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
@@ -11,7 +12,8 @@ from .._context import default_context
 from .._layers import Weights, ffn
 
 _weights: WeakValueDictionary[int, Weights] = WeakValueDictionary()
-_numbers = itertools.count()
+# A traced program may be saved with its handles, which must not match another process's.
+_numbers = itertools.count(secrets.randbits(62))
 
 
 def handle_of(weights: Weights) -> Tensor:
@@ -21,6 +23,15 @@ def handle_of(weights: Weights) -> Tensor:
     _weights[number] = weights
     with torch.inference_mode(False):
         return torch.tensor(number, device="cpu")
+
+
+def _find(handle: Tensor) -> Weights:
+    if (weights := _weights.get(int(handle))) is None:
+        raise RuntimeError(
+            "this traced or exported program refers to weights that Sluice no longer holds; "
+            "trace the accelerated model again"
+        )
+    return weights
 
 
 @torch.library.custom_op("sluice::ffn", mutates_args=())
@@ -36,9 +47,9 @@ def _ffn(
     return ffn(
         x.detach(),
         activation,
-        gate=None if gate is None else _weights[int(gate)],
-        up=_weights[int(up)],
-        down=_weights[int(down)],
+        gate=None if gate is None else _find(gate),
+        up=_find(up),
+        down=_find(down),
         out=x.new_empty((*x.shape[:-1], outputs), dtype=dtype),
         # The two share OpenMP's threads, which are restarted whenever their number changes.
         context=default_context(torch.get_num_threads()),
