@@ -29,7 +29,9 @@ endfunction()
 # No test can give itself a cgroup, so that one function is tested on a made-up file tree.
 sluice_test(sluice_test $<TARGET_OBJECTS:sluice_suite> ${PROJECT_SOURCE_DIR}/cpu/cgroup.cc)
 sluice_test(sluice_memory_test memory_test.cc)
-target_compile_definitions(sluice_memory_test PRIVATE $<$<BOOL:${SLUICE_SANITIZERS}>:SLUICE_SANITIZED>)
+if(SLUICE_SANITIZERS)
+  target_compile_definitions(sluice_memory_test PRIVATE SLUICE_SANITIZED)
+endif()
 sluice_test(sluice_pool_test pool_test.cc)
 sluice_test(sluice_property_test fuzz/calls.cc property_test.cc)
 

@@ -81,9 +81,10 @@ need_llama() {
     tar xf build/llama/*.tar.gz --directory build/llama/package --strip-components=1 --no-same-owner
     ln -s package/vendor/llama.cpp build/llama/source
   fi
-  (($# > 0)) || return 0
+  local include=(-UCMAKE_PROJECT_llama.cpp_INCLUDE)
+  [[ -z ${llama_include-} ]] || include=(-DCMAKE_PROJECT_llama.cpp_INCLUDE="$llama_include")
   cmake -S build/llama/package/vendor/llama.cpp -B build/llama/native -G Ninja --log-level=WARNING \
-    -DCMAKE_BUILD_TYPE=Release -DGGML_CCACHE=OFF -DCMAKE_PROJECT_llama.cpp_INCLUDE="${llama_include-}" \
+    -DCMAKE_BUILD_TYPE=Release -DGGML_CCACHE=OFF "${include[@]}" \
     -DLLAMA_BUILD_{APP,COMMON,EXAMPLES,SERVER,TESTS,TOOLS}=OFF >&2
   cmake --build build/llama/native --parallel "$(nproc)" --target "$@" >&2
 }
