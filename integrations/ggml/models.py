@@ -1,6 +1,7 @@
 """GGUF files to compare on: a real small model, and random weights in Llama 3.2 1B's shapes."""
 
 import ctypes
+import functools
 import os
 import subprocess
 import sys
@@ -26,6 +27,7 @@ def _kept(path: Path, write: Callable[[Path], None]) -> Path:
     return path
 
 
+@functools.cache
 def _download() -> tuple[str, str]:
     for name in REAL:
         try:

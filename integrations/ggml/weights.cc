@@ -93,8 +93,11 @@ Memory& MemoryOf(ggml_backend_buffer_t buffer) { return *static_cast<Memory*>(bu
 
 ggml_status Pack(ggml_backend_buffer_t buffer, ggml_tensor* tensor) {
   const size_t bytes = ggml_nbytes(tensor);
-  if (tensor->view_src != nullptr || !HasFormat(tensor->type) || !ggml_is_contiguous(tensor) ||
-      !HasRoomToPack(bytes) || !ReleasePages(tensor->data, bytes)) {
+  // As an output layer, these are tied to the embeddings, whose lookups keep the file's pages
+  // resident.
+  const bool tied = std::strcmp(tensor->name, "token_embd.weight") == 0;
+  if (tied || tensor->view_src != nullptr || !HasFormat(tensor->type) ||
+      !ggml_is_contiguous(tensor) || !HasRoomToPack(bytes) || !ReleasePages(tensor->data, bytes)) {
     return GGML_STATUS_SUCCESS;
   }
   try {
@@ -107,7 +110,7 @@ ggml_status Pack(ggml_backend_buffer_t buffer, ggml_tensor* tensor) {
     MemoryOf(buffer).own_packed_bytes += bytes;
     packed_bytes += bytes;
     Report::Get().packed_bytes += bytes;
-    ReleasePages(tensor->data, bytes);
+    ReleasePages(MemoryOf(buffer).data, buffer->size);  // a fault maps its neighbours too
   } catch (const std::exception& error) {
     std::fprintf(stderr, "sluice: %s is read in place: %s\n", tensor->name, error.what());
   }

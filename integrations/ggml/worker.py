@@ -4,6 +4,7 @@ import ctypes
 import json
 import math
 import os
+import random
 import re
 import sys
 import time
@@ -58,7 +59,7 @@ class Model:
 
     def prompt_rate(self) -> float:
         began = time.perf_counter()
-        self._decode([i % self.words for i in range(WINDOW)], 0)
+        self._decode(random.Random(0).choices(range(self.words), k=WINDOW), 0)
         return WINDOW / (time.perf_counter() - began)
 
     def generation_rate(self, tokens: int) -> float:
