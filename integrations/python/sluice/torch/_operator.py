@@ -91,10 +91,8 @@ _ffn.register_autograd(
 
 def fused_ffn(x: Tensor, *rest: Any) -> Tensor:
     # An operator would drop a forward-mode tangent without a word.
-    if (
-        not torch.compiler.is_compiling()
-        and torch.autograd.forward_ad.unpack_dual(x).tangent is not None
-    ):
+    forward_ad: Any = torch.autograd.forward_ad
+    if not torch.compiler.is_compiling() and forward_ad.unpack_dual(x).tangent is not None:
         _refuse()
     result: Tensor = _ffn(x, *rest)
     return result
