@@ -76,7 +76,7 @@ def _random_blocks(kind: Type, rows: int, cols: int) -> np.ndarray:
 def generated(folder: Path, format: str) -> Path:
     """Each tensor has the type that llama-quantize gives it in Q8_0, Q4_0 or Q4_K_M."""
     width, hidden, layers, heads, kv_heads, words = 2048, 8192, 16, 32, 8, 128256
-    usual: Type = Type[format.removesuffix("_M")]
+    usual: Type = getattr(Type, format.removesuffix("_M"))
 
     def write(path: Path) -> None:
         writer = gguf.GGUFWriter(path, "llama", use_temp_file=True)
