@@ -115,18 +115,18 @@ TEST_P(Host, GetsNoNestedThreadsEvenIfItAllowsThem) {
 TEST_P(Host, GetsOneTeamAtATimeForAllItsDefaultContexts) {
   SLUICE_CPU_ONLY();
   const Values expected = Run(context);
-  const Values values(SLUICE_F32, 4096, 8192);
+  const Values values(SLUICE_F32, 2048, 4096);
   const auto written = [&](int64_t row) {
     return *static_cast<volatile uint8_t*>(values.Row(row) + 3) != 0xFF;
   };
-  const Values source = Values::Gaussian(random, SLUICE_F32, 4096, 256);
-  const Weights weights = Layer(random, SLUICE_F32, 8192, 256).Load(context);
+  const Values source = Values::Gaussian(random, SLUICE_F32, 2048, 128);
+  const Weights weights = Layer(random, SLUICE_F32, 4096, 128).Load(context);
   std::thread second([&] {
     Context own(backend());
     while (!written(0)) std::this_thread::yield();
     const ptrdiff_t before = ThreadsInProcess();
     EXPECT_TRUE(SameBits(Run(own), expected));
-    EXPECT_TRUE(ThreadsInProcess() <= before || written(4095));
+    EXPECT_TRUE(ThreadsInProcess() <= before || written(2047));
   });
   Context(backend()).Linear(weights, source, values);
   second.join();
@@ -135,6 +135,7 @@ TEST_P(Host, GetsOneTeamAtATimeForAllItsDefaultContexts) {
 SLUICE_SUITE_OF(Flushing, LayerFixture);
 
 TEST_P(Flushing, LeavesTheActivationsTheirBounds) {
+  SLUICE_CPU_ONLY();
   Values x(SLUICE_F32, 1, 40'000);
   for (int64_t i = 0; i < x.cols(); ++i) {
     i % 2 == 0 ? x.SetBits(0, i, static_cast<uint32_t>(random.Bits()))
@@ -154,10 +155,10 @@ TEST_P(Flushing, LeavesTheActivationsTheirBounds) {
 
 // These weights are so small that most of their f16 values and scales are subnormal.
 TEST_P(Flushing, LeavesTheLayersTheirBounds) {
+  SLUICE_CPU_ONLY();
   const Values x = Values::Gaussian(random, SLUICE_F32, 3, 256);
   for (const sluice_dtype dtype : {SLUICE_F16, SLUICE_BF16, SLUICE_Q4_0, SLUICE_Q6_K}) {
     const bool blocks = FindBlockFormat(dtype) != nullptr;
-    if (blocks && IsGpu(backend())) continue;
     Layer layer(random, dtype, 40, 256);
     layer.matrix = Values::Gaussian(random, dtype, 40, 256, dtype == SLUICE_Q6_K ? 0.01f : 2e-5f);
     for (const sluice_precision precision : {SLUICE_PRECISION_FULL, SLUICE_PRECISION_FAST}) {

@@ -53,13 +53,12 @@ class LayerFixture : public OnEveryBackend, public LayerJudge {
 
   // At fast precision. A backend that does not round its inputs is held to that.
   static double FastBound(sluice_dtype dtype) {
-#ifdef SLUICE_TEST_NEWER_DOTS  // has every target run those kernels, on Highway's emulation
-    const bool bf16_dots = true;
-#else
-    const std::set<std::string> others = {"sse2", "ssse3",   "sse4", "avx2",
-                                          "avx3", "avx3_dl", "neon", "neon_without_aes"};
-    const bool bf16_dots = others.count(backend()) == 0;
+    std::set<std::string> others = {"sse2", "ssse3",   "sse4", "avx2",
+                                    "avx3", "avx3_dl", "neon", "neon_without_aes"};
+#ifdef SLUICE_TEST_NEWER_DOTS
+    others.erase("sse2");
 #endif
+    const bool bf16_dots = others.count(backend()) == 0;
     const bool rounds = IsGpu(backend()) ? dtype != SLUICE_F32 : dtype == SLUICE_BF16 && bf16_dots;
     return rounds ? kFastLayerBound : kLayerBound;
   }

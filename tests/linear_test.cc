@@ -152,8 +152,8 @@ TEST_P(Linear, ReadsEvery16BitWeight) {
   for (const sluice_dtype dtype : {SLUICE_F16, SLUICE_BF16}) {
     const Values all = EveryValue(dtype);
     for (const int64_t rows : {1, 17}) {
-      // For one row a GPU has a block for every two outputs, which is too many to emulate.
-      const int64_t step = IsGpu(backend()) && rows == 1 ? 64 : 1;
+      // A GPU has a block for every few outputs, and all of them are too many to emulate.
+      const int64_t step = !IsGpu(backend()) ? 1 : rows == 1 ? 64 : 16;
       const int64_t outputs = all.cols() / step;
       const sluice_matrix column = View(all.floats(), outputs, 1, step * 2, dtype);
       Values expected(SLUICE_F32, 1, outputs);

@@ -182,7 +182,7 @@ void RunAll(const std::regex& filter, int rounds) {
 }  // namespace sluice::bench
 
 int main(int argc, char** argv) {
-  const int rounds = argc > 2 ? std::atoi(argv[2]) : 5;
+  const int rounds = argc > 2 ? std::atoi(argv[2]) : 3;
   if (argc > 3 || rounds < 1 || rounds > 1000) {
     std::fprintf(stderr, "usage: sluice_bench_ffn [REGEX [ROUNDS]], with 1 to 1000 rounds\n");
     return 2;

@@ -32,7 +32,7 @@ Format FormatFor(sluice_storage storage) {
 Format FloatFormat(const Matrix& matrix, const sluice_weights_options& options) {
   if (matrix.dtype == SLUICE_F32) return FormatFor<F32>(options.storage);
   if (matrix.dtype == SLUICE_F16) return FormatFor<F16>(options.storage);
-#if HWY_NATIVE_DOT_BF16 || defined(SLUICE_TEST_NEWER_DOTS)
+#if HWY_NATIVE_DOT_BF16 || (defined(SLUICE_TEST_NEWER_DOTS) && HWY_TARGET == HWY_SSE2)
   if (options.precision == SLUICE_PRECISION_FAST && options.storage == SLUICE_PACK &&
       matrix.cols % 2 == 0) {
     return {

@@ -14,7 +14,7 @@ def prefixes(run, root, baseline, tmp_path_factory):
     """A shared and a static installation, each moved after it was made."""
     folder = tmp_path_factory.mktemp("install")
     build = folder / "build"
-    options = ["-DBUILD_TESTING=OFF", *baseline]
+    options = ["-DBUILD_TESTING=OFF", "-DCMAKE_BUILD_TYPE=Debug", *baseline]
     options += [f"-DCMAKE_DISABLE_FIND_PACKAGE_{x}=ON" for x in ("GTest", "benchmark", "Python")]
     found = {}
     for kind, shared in ("shared", "ON"), ("static", "OFF"):

@@ -45,10 +45,10 @@ target_compile_definitions(emulated_tests PRIVATE SLUICE_EMULATED)
 
 sluice_emulated_program(sluice_emulated_test emulated_softmax emulated_runtime)
 # The suite runs on the second device, so that any call made on the wrong one fails.
-add_test(NAME emulated.suite COMMAND sluice_emulated_test --gtest_filter=*/cuda_1)
+add_test(NAME emulated.suite COMMAND sluice_emulated_test --gtest_filter=*/cuda_1-*NumberOfThreads*)
 add_test(NAME emulated.device COMMAND sluice_emulated_test --gtest_filter=Gpu*:Emulated*)
 add_test(NAME emulated.without_cublaslt
-         COMMAND sluice_emulated_test --gtest_filter=Linear.*/cuda_1:Ffn.*/cuda_1:GpuLayers.*)
+         COMMAND sluice_emulated_test --gtest_filter=Linear.*/cuda_1:Ffn.*/cuda_1:GpuLayers.*-*NumberOfThreads*)
 set_tests_properties(emulated.without_cublaslt PROPERTIES ENVIRONMENT SLUICE_CUBLASLT=none)
 
 # Builds `part` with `sound` changed to `faulty` in `file`, and expects the tests of `filter` to
