@@ -11,8 +11,8 @@
 namespace sluice::test {
 
 struct BlockFormat {
-  sluice_dtype dtype;
   const char* name;
+  sluice_dtype dtype;
   int values;
   int bytes;
   int scale_at;  // the offset of the f16 scale
@@ -20,12 +20,12 @@ struct BlockFormat {
   float spread;  // the standard deviation of random bits' values, at a scale of 1
 };
 
-inline constexpr BlockFormat kBlockFormats[] = {{SLUICE_Q8_0, "Q8_0", 32, 34, 0, false, 74},
-                                                {SLUICE_Q4_0, "Q4_0", 32, 18, 0, false, 4.6f},
-                                                {SLUICE_Q5_0, "Q5_0", 32, 22, 0, false, 9.2f},
-                                                {SLUICE_Q4_K, "Q4_K", 256, 144, 0, true, 260},
-                                                {SLUICE_Q5_K, "Q5_K", 256, 176, 0, true, 530},
-                                                {SLUICE_Q6_K, "Q6_K", 256, 210, 208, false, 1370}};
+inline constexpr BlockFormat kBlockFormats[] = {{"Q8_0", SLUICE_Q8_0, 32, 34, 0, false, 74},
+                                                {"Q4_0", SLUICE_Q4_0, 32, 18, 0, false, 4.6f},
+                                                {"Q5_0", SLUICE_Q5_0, 32, 22, 0, false, 9.2f},
+                                                {"Q4_K", SLUICE_Q4_K, 256, 144, 0, true, 260},
+                                                {"Q5_K", SLUICE_Q5_K, 256, 176, 0, true, 530},
+                                                {"Q6_K", SLUICE_Q6_K, 256, 210, 208, false, 1370}};
 
 // Null for any other dtype.
 const BlockFormat* FindBlockFormat(sluice_dtype dtype);
