@@ -77,8 +77,7 @@ void Team::Run(void (*call)(const void* body, Worker& worker), const void* body)
 
   std::fegetenv(&job.callers);
   if (lent) return parallel_for_(pool_, static_cast<int32_t>(size_), Job::Work, &job);
-  const int threads = static_cast<int>(size_);
-#pragma omp parallel num_threads(threads)
+#pragma omp parallel num_threads(int(size_))
   Job::Work(&job, omp_get_thread_num());
   if (default_size_) machine_taken = false;
 }

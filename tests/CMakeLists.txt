@@ -47,6 +47,12 @@ if(SLUICE_SANITIZERS MATCHES fuzzer)
   target_link_libraries(sluice_fuzz PRIVATE sluice_support sluice::sluice -fsanitize=fuzzer)
 endif()
 
+# Built elsewhere. This tells clang-tidy how.
+add_library(sluice_linted OBJECT EXCLUDE_FROM_ALL build/consumer/own_dispatch.cc fuzz/fuzzer.cc)
+sluice_own_target(sluice_linted)
+target_include_directories(sluice_linted PRIVATE build/consumer)
+target_link_libraries(sluice_linted PRIVATE sluice::kernels)
+
 if(SLUICE_HAVE_CUDA)
   sluice_test(sluice_gpu_test cuda/device_test.cc cuda/offload_test.cc)
   target_link_libraries(sluice_gpu_test PRIVATE CUDA::cudart_static)
