@@ -62,7 +62,7 @@ TEST_F(Emulated, ListsOnlyGpusThatHaveAKernelImage) {
   const std::vector<std::string> names = Backends();
   EXPECT_EQ(names[0] + " " + names[1], "cuda:0 cuda:1");
   EXPECT_FALSE(IsGpu(names[2]));
-  const sluice_context_options options{sizeof(options), "CUDA:2", 0, 0};
+  const sluice_context_options options{sizeof(options), "CUDA:2", 0, 0, nullptr, nullptr};
   sluice_context* created = nullptr;
   EXPECT_TRUE(
       Refused(sluice_context_create(&options, &created), "no kernel image", SLUICE_UNAVAILABLE));
