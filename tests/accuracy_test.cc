@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "tests/fixture.h"
+#include "tests/support/scalar.h"
 #include "tests/worst_inputs.h"
 
 namespace sluice::test {
@@ -60,6 +61,22 @@ TEST_P(Activations, HoldTheirBoundsAtTheEdges) {
     }
   }
   ExpectWithinBounds(OneRow(x));
+}
+
+TEST_P(Activations, GiveTheSameBitsOnEveryBackendWithFma) {
+  if (!HasFma(backend())) GTEST_SKIP() << "this backend has no FMA";
+  std::vector<float> inputs(std::begin(kWorstInputs), std::end(kWorstInputs));
+  inputs.insert(inputs.end(), {0.0f, -0.0f, INFINITY, -INFINITY});
+  for (int i = 0; i < 10'000; ++i) {
+    inputs.insert(inputs.end(),
+                  {8 * random.Gaussian(), BitCast<float>(static_cast<uint32_t>(random.Bits()))});
+  }
+  const Values x = OneRow(inputs);
+  for (const auto& [f, name] : kActivations) {
+    Values expected(SLUICE_F32, 1, x.cols());
+    for (int64_t i = 0; i < x.cols(); ++i) expected.Set(0, i, ScalarFormula(f, inputs[i]));
+    EXPECT_TRUE(SameBits(Activate(f, x), expected)) << name;
+  }
 }
 
 TEST_P(Activations, RoundEvery16BitValueOnceFromF32) {

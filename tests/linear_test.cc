@@ -31,14 +31,17 @@ class LinearFixture : public LayerFixture {
     };
     Values x(SLUICE_F32, rows, inputs, 2);
     fill(x);
+    Layer layer(random, SLUICE_F32, outputs, inputs, true);
+    fill(layer.matrix);
+    for (float& bias : layer.bias) bias = std::round(bias * 100);
+    std::vector<Row> expected(rows);
+    for (int64_t row = 0; row < rows; ++row) expected[row] = layer(RowOf(x, row));
     for (const sluice_dtype dtype : kFloatDtypes) {
-      Layer layer(random, dtype, outputs, inputs, true, 1);
-      fill(layer.matrix);
-      for (float& bias : layer.bias) bias = std::round(bias * 100);
+      layer.matrix = layer.matrix.As(dtype, 1);
       for (const sluice_storage storage : Storages()) {
         const Values out = Run(layer.Load(context, storage), x, outputs);
         for (int64_t row = 0; row < rows; ++row) {
-          ASSERT_EQ(RowOf(out, row), layer(RowOf(x, row)))
+          ASSERT_EQ(RowOf(out, row), expected[row])
               << Name(dtype) << ", storage " << storage << ", row " << row << " of " << rows
               << " x " << inputs << " -> " << outputs;
         }

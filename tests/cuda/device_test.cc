@@ -57,18 +57,6 @@ TEST_F(GpuValues, GiveTheSameBitsAtAnyAlignmentAndStride) {
   }
 }
 
-TEST_F(GpuValues, GiveTheBitsOfACpuWithFma) {
-  Context cpu("cpu");
-  if (!HasFma(cpu.backend())) GTEST_SKIP() << "this CPU has no FMA";
-  const Values x = Values::Gaussian(random, SLUICE_F32, 1, 20'000, 8);
-  for (const auto& [f, name] : kActivations) {
-    const Values expected(SLUICE_F32, 1, x.cols()), actual(SLUICE_F32, 1, x.cols());
-    cpu.Activate(f, x, expected);
-    context.Activate(f, x, actual);
-    EXPECT_TRUE(SameBits(actual, expected)) << name;
-  }
-}
-
 TEST_F(GpuValues, TakeSoftmaxRangesFromCudaMemory) {
   Values ranges(SLUICE_F32, 2, 2);
   for (int i = 0; i < 4; ++i)

@@ -2,12 +2,22 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace sluice::test {
 
+// The references read every weight through this, once for each token. So floats skip Values::Get.
 Row RowOf(const Values& values, int64_t row) {
   Row copy(values.cols());
-  for (int64_t col = 0; col < values.cols(); ++col) copy[col] = values.Get(row, col);
+  if (copy.empty()) return copy;
+  if (values.dtype() == SLUICE_F32) {
+    std::copy_n(reinterpret_cast<const float*>(values.Row(row)), copy.size(), copy.begin());
+  } else if (FindBlockFormat(values.dtype()) == nullptr) {
+    const auto* bits = reinterpret_cast<const uint16_t*>(values.Row(row));
+    for (size_t col = 0; col < copy.size(); ++col) copy[col] = Decode(values.dtype(), bits[col]);
+  } else {
+    for (int64_t col = 0; col < values.cols(); ++col) copy[col] = values.Get(row, col);
+  }
   return copy;
 }
 
@@ -37,9 +47,9 @@ Weights Layer::Load(Context& context, sluice_storage storage, sluice_precision p
 Row Layer::operator()(const Row& x) const {
   Row y(matrix.rows());
   for (int64_t row = 0; row < matrix.rows(); ++row) {
-    double sum = bias.empty() ? 0 : bias[row];
-    for (int64_t col = 0; col < matrix.cols(); ++col) sum += x[col] * matrix.Get(row, col);
-    y[row] = sum;
+    const Row weights = RowOf(matrix, row);
+    y[row] = std::inner_product(weights.begin(), weights.end(), x.begin(),
+                                bias.empty() ? 0 : double{bias[row]});
   }
   return y;
 }

@@ -43,15 +43,6 @@ uint32_t Encode(sluice_dtype dtype, float value) {
   return sign | std::min(magnitude, layout.infinity);
 }
 
-float Decode(sluice_dtype dtype, uint32_t bits) {
-  if (dtype == SLUICE_F32) return BitCast<float>(bits);
-  if (dtype == SLUICE_BF16) return BitCast<float>(bits << 16);
-  const uint32_t magnitude = bits & 0x7FFF;
-  if (magnitude > 0x7C00) return NAN;
-  const float value = magnitude == 0x7C00 ? INFINITY : BitCast<float>(magnitude << 13) * 0x1p112f;
-  return (bits & 0x8000) != 0 ? -value : value;
-}
-
 void Values::Unmap::operator()(void* mapping) const { munmap(mapping, bytes); }
 
 Values::Values(sluice_dtype dtype, int64_t rows, int64_t cols, int64_t padding)
@@ -87,8 +78,8 @@ Values Values::Gaussian(Random& random, sluice_dtype dtype, int64_t rows, int64_
   return values;
 }
 
-Values Values::As(sluice_dtype dtype) const {
-  Values copy(dtype, rows(), cols());
+Values Values::As(sluice_dtype dtype, int64_t padding) const {
+  Values copy(dtype, rows(), cols(), padding);
   for (int64_t row = 0; row < rows(); ++row) {
     for (int64_t col = 0; col < cols(); ++col) copy.Set(row, col, Get(row, col));
   }

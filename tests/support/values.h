@@ -4,6 +4,7 @@
 #ifndef SLUICE_TESTS_SUPPORT_VALUES_H_
 #define SLUICE_TESTS_SUPPORT_VALUES_H_
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -30,7 +31,15 @@ To BitCast(From from) {
 
 // Rounds to nearest even.
 uint32_t Encode(sluice_dtype dtype, float value);
-float Decode(sluice_dtype dtype, uint32_t bits);
+
+inline float Decode(sluice_dtype dtype, uint32_t bits) {
+  if (dtype == SLUICE_F32) return BitCast<float>(bits);
+  if (dtype == SLUICE_BF16) return BitCast<float>(bits << 16);
+  const uint32_t magnitude = bits & 0x7FFF;
+  if (magnitude > 0x7C00) return NAN;
+  const float value = magnitude == 0x7C00 ? INFINITY : BitCast<float>(magnitude << 13) * 0x1p112f;
+  return BitCast<float>(BitCast<uint32_t>(value) | (bits & 0x8000) << 16);
+}
 
 class Values {
  public:
@@ -41,8 +50,8 @@ class Values {
   // For a block format, random bits of about that scale. Such values can be read, but not set.
   static Values Gaussian(Random& random, sluice_dtype dtype, int64_t rows, int64_t cols,
                          float scale = 1, int64_t padding = 0);
-  // A dense copy, converted to `dtype`.
-  Values As(sluice_dtype dtype) const;
+  // A copy, converted to `dtype`.
+  Values As(sluice_dtype dtype, int64_t padding = 0) const;
 
   sluice_dtype dtype() const { return view_.dtype; }
   int64_t rows() const { return view_.rows; }
