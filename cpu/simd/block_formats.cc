@@ -27,7 +27,7 @@ template <class F>
 Format FormatFor(sluice_precision precision) {
   using Panel = BlockPanel<F>;
   if (precision == SLUICE_PRECISION_FULL) {
-    return {Panel::Pack, Panel::Unpack, MultiplyManyRows<DecodedBlocks<F>>, kTileRows, {}};
+    return {Panel::Pack, Panel::Unpack, FullBlocks<F>::Multiply, kTileRows, {}};
   }
   return {Panel::Pack,
           Panel::Unpack,

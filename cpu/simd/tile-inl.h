@@ -35,6 +35,10 @@ HWY_INLINE VF ZeroFor() {
   return hn::Zero(DF());
 }
 
+HWY_INLINE void AddTo(float* sums, VF v) {
+  hn::StoreU(hn::Add(hn::LoadU(DF(), sums), v), DF(), sums);
+}
+
 // Memory to prefetch during a tile: `step` more bytes for each input.
 struct Ahead {
   uintptr_t address;
@@ -69,10 +73,6 @@ struct MultiplyTile<Type, kRows, kPanels, kPrefetchEvery, std::index_sequence<kI
     const size_t panel = kVector / 2 * (tile.panel_bytes / sizeof(T));
     const T* pair = static_cast<const T*>(tile.weights) + panel + k * PairLanes();
     return Type::template LoadHalf<kVector % 2>(pair);
-  }
-
-  static HWY_INLINE void AddTo(float* sums, VF v) {
-    hn::StoreU(hn::Add(hn::LoadU(DF(), sums), v), DF(), sums);
   }
 
   static HWY_INLINE void Step(const Tile& tile, size_t k, Accumulator<kIndex>&... sum) {

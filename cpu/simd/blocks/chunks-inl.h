@@ -43,13 +43,15 @@ struct Chunks {
     return From(product, product.weights, output, input + kDepth);
   }
 
-  // For a walk that finishes one panel before the next. Memory is fastest when read in order, so
-  // borrowed rows are fetched a whole panel ahead.
-  static HWY_INLINE Lookahead<F> Following(const Product& product, size_t output, size_t input) {
+  // For a walk that finishes so many panels before the next ones. Memory is fastest when read in
+  // order, so borrowed rows are fetched a whole panel ahead.
+  static HWY_INLINE Lookahead<F> Following(const Product& product, size_t output, size_t input,
+                                           size_t panels = 1) {
     if (product.packed && input + kDepth < product.inputs) return Below(product, output, input);
-    const bool last = output + PairLanes() >= product.outputs;
-    Lookahead<F> ahead =
-        From(product, last ? product.next : product.weights, last ? 0 : output + PairLanes(), 0);
+    const size_t span = panels * PairLanes();
+    Lookahead<F> ahead = output + span < product.outputs
+                             ? From(product, product.weights, output + span, 0)
+                             : From(product, product.next, output % span, 0);
     if (!product.packed) {
       ahead.stride = product.stride / DivCeil(product.inputs, kDepth);
       ahead.address += input / kDepth * PairLanes() * ahead.stride;
