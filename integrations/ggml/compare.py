@@ -76,7 +76,7 @@ def compare(model: Path, backend: Path, threads: int, rounds: int, windows: int)
     if rounds:
         figures["prompt"] = medians(rounds, "prompt_rate")
         figures["generation"] = medians(3 * rounds, "generation_rate", 16)
-        figures["memory"] = medians(1, "peak_mib")
+    figures["memory"] = medians(1, "peak_mib")
     if windows:
         figures["perplexity"] = medians(1, "perplexity", windows)
     workers[0].finish()

@@ -9,6 +9,7 @@
 #include <cstring>
 #include <fstream>
 #include <list>
+#include <memory>
 #include <new>
 #include <string>
 #include <vector>
@@ -43,6 +44,14 @@ bool ReleasePages(void* data, size_t bytes) {
   return madvise(static_cast<char*>(data) - into_page, bytes + into_page, MADV_DONTNEED) == 0;
 }
 
+// A fault maps up to 2 MiB of its neighbours too, so ggml's reads of the small tensors between ours
+// would bring released pages back. But it stays within its own mapping, and any change of flags
+// makes these pages another.
+void FenceOff(void* data, size_t bytes) {
+  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  if (std::align(page, page, data, bytes)) madvise(data, bytes / page * page, MADV_DONTDUMP);
+}
+
 size_t MemoryLimit() {
   size_t of_cgroup = 0;  // stays so for "max"
   std::ifstream("/sys/fs/cgroup/memory.max") >> of_cgroup;
@@ -53,6 +62,7 @@ size_t MemoryLimit() {
 size_t MemoryLimit() { return 0; }
 bool IsMappedFile(const void* /*data*/, size_t /*bytes*/) { return false; }
 bool ReleasePages(void* /*data*/, size_t /*bytes*/) { return false; }
+void FenceOff(void* /*data*/, size_t /*bytes*/) {}
 #endif
 
 Weights MakeWeights(Context& context, const ggml_tensor& tensor, int64_t index,
@@ -97,7 +107,7 @@ ggml_status Pack(ggml_backend_buffer_t buffer, ggml_tensor* tensor) {
   // resident.
   const bool tied = std::strcmp(tensor->name, "token_embd.weight") == 0;
   if (tied || tensor->view_src != nullptr || !HasFormat(tensor->type) ||
-      !ggml_is_contiguous(tensor) || !HasRoomToPack(bytes) || !ReleasePages(tensor->data, bytes)) {
+      !ggml_is_contiguous(tensor) || !HasRoomToPack(bytes)) {
     return GGML_STATUS_SUCCESS;
   }
   try {
@@ -110,7 +120,8 @@ ggml_status Pack(ggml_backend_buffer_t buffer, ggml_tensor* tensor) {
     MemoryOf(buffer).own_packed_bytes += bytes;
     packed_bytes += bytes;
     Report::Get().packed_bytes += bytes;
-    ReleasePages(MemoryOf(buffer).data, buffer->size);  // a fault maps its neighbours too
+    FenceOff(tensor->data, bytes);
+    ReleasePages(MemoryOf(buffer).data, buffer->size);  // packing has faulted neighbours in too
   } catch (const std::exception& error) {
     std::fprintf(stderr, "sluice: %s is read in place: %s\n", tensor->name, error.what());
   }

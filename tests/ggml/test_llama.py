@@ -28,12 +28,14 @@ def model(format):
 
 
 @pytest.mark.parametrize("format", ["F16", "Q8_0", "Q4_0", "Q4_K_M"])
-def test_perplexity_holds_and_ffns_are_fused(format):
+def test_perplexity_and_memory_hold_and_ffns_are_fused(format):
     result = compare.compare(model(format), BACKEND, threads=2, rounds=0, windows=2)
     # Both sides round their inputs. Over so few tokens, that alone moves perplexity by about 0.5%.
     assert result.drift < 0.02
     assert result.fused >= 60 or "gpt2" in model(format).name  # whose FFN has no gate
     assert result.operations > 100
+    stock, sluice = result.figures["memory"]
+    assert sluice < 1.1 * stock
 
 
 @pytest.mark.parametrize("mapped", [True, False])
