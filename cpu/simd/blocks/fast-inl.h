@@ -150,6 +150,11 @@ class FastBlocks {
   // A few rows wait on memory, which is fastest one panel after the other. Many rows unpack a chunk
   // of every panel into L1, so that each tile of tokens comes from L2 once for them all.
   static void Multiply(const Product& product) {
+    if constexpr (PackedRuns<F>::kPerBlock == 1 && F::kBits < 8) {
+      if (product.rows == 1 && product.packed && product.inputs <= kShortRow) {
+        return MultiplyOneShortRow(product);
+      }
+    }
     if (product.rows == 1) return MultiplyOneRow(product);
     const size_t span = product.rows <= kFewRows ? PairLanes() : kGroup;
     for (size_t first = 0; first < product.outputs; first += span) {
@@ -175,6 +180,7 @@ class FastBlocks {
   static_assert(kGroup * Unpacked::kFloatsPerOutput * sizeof(float) <= sizeof(Workspace::floats));
 
   static constexpr size_t kMostPanels = kGroup / 8;
+  static constexpr size_t kShortRow = 1536;
 
   static HWY_INLINE Unpacked PanelAt(const Product& product, size_t panel) {
     return {product.workspace->floats + panel * PairLanes() * Unpacked::kFloatsPerOutput};
@@ -207,6 +213,26 @@ class FastBlocks {
                                                   sums + panel * PairLanes());
           }
         });
+      }
+    }
+  }
+
+  // A short panel of small blocks ends before the hardware's prefetcher has caught on. So these are
+  // read as the one stream that they are in memory, and its prefetches run on into the next
+  // product.
+  static HWY_NOINLINE void MultiplyOneShortRow(const Product product) {
+    constexpr size_t kAheadBytes = 1536;
+    const size_t step = BlockPanel<F>::kBytes * PairLanes();
+    const size_t bytes = DivCeil(product.outputs, PairLanes()) * product.stride;
+    const uintptr_t own = Address(product.weights);
+    const uintptr_t next = (product.next != nullptr ? Address(product.next) : own) - bytes;
+    size_t at = 0;
+    for (size_t output = 0; output < product.outputs; output += PairLanes()) {
+      for (size_t input = 0; input < product.inputs; input += F::kRun, at += step) {
+        const uintptr_t ahead = (at + kAheadBytes < bytes ? own : next) + at + kAheadBytes;
+        for (size_t line = 0; line < step; line += kCacheLine) Prefetch(ahead + line);
+        Int8Tile<F, PackedRuns<F>, 1>::AddRun(
+            {product.weights + at}, 0, product.tokens.BlockAt(0, input), product.sums + output);
       }
     }
   }
