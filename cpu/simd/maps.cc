@@ -1,4 +1,4 @@
-// The elementwise kernels: one loop for every activation, gate and type.
+// The elementwise kernels: the same loops for every activation and gate.
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/maps.cc"
@@ -25,10 +25,14 @@ HWY_INLINE Pair LoadPair(const void* elements, size_t index) {
   return hn::Create2(DF(), Type::template LoadHalf<0>(from), Type::template LoadHalf<1>(from));
 }
 
+template <class Type>
+HWY_INLINE void StorePair(Pair v, typename Type::T* to) {
+  Type::StorePair(hn::Get2<0>(v), hn::Get2<1>(v), to);
+}
+
 template <class Type, Formula kFormula, Mode kMode>
-HWY_INLINE Pair Apply(const void* x, const void* up, size_t i, Gating gating) {
+HWY_INLINE Pair Apply(Pair v, const void* up, size_t i, Gating gating) {
   const pairs::Tag d;
-  const Pair v = LoadPair<Type>(x, i);
   if constexpr (kMode == Mode::kActivate) return kFormula(d, v);
   if constexpr (kMode == Mode::kGate) return pairs::Mul(kFormula(d, v), LoadPair<Type>(up, i));
   const Pair limit = pairs::Set(d, gating.limit);
@@ -46,10 +50,30 @@ HWY_NOINLINE void MapPastCache(const void* x, const void* up, float* out, size_t
     for (size_t line = 0; line < PairLanes() * sizeof(float); line += kCacheLine) {
       Prefetch(Address(x) + i * sizeof(float) + line + kAheadBytes);
     }
-    const Pair v = Apply<F32, kFormula, kMode>(x, up, i, gating);
+    const Pair v = Apply<F32, kFormula, kMode>(LoadPair<F32>(x, i), up, i, gating);
     hn::Stream(hn::Get2<0>(v), DF(), out + i);
     hn::Stream(hn::Get2<1>(v), DF(), out + i + hn::Lanes(DF()));
   }
+}
+
+// Widening and rounding lengthen a formula's chain past what a core can overlap with the next. So
+// each turn of this loop computes one pair, widens the one after it, and rounds the one before.
+template <class Type, Formula kFormula, Mode kMode>
+HWY_INLINE void MapInStages(const void* x, const void* up, typename Type::T* out, size_t count,
+                            Gating gating) {
+  if (count == 0) return;
+  typename Type::T nowhere[2 * kMaxLanes];
+  auto* to = nowhere;
+  Pair before = pairs::Set(pairs::Tag(), 0);
+  Pair input = LoadPair<Type>(x, 0);
+  for (size_t i = 0; i < count; i += PairLanes()) {
+    const Pair result = Apply<Type, kFormula, kMode>(input, up, i, gating);
+    input = LoadPair<Type>(x, HWY_MIN(i + PairLanes(), count - PairLanes()));
+    StorePair<Type>(before, to);
+    before = result;
+    to = out + i;
+  }
+  StorePair<Type>(before, to);
 }
 
 template <class Type, Formula kFormula, Mode kMode>
@@ -59,10 +83,11 @@ void MapElements(const void* x, const void* up, void* out, size_t count,
   const Gating gating = options.gating;
   if constexpr (hwy::IsSame<Type, F32>()) {
     if (options.past_cache) return MapPastCache<kFormula, kMode>(x, up, to, count, gating);
-  }
-  for (size_t i = 0; i < count; i += PairLanes()) {
-    const Pair v = Apply<Type, kFormula, kMode>(x, up, i, gating);
-    Type::StorePair(hn::Get2<0>(v), hn::Get2<1>(v), to + i);
+    for (size_t i = 0; i < count; i += PairLanes()) {
+      StorePair<F32>(Apply<F32, kFormula, kMode>(LoadPair<F32>(x, i), up, i, gating), to + i);
+    }
+  } else {
+    MapInStages<Type, kFormula, kMode>(x, up, to, count, gating);
   }
 }
 
