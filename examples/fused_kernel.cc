@@ -1,7 +1,8 @@
 // Your own fused kernel, from Sluice's header and Highway's dynamic dispatch. It links Highway, but
-// not libsluice:
+// not libsluice. With the Highway that Sluice installed in $PREFIX:
 //
-//   c++ -O3 -I. -I$PREFIX/include fused_kernel.cc -L$PREFIX/lib -Wl,-rpath,$PREFIX/lib -lhwy
+//   c++ -O3 -I. -I$PREFIX/include -I$PREFIX/include/sluice/third_party fused_kernel.cc
+//       -L$PREFIX/lib/sluice -Wl,-rpath,$PREFIX/lib/sluice -lhwy
 
 #include <cstddef>
 #include <cstdio>

@@ -27,6 +27,7 @@ CONFIGS = {
     "umt5": {**T5, "num_decoder_layers": 1},
     "llama": {**DECODER, "mlp_bias": True},
     "mistral": DECODER,
+    "ministral": DECODER,
     "smollm3": DECODER,
     "qwen2": DECODER,
     "qwen3": DECODER,

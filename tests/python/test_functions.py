@@ -195,6 +195,9 @@ def test_softmax_takes_ranges_as_numbers_lists_or_arrays(make):
     assert sluice.softmax(x, begin=2, end=2**40).tolist() == [[0, 0, 0.5, 0.5]] * 2
     assert sluice.softmax(x[0], begin=-1, end=1).tolist() == [1, 0, 0, 0]
     assert sluice.softmax(x, begin=[3, 4], end=np.uint8([9])).tolist() == [[0, 0, 0, 1], [0] * 4]
+    for end in 2**70, np.uint64([2**63]), np.broadcast_to(4, 2):
+        assert sluice.softmax(x, end=end).tolist() == [[0.25] * 4] * 2
+    assert sluice.softmax(x, end=np.arange(1, 3)[::-1]).tolist() == [[0.5, 0.5, 0, 0], [1, 0, 0, 0]]
 
 
 X = np.ones((2, 4), np.float32)
@@ -205,6 +208,9 @@ W = sluice.Weights(np.ones((3, 4), np.float32))
     ("call", "error", "words"),
     [
         (lambda: sluice.gelu([1.0]), TypeError, "x has type .*list"),
+        (lambda: sluice.softmax(X, scale=None), TypeError, "scale is None"),
+        (lambda: sluice.Context(threads=None), TypeError, "threads is None"),
+        (lambda: sluice.gate(X, X.astype("f2"), "silu"), ValueError, "gate has dtype float32"),
         (lambda: sluice.gelu(np.ma.array(X)), TypeError, "masked array"),
         (lambda: sluice.gelu(np.ones(2)), TypeError, "x has dtype float64"),
         (lambda: sluice.gelu(X.astype(">f4")), TypeError, "x has dtype >f4"),

@@ -74,6 +74,8 @@ def gate(
     gate, up = _arrays.checked("gate", gate), _arrays.checked("up", up)
     if tuple(gate.shape) != tuple(up.shape):
         raise ValueError(f"gate has shape {tuple(gate.shape)}, but up has shape {tuple(up.shape)}")
+    if str(gate.dtype).removeprefix("torch.") != str(up.dtype).removeprefix("torch."):
+        raise ValueError(f"gate has dtype {gate.dtype}, but up has dtype {up.dtype}")
     inputs = _arrays.matrix(gate), _arrays.matrix(up)
     on, stream = place(context, gate)
     write = partial(on.gate, stream, enumerator(activation), *gating(limit, up_offset), *inputs)

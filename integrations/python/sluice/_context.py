@@ -3,7 +3,7 @@
 import operator
 import sys
 import threading
-from typing import Any
+from typing import Any, SupportsIndex
 
 from . import _native
 
@@ -30,6 +30,8 @@ class Context:
         if backend and "\0" in backend:
             raise ValueError(f"backend {backend!r} is unknown")
         for name, number in (("threads", threads), ("offload_mib", offload_mib)):
+            if not isinstance(number, SupportsIndex):
+                raise TypeError(f"{name} is {number!r}; expected an integer")
             if abs(operator.index(number)) >= 2**31:
                 raise ValueError(f"{name} is {number}, which is out of range")
         self._native = _native.Context(backend or "", threads, offload_mib)

@@ -2,7 +2,7 @@
 
 import sys
 from functools import partial
-from typing import Any, TypeAlias, cast
+from typing import Any, SupportsFloat, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +12,7 @@ from ._arrays import AnyArray, Array
 from ._context import Context, place
 
 Columns: TypeAlias = "ArrayLike | AnyArray | None"
+_MOST_COLUMNS = 2**31 - 1
 
 
 def _per_row(name: str, columns: Any, x: Any) -> Any:
@@ -19,6 +20,10 @@ def _per_row(name: str, columns: Any, x: Any) -> Any:
     if columns is None:
         return None
     library: Any = np if isinstance(x, np.ndarray) else sys.modules["torch"]
+    if type(columns) is int:
+        columns = min(max(columns, 0), _MOST_COLUMNS)
+    elif isinstance(columns, np.ndarray) and library is not np:
+        columns = columns.copy()  # PyTorch takes neither reversed nor read-only views
     if library is np:
         values = np.asarray(columns)
     elif isinstance(columns, int):
@@ -29,7 +34,8 @@ def _per_row(name: str, columns: Any, x: Any) -> Any:
         raise TypeError(f"{name} has dtype {values.dtype}; expected integers")
     rows = tuple(x.shape[:-1])
     if values.dtype != library.int32:
-        values = library.asarray(values, dtype=library.int64).clip(0, 2**31 - 1)
+        # No integer type holds both int64 and uint64.
+        values = library.asarray(values, dtype=library.float64).clip(0, _MOST_COLUMNS)
     try:
         values = library.broadcast_to(library.asarray(values, dtype=library.int32), rows)
     except (RuntimeError, ValueError):
@@ -56,6 +62,8 @@ def softmax(
     broadcast to `x.shape[:-1]`.
     """
     x = _arrays.checked("x", x)
+    if not isinstance(scale, SupportsFloat):
+        raise TypeError(f"scale is {scale!r}; expected a number")
     if not np.float32(min(scale, 1)) > 0:  # in C, 0 would mean 1
         raise ValueError(f"scale is {scale}; expected a finite positive number")
     on, stream = place(context, x)

@@ -23,10 +23,10 @@ class Parts:
 
 _GATED = Parts("gate_proj", "up_proj", "down_proj", "act_fn")
 _FAMILIES = {
-    r"(Llama|Mistral|SmolLM3)MLP": _GATED,
+    r"(Llama|Ministral3?|Mistral4?|MistralLarge4Text|SmolLM3)MLP": _GATED,
     r"(Gemma[23]?|Gemma4(Unified)?Text|T5Gemma2?)MLP": _GATED,
     r"Qwen(2|2Moe|2_5_VL|2_5Omni|3|3Moe|3Next|3_5|3_5Moe|3OmniMoe)MLP": _GATED,
-    r"Qwen(3VL|3VLMoe|3OmniMoeThinker|3OmniMoeTalker|4|4Moe)TextMLP": _GATED,
+    r"Qwen(3VL|3VLMoe|3OmniMoeThinker|3OmniMoeTalker|4|4Exp|4Moe)TextMLP": _GATED,
     r"Llama4TextMLP": Parts("gate_proj", "up_proj", "down_proj", "activation_fn"),
     r"GPT2MLP": Parts(None, "c_fc", "c_proj", "act"),
     r"(M|UM)?T5DenseActDense": Parts(None, "wi", "wo", "act"),
