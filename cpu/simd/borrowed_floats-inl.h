@@ -46,7 +46,8 @@ struct WeightRows {
 inline constexpr size_t kDotOutputs = 4;
 inline constexpr size_t kDotRows = kTileRows / 2;
 
-// Adds the dot products of kRows tokens from `row` on, with kDotOutputs rows of weights.
+// Adds the dot products of kRows tokens from `row` on, with kDotOutputs rows of weights. The sums
+// go output by output, so that the tokens and one vector of weights fit in the registers left over.
 template <class Type, size_t kRows, class Indices = std::make_index_sequence<kRows * kDotOutputs>>
 struct DotProducts;
 
@@ -82,8 +83,8 @@ struct DotProducts<Type, kRows, std::index_sequence<kIndex...>> {
       const size_t block_end = HWY_MIN(block + kDepth, whole);
       for (size_t k = block; k < block_end; k += lanes, x += lanes, ahead += step) {
         for (const T* from : weights.row) Prefetch(Address(from) + ahead);
-        ((sum = hn::MulAdd(hn::LoadU(d, x + kIndex / kDotOutputs * kDepth),
-                           Type::Load(d, weights.row[kIndex % kDotOutputs] + k), sum)),
+        ((sum = hn::MulAdd(hn::LoadU(d, x + kIndex % kRows * kDepth),
+                           Type::Load(d, weights.row[kIndex / kRows] + k), sum)),
          ...);
       }
     }
@@ -91,12 +92,12 @@ struct DotProducts<Type, kRows, std::index_sequence<kIndex...>> {
       const float* x = product.tokens.At(row, whole);
       const typename Rows::Tail tail(weights, whole, end - whole);
       const auto valid = hn::FirstN(d, end - whole);
-      ((sum = hn::MulAdd(hn::IfThenElseZero(valid, hn::LoadU(d, x + kIndex / kDotOutputs * kDepth)),
-                         Type::Load(d, tail.row[kIndex % kDotOutputs]), sum)),
+      ((sum = hn::MulAdd(hn::IfThenElseZero(valid, hn::LoadU(d, x + kIndex % kRows * kDepth)),
+                         Type::Load(d, tail.row[kIndex / kRows]), sum)),
        ...);
     }
     float* sums = product.sums + row * kGroup + output;
-    ((sums[kIndex / kDotOutputs * kGroup + kIndex % kDotOutputs] += hn::ReduceSum(d, sum)), ...);
+    ((sums[kIndex % kRows * kGroup + kIndex / kRows] += hn::ReduceSum(d, sum)), ...);
   }
 };
 
@@ -136,8 +137,7 @@ struct BorrowedFloats {
   }
 
  private:
-  static constexpr size_t kMostRowsForDots =
-      sizeof(T) == 4 ? 16 : 9;  // where the two ways are level, on Zen 3
+  static constexpr size_t kMostRowsForDots = 20;  // where the two ways are level, on Zen 3
 
   template <size_t kMost = kDotRows>
   static HWY_INLINE void Dots(const Product& product, size_t row, size_t output) {
