@@ -72,7 +72,9 @@ struct DotProducts<Type, kRows, std::index_sequence<kIndex...>> {
     const DF d;
     const size_t lanes = hn::Lanes(d);
     const Rows weights(product, output);
-    // Each pass over these weights prefetches its share of the next rows.
+    // Each pass over these weights prefetches its share of the next rows. For one token and f32,
+    // the hardware's own prefetcher does better.
+    const bool prefetch = kRows > 1 || sizeof(T) < 4 || product.rows > 1;
     const size_t passes = DivCeil(product.rows, kDotRows);
     const size_t step = DivCeil(lanes * sizeof(T), passes);
     size_t ahead = kDotOutputs * product.stride +
@@ -82,7 +84,9 @@ struct DotProducts<Type, kRows, std::index_sequence<kIndex...>> {
       const float* x = product.tokens.At(row, block);
       const size_t block_end = HWY_MIN(block + kDepth, whole);
       for (size_t k = block; k < block_end; k += lanes, x += lanes, ahead += step) {
-        for (const T* from : weights.row) Prefetch(Address(from) + ahead);
+        if (prefetch) {
+          for (const T* from : weights.row) Prefetch(Address(from) + ahead);
+        }
         ((sum = hn::MulAdd(hn::LoadU(d, x + kIndex % kRows * kDepth),
                            Type::Load(d, weights.row[kIndex / kRows] + k), sum)),
          ...);
