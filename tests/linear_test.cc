@@ -60,12 +60,12 @@ TEST_P(Linear, TakesAnyNumberOfRows) {
 
 TEST_P(Linear, TakesAnyNumberOfOutputs) {
   for (int64_t outputs = 0; outputs <= 131; ++outputs) {
-    for (const int64_t rows : {1, 4, 17}) ExpectExact(rows, outputs, 9);
+    for (const int64_t rows : {1, 4, 21}) ExpectExact(rows, outputs, 9);
   }
 }
 
 TEST_P(Linear, TakesAnyNumberOfInputs) {
-  for (const int64_t rows : {1, 4, 17}) {
+  for (const int64_t rows : {1, 4, 21}) {
     for (int64_t inputs = 0; inputs <= 35; ++inputs) ExpectExact(rows, 33, inputs);
     for (const int64_t inputs : {255, 256, 257, 513, 4095, 4096, 4099})
       ExpectExact(rows, 33, inputs);
@@ -80,7 +80,7 @@ TEST_P(Linear, HoldsItsBound) {
                                               {SLUICE_PRECISION_FAST, 1106}}) {
         const Layer layer(random, dtype, 100, inputs, true);
         const Weights weights = layer.Load(context, storage, precision);
-        for (const int64_t rows : {1, 7, 19}) {
+        for (const int64_t rows : {1, 7, 22}) {
           const Values x = Values::Gaussian(random, SLUICE_F32, rows, inputs);
           EXPECT_TRUE(
               Accurate(Run(weights, x, 100), x, std::cref(layer),
@@ -114,12 +114,12 @@ TEST_P(Linear, HoldsItsBoundOverAMillionInputs) {
 // A layer this wide gets low row blocks, whose height depends on the threads' own scratch.
 TEST_P(Linear, GivesTheSameBitsHoweverTheRowsAreBlocked) {
   SLUICE_CPU_ONLY();
-  const Layer layer(random, SLUICE_F32, 2, 465'664);
+  const Layer layer(random, SLUICE_F32, 2, 349'184);
   const Weights weights = layer.Load(context, SLUICE_BORROW);
-  const Values x = Values::Gaussian(random, SLUICE_F32, 18, 465'664);
-  const Values expected(SLUICE_F32, 18, 2);
+  const Values x = Values::Gaussian(random, SLUICE_F32, 24, 349'184);
+  const Values expected(SLUICE_F32, 24, 2);
   Context(backend(), 1).Linear(weights, x, expected);
-  const Values out(SLUICE_F32, 18, 2);
+  const Values out(SLUICE_F32, 24, 2);
   Context(backend(), 4).Linear(weights, x, out);
   EXPECT_TRUE(SameBits(out, expected));
 }
@@ -154,7 +154,7 @@ TEST_P(Linear, RoundsTiesSubnormalsOverflowsAndNansAsIeeeDoes) {
 TEST_P(Linear, ReadsEvery16BitWeight) {
   for (const sluice_dtype dtype : {SLUICE_F16, SLUICE_BF16}) {
     const Values all = EveryValue(dtype);
-    for (const int64_t rows : {1, 17}) {
+    for (const int64_t rows : {1, 21}) {
       // A GPU has a block for every few outputs, and all of them are too many to emulate.
       const int64_t step = !IsGpu(backend()) ? 1 : rows == 1 ? 64 : 16;
       const int64_t outputs = all.cols() / step;

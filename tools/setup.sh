@@ -7,19 +7,22 @@ alone() {
   if command -v flock >/dev/null; then flock build/setup.lock "$@"; else "$@"; fi
 }
 
+as_root() { if ((EUID == 0)); then alone "$@"; else alone sudo "$@"; fi; }
+
+update_packages() { as_root apt-get update -qq >&2; }
+
 # Installs those of these Debian packages that are missing. Elsewhere, they are yours to install.
 need_packages() {
   command -v dpkg-query >/dev/null || return 0
-  local package missing=() sudo=()
+  local package missing=()
   for package in "$@"; do
     [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
       missing+=("$package")
   done
   ((${#missing[@]} > 0)) || return 0
   echo "Installing ${missing[*]}" >&2
-  ((EUID == 0)) || sudo=(sudo)
-  alone "${sudo[@]}" apt-get update -qq >&2
-  alone "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+  update_packages
+  as_root env DEBIAN_FRONTEND=noninteractive \
     apt-get install -qq --no-install-recommends "${missing[@]}" >&2
 }
 

@@ -110,6 +110,8 @@ ggml_status Pack(ggml_backend_buffer_t buffer, ggml_tensor* tensor) {
       !ggml_is_contiguous(tensor) || !HasRoomToPack(bytes)) {
     return GGML_STATUS_SUCCESS;
   }
+  // llama.cpp locks a model as it loads, up to the page where this tensor starts.
+  if (!ReleasePages(tensor->data, bytes)) return GGML_STATUS_SUCCESS;
   try {
     Context context(CpuBackend());
     std::vector<Weights> matrices;

@@ -18,7 +18,10 @@ BACKEND = Path(os.environ["SLUICE_GGML_BACKEND"])
 GENERATE = """
 import sys, llama_cpp
 assert llama_cpp.llama_cpp._lib.ggml_backend_load(sys.argv[2].encode())
-model = llama_cpp.Llama(sys.argv[1], use_mmap=sys.argv[3] == "True", verbose=False)
+mapped, locked = sys.argv[3] != "read", sys.argv[3] == "locked"
+model = llama_cpp.Llama(sys.argv[1], use_mmap=mapped, use_mlock=locked, verbose=False)
+locked_kib = int(open("/proc/self/status").read().split("VmLck:")[1].split()[0])
+assert not locked or locked_kib > 50_000, "cannot lock"
 print(model("The capital of France is", max_tokens=8, temperature=0)["choices"][0]["text"])
 """
 
@@ -38,14 +41,16 @@ def test_perplexity_and_memory_hold_and_ffns_are_fused(format):
     assert sluice < 1.1 * stock
 
 
-@pytest.mark.parametrize("mapped", [True, False])
-def test_it_generates_text_and_says_what_it_did(mapped):
-    command = [sys.executable, "-c", GENERATE, model("Q4_K_M"), BACKEND, str(mapped)]
+@pytest.mark.parametrize("loading", ["mapped", "read", "locked"])
+def test_it_generates_text_and_says_what_it_did(loading):
+    command = [sys.executable, "-c", GENERATE, model("Q4_K_M"), BACKEND, loading]
     env = {**os.environ, "SLUICE_VERBOSE": "1"}
-    result = subprocess.run(command, env=env, capture_output=True, text=True, check=True)
-    assert "Paris" in result.stdout
+    result = subprocess.run(command, env=env, capture_output=True, text=True)
+    if "AssertionError: cannot lock" in result.stderr:
+        pytest.skip("this process may not lock memory")
+    assert "Paris" in result.stdout, result.stderr
     packed = re.search(r"sluice: \w+ took [1-9]\d+ operations, .* packed (\d+) MiB", result.stderr)
-    assert (int(packed[1]) > 50) == mapped
+    assert (int(packed[1]) > 50) == (loading == "mapped")
 
 
 def test_compare_names_a_file_that_is_no_model(tmp_path):
