@@ -83,6 +83,7 @@ void MapElements(const void* x, const void* up, void* out, size_t count,
   const Gating gating = options.gating;
   if constexpr (hwy::IsSame<Type, F32>()) {
     if (options.past_cache) return MapPastCache<kFormula, kMode>(x, up, to, count, gating);
+    HWY_UNROLL(2)
     for (size_t i = 0; i < count; i += PairLanes()) {
       StorePair<F32>(Apply<F32, kFormula, kMode>(LoadPair<F32>(x, i), up, i, gating), to + i);
     }
