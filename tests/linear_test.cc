@@ -60,12 +60,12 @@ TEST_P(Linear, TakesAnyNumberOfRows) {
 
 TEST_P(Linear, TakesAnyNumberOfOutputs) {
   for (int64_t outputs = 0; outputs <= 131; ++outputs) {
-    for (const int64_t rows : {1, 4, 21}) ExpectExact(rows, outputs, 9);
+    for (const int64_t rows : {1, 4, 17, 21}) ExpectExact(rows, outputs, 9);
   }
 }
 
 TEST_P(Linear, TakesAnyNumberOfInputs) {
-  for (const int64_t rows : {1, 4, 21}) {
+  for (const int64_t rows : {1, 4, 17, 21}) {
     for (int64_t inputs = 0; inputs <= 35; ++inputs) ExpectExact(rows, 33, inputs);
     for (const int64_t inputs : {255, 256, 257, 513, 4095, 4096, 4099})
       ExpectExact(rows, 33, inputs);

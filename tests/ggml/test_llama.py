@@ -48,7 +48,8 @@ def test_it_generates_text_and_says_what_it_did(loading):
     result = subprocess.run(command, env=env, capture_output=True, text=True)
     if "AssertionError: cannot lock" in result.stderr:
         pytest.skip("this process may not lock memory")
-    assert "Paris" in result.stdout, result.stderr
+    assert result.returncode == 0, result.stderr
+    assert "Paris" in result.stdout
     packed = re.search(r"sluice: \w+ took [1-9]\d+ operations, .* packed (\d+) MiB", result.stderr)
     assert (int(packed[1]) > 50) == (loading == "mapped")
 
