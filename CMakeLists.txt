@@ -31,6 +31,7 @@ add_library(sluice_core OBJECT
   backend/buffer.cc
   backend/matrix.cc
   cpu/cgroup.cc
+  cpu/convert.cc
   cpu/cpu.cc
   cpu/elementwise.cc
   cpu/forks.cc
@@ -51,6 +52,7 @@ add_library(sluice_core OBJECT
   dispatch/errors.cc
   dispatch/layers.cc
   dispatch/options.cc
+  dispatch/router.cc
   dispatch/split.cc
   dispatch/trial.cc)
 # Only for the entry points, so that a compiler cache shares the rest between shared and static builds.

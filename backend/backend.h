@@ -68,13 +68,23 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual const char* Name() const = 0;
+  // As sluice_context_warning.
+  virtual const char* Warning() const = 0;
+  // As sluice_context_reserve.
+  virtual void Reserve(size_t rows, size_t cols) = 0;
 
   virtual void Activate(sluice_activation f, const Matrix& x, const Matrix& out) = 0;
   virtual void Gate(sluice_activation f, const Gating& gating, const Matrix& gate, const Matrix& up,
                     const Matrix& out) = 0;
   virtual void RunSoftmax(const Softmax& softmax, const Matrix& x, const Matrix& out) = 0;
+  virtual void Convert(const Matrix& x, const Matrix& out) = 0;
 
-  // `matrix` may be empty.
+  // Null if this backend can make such weights. Otherwise it completes "backend NAME ...".
+  virtual const char* WhyDecline(const Matrix& /*matrix*/,
+                                 const sluice_weights_options& /*options*/) const {
+    return nullptr;
+  }
+  // `matrix` was not declined, and may be empty.
   virtual std::unique_ptr<Weights> CreateWeights(const Matrix& matrix,
                                                  const sluice_weights_options& options) = 0;
   virtual void RunLayers(const Ffn& ffn, const Matrix& x, const Matrix& out) = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cpu/convert.h"
 #include "cpu/elementwise.h"
 #include "cpu/layers.h"
 #include "cpu/softmax.h"
@@ -18,6 +19,7 @@ class CpuBackend final : public Cpu {
       : target_(target), team_(options) {}
 
   const char* Name() const override { return target_.name; }
+  const char* Warning() const override { return nullptr; }
   int32_t Threads() const override { return static_cast<int32_t>(team_.size()); }
 
   void Reserve(size_t rows, size_t cols) override {
@@ -43,6 +45,10 @@ class CpuBackend final : public Cpu {
 
   void RunSoftmax(const Softmax& softmax, const Matrix& x, const Matrix& out) override {
     cpu::RunSoftmax(target_, team_, scratch_, softmax, x, out);
+  }
+
+  void Convert(const Matrix& x, const Matrix& out) override {
+    cpu::Convert(target_, team_, x, out);
   }
 
   void RunLayers(const Ffn& ffn, const Matrix& x, const Matrix& out) override {

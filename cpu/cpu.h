@@ -22,8 +22,6 @@ const char* WhyUnavailable(const char* name);
 class Cpu : public Backend {
  public:
   virtual int32_t Threads() const = 0;
-  // As sluice_context_reserve.
-  virtual void Reserve(size_t rows, size_t cols) = 0;
 };
 
 std::unique_ptr<Cpu> CreateBackend(size_t target_index, const sluice_context_options& options);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "backend/buffer.h"
+#include "backend/failure.h"
 #include "cuda/kernels/kernels.h"
 #include "cuda/layers.h"
 #include "cuda/runtime.h"
@@ -45,6 +46,18 @@ class CudaBackend final : public Gpu {
   }
 
   const char* Name() const override { return name_; }
+  const char* Warning() const override { return nullptr; }
+  void Reserve(size_t /*rows*/, size_t /*cols*/) override {
+    Fail(SLUICE_UNSUPPORTED, "backend %s cannot reserve scratch; run each shape once instead",
+         name_);
+  }
+  void Convert(const Matrix& /*x*/, const Matrix& /*out*/) override {
+    Fail(SLUICE_UNSUPPORTED, "backend %s cannot convert", name_);
+  }
+  const char* WhyDecline(const Matrix& matrix,
+                         const sluice_weights_options& /*options*/) const override {
+    return IsFloat(matrix.dtype) ? nullptr : "does not run block formats";
+  }
   int Device() const override { return device_; }
 
   void SetStream(void* stream) override {

@@ -56,3 +56,15 @@ sluice_status sluice_softmax(sluice_context* context, const sluice_softmax_optio
     if (!result.Empty()) backend.RunSoftmax(softmax, in, result);
   });
 }
+
+sluice_status sluice_convert(sluice_context* context, const sluice_matrix* x,
+                             const sluice_matrix* out) {
+  return Guard(__func__, [&] {
+    Require("context", context);
+    const Argument in = CheckMatrix("x", x, sluice::Role::kWeights);
+    const Argument result = CheckMatrix("out", out, sluice::Role::kWeights);
+    sluice::CheckConversion(in, result);
+    sluice::Backend& backend = context->BackendFor({&in, &result});
+    if (!result.Empty()) backend.Convert(in, result);
+  });
+}

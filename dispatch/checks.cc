@@ -19,6 +19,13 @@ bool Fits(uint64_t a, uint64_t b, uint64_t c) {
   return b <= kMaxBytes && c <= kMaxBytes && (b == 0 || a <= (kMaxBytes - c) / b);
 }
 
+void CheckSameShape(const Argument& in, const Argument& out) {
+  if (in.rows != out.rows || in.cols != out.cols) {
+    Fail(SLUICE_INVALID_ARGUMENT, "%s has shape %zu x %zu, but %s has shape %zu x %zu", in.name,
+         in.rows, in.cols, out.name, out.rows, out.cols);
+  }
+}
+
 }  // namespace
 
 Argument CheckMatrix(const char* name, const sluice_matrix* matrix, Role role) {
@@ -90,10 +97,7 @@ void CheckSameMemory(const Argument& a, const Argument& b) {
 }
 
 void CheckElementwise(const Argument& in, const Argument& out) {
-  if (in.rows != out.rows || in.cols != out.cols) {
-    Fail(SLUICE_INVALID_ARGUMENT, "%s has shape %zu x %zu, but %s has shape %zu x %zu", in.name,
-         in.rows, in.cols, out.name, out.rows, out.cols);
-  }
+  CheckSameShape(in, out);
   if (in.dtype != out.dtype) {
     Fail(SLUICE_INVALID_ARGUMENT, "%s has dtype %s, but %s has dtype %s", in.name,
          DtypeName(in.dtype), out.name, DtypeName(out.dtype));
@@ -104,6 +108,18 @@ void CheckElementwise(const Argument& in, const Argument& out) {
          "%s partly overlaps %s; it must be exactly %s, or share no element with it", out.name,
          in.name, in.name);
   }
+}
+
+void CheckConversion(const Argument& in, const Argument& out) {
+  CheckSameShape(in, out);
+  CheckSameMemory(in, out);
+  const bool quantizes =
+      IsFloat(in.dtype) && (out.dtype == SLUICE_Q8_0 || out.dtype == SLUICE_Q4_0);
+  if (!IsFloat(out.dtype) && !quantizes) {
+    Fail(SLUICE_UNSUPPORTED, "%s has dtype %s, but %s converts only to f32, f16, bf16%s", out.name,
+         DtypeName(out.dtype), DtypeName(in.dtype), IsFloat(in.dtype) ? ", Q8_0, Q4_0" : "");
+  }
+  if (Overlap(in, out)) Fail(SLUICE_INVALID_ARGUMENT, "%s overlaps %s", out.name, in.name);
 }
 
 Argument CheckPerRow(const char* name, const int32_t* values, const Argument& out) {

@@ -22,6 +22,9 @@ void CheckSameMemory(const Argument& a, const Argument& b);
 // One shape, dtype and memory; and `out` is either `in` or apart from it.
 void CheckElementwise(const Argument& in, const Argument& out);
 
+// One shape and memory, no byte in common, and dtypes that sluice_convert has a way between.
+void CheckConversion(const Argument& in, const Argument& out);
+
 // One value for each row of `out`, or null; aligned, and apart from `out`.
 Argument CheckPerRow(const char* name, const int32_t* values, const Argument& out);
 

@@ -76,7 +76,7 @@ sluice_status sluice_weights_create(sluice_context* context, const sluice_matrix
     Require("context", context);
     const Argument source = CheckMatrix("matrix", matrix, Role::kWeights);
     const sluice_weights_options read = sluice::ReadOptions(options);
-    *out = context->CreateWeights(source, read).release();
+    *out = new sluice_weights{context->CreateWeights(source, read)};
   });
 }
 

@@ -80,6 +80,8 @@ SLUICE_FUNCTION(sluice_weights_backend, const char*(W));
 SLUICE_FUNCTION(sluice_weights_read, int32_t(W, M));
 SLUICE_FUNCTION(sluice_linear, int32_t(C, W, M, M));
 SLUICE_FUNCTION(sluice_ffn, int32_t(C, int32_t, const sluice_gate_options*, W, W, W, M, M));
+SLUICE_FUNCTION(sluice_context_warning, const char*(const sluice_context*));
+SLUICE_FUNCTION(sluice_convert, int32_t(C, M, M));
 }  // namespace frozen
 
 TEST(Interface, TakesContextOptionsFromBeforeThePool) {

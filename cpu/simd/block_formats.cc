@@ -15,13 +15,27 @@ HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
 namespace {
 
-// These have no guards, as each target compiles its own.
-#include "cpu/simd/blocks/q4_0.h"
-#include "cpu/simd/blocks/q4_k.h"
-#include "cpu/simd/blocks/q5_0.h"
-#include "cpu/simd/blocks/q5_k.h"
-#include "cpu/simd/blocks/q6_k.h"
-#include "cpu/simd/blocks/q8_0.h"
+using Floats = VF;
+using hn::Mul, hn::Or;
+#define SLUICE_DECODER HWY_INLINE
+#include "backend/blocks/all.h"
+#undef SLUICE_DECODER
+
+// A format, with the bytes that this target's dot product takes. The kernels subtract kCentre from
+// each byte that Quad gives.
+template <class F>
+struct ForTarget : F {
+  // Only VNNI multiplies unsigned 8-bit codes without saturating. Elsewhere they become signed.
+  static constexpr bool kSigned = F::kBits == 8 && kDotKind != DotKind::kUnsignedQuads;
+  // A run's 16-bit sum would overflow on these, unless half their range moves into the min.
+  static constexpr bool kRecentred = F::kHasMin && F::kBits > 4 && kDotKind == DotKind::kPairs;
+  static constexpr int kCentre = kSigned ? 0 : kRecentred ? 1 << (F::kBits - 1) : F::kZeroPoint;
+
+  static HWY_INLINE Words Quad(BlockView block, size_t run, size_t quad) {
+    const Words codes = F::Quad(block, run, quad);
+    return kSigned ? Flipped(codes, 0x80808080) : codes;
+  }
+};
 
 template <class F>
 Format FormatFor(sluice_precision precision) {
@@ -40,7 +54,7 @@ Format FormatFor(sluice_precision precision) {
 
 Format BlockFormat(const Matrix& matrix, const sluice_weights_options& options) {
 #define SLUICE_MATCH(name, values, bytes) \
-  if (matrix.dtype == SLUICE_##name) return FormatFor<name>(options.precision);
+  if (matrix.dtype == SLUICE_##name) return FormatFor<ForTarget<name>>(options.precision);
   SLUICE_BLOCK_FORMATS(SLUICE_MATCH)
 #undef SLUICE_MATCH
   return {};

@@ -47,8 +47,8 @@ SLUICE_API const char* sluice_version(void);
 /* ---- Matrices ---- */
 
 /* The numbers and block layouts are GGUF's, so a runner passes its tensors through unchanged.
- * The block formats are for weights only. A GGUF type that is missing here is SLUICE_UNSUPPORTED.
- */
+ * The block formats are for weights and sluice_convert. A GGUF type that is missing here is
+ * SLUICE_UNSUPPORTED. */
 typedef int32_t sluice_dtype;
 enum {
   SLUICE_F32 = 0,
@@ -116,6 +116,11 @@ SLUICE_API const char* sluice_context_backend(const sluice_context* context);
 /* How many threads share a large call. */
 SLUICE_API int32_t sluice_context_threads(const sluice_context* context);
 
+/* Why this context runs much slower than the machine allows, and what to do about it: the build
+ * lacks the CPU's best instruction set, say, or cuBLASLt did not load. NULL if no cause is known.
+ * Some causes show only once a call has met them. Valid until the context's next call. */
+SLUICE_API const char* sluice_context_warning(const sluice_context* context);
+
 /* Takes scratch and starts threads now, so that no later CPU call from this thread allocates,
  * creates aside, if x has at most `rows` rows, and neither x nor an FFN's hidden vector more than
  * `cols` columns. SLUICE_UNSUPPORTED for a CUDA backend, whose scratch grows as each shape first
@@ -179,6 +184,14 @@ typedef struct sluice_softmax_options {
 SLUICE_API sluice_status sluice_softmax(sluice_context* context,
                                         const sluice_softmax_options* options,
                                         const sluice_matrix* x, const sluice_matrix* out);
+
+/* ---- Conversion ---- */
+
+/* out = x, in another dtype and the same shape. Any dtype becomes f32, f16 or bf16, as for a row of
+ * a quantised embedding table. Those three also become Q8_0 or Q4_0, with the bytes that the gguf
+ * package gives, as for a KV cache. x and out share no byte. */
+SLUICE_API sluice_status sluice_convert(sluice_context* context, const sluice_matrix* x,
+                                        const sluice_matrix* out);
 
 /* ---- Layers ---- */
 

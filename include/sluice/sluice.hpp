@@ -78,6 +78,8 @@ class Context {
   sluice_context* get() const noexcept { return context_.get(); }
   const char* backend() const noexcept { return sluice_context_backend(get()); }
   int32_t threads() const noexcept { return sluice_context_threads(get()); }
+  // Null if there is none.
+  const char* warning() const noexcept { return sluice_context_warning(get()); }
 
   void Reserve(int64_t rows, int64_t cols) { Check(sluice_context_reserve(get(), rows, cols)); }
   void SetStream(void* stream) { Check(sluice_context_set_stream(get(), stream)); }
@@ -96,6 +98,10 @@ class Context {
     const sluice_softmax_options options{sizeof(options), softmax.scale, softmax.softcap,
                                          softmax.begin, softmax.end};
     Check(sluice_softmax(get(), &options, &x, &out));
+  }
+
+  void Convert(const sluice_matrix& x, const sluice_matrix& out) {
+    Check(sluice_convert(get(), &x, &out));
   }
 
   void Linear(const Weights& weights, const sluice_matrix& x, const sluice_matrix& out);

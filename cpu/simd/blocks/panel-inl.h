@@ -3,18 +3,7 @@
 // product. So packing only transposes. A packed block is [word][output] and then [f16][output], no
 // larger than in the file, and each lane of a vector decodes its own output's block.
 //
-// A format F describes its block:
-//
-//   kDtype                   its size follows from this
-//   kHalves, kHalvesAt       how many f16 values, and at which byte
-//   kWordsAt                 the rest is words
-//
-// and decodes it in runs of inputs that share a scale, as scale * (byte - kCentre), or if it has a
-// min as scale * byte - min:
-//
-//   kRun, kBits, kCentre, kHasMin
-//   Quad(block, run, quad)   four inputs, a byte each
-//   Scale(block, run), Min(block, run)
+// F is one of the formats of backend/blocks/, as ForTarget in block_formats.cc adapts it.
 
 #if defined(SLUICE_CPU_SIMD_BLOCKS_PANEL_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef SLUICE_CPU_SIMD_BLOCKS_PANEL_INL_H_
@@ -46,9 +35,21 @@ HWY_INLINE Words Moved(Words words, size_t from, size_t to, uint32_t mask) {
   return hn::And(shifted, hn::Set(DWords(), mask));
 }
 
-// The low (0) or high (1) nibble of each byte.
-HWY_INLINE Words Nibbles(Words words, size_t which) {
-  return Moved(words, 4 * which, 0, 0x0F0F0F0F);
+HWY_INLINE Words Flipped(Words words, uint32_t mask) {
+  return hn::Xor(words, hn::Set(DWords(), mask));
+}
+
+// Bits `from` to `from` + 3 of each lane, one in bit `to` of each of its bytes. Every byte gets a
+// copy of the byte that has those bits, and tests its own.
+HWY_INLINE Words Spread(Words words, size_t from, size_t to) {
+  const hn::Repartition<uint8_t, DWords> d;
+  const uint32_t byte = 0x01010101u * static_cast<uint32_t>(from / 8);
+  const auto source = hn::Dup128VecFromValues(DWords(), byte, byte + 0x04040404, byte + 0x08080808,
+                                              byte + 0x0C0C0C0C);
+  const auto copies = hn::TableLookupBytes(hn::BitCast(d, words), hn::BitCast(d, source));
+  const auto own = hn::BitCast(d, hn::Set(DWords(), 0x08040201u << from % 8));
+  const auto one = hn::Set(d, static_cast<uint8_t>(1 << to));
+  return hn::BitCast(DWords(), hn::IfThenElseZero(hn::TestBit(copies, own), one));
 }
 
 // Byte `index` of each lane, as a signed number.

@@ -4,11 +4,15 @@ struct Q4_0 {
   static constexpr size_t kHalves = 1, kHalvesAt = 0, kWordsAt = 2;
   static constexpr size_t kRun = 32;
   static constexpr int kBits = 4;
-  static constexpr int kCentre = 8;
+  static constexpr int kZeroPoint = 8;
   static constexpr bool kHasMin = false;
 
-  static HWY_INLINE Words Quad(BlockView block, size_t /*run*/, size_t quad) {
+  template <class Block>
+  static SLUICE_DECODER Words Quad(const Block& block, size_t /*run*/, size_t quad) {
     return Nibbles(block.Word(quad % 4), quad / 4);
   }
-  static HWY_INLINE VF Scale(BlockView block, size_t /*run*/) { return block.Half(0); }
+  template <class Block>
+  static SLUICE_DECODER Floats Scale(const Block& block, size_t /*run*/) {
+    return block.Half(0);
+  }
 };

@@ -6,16 +6,18 @@ struct Q6_K {
   static constexpr size_t kHalves = 1, kHalvesAt = 208, kWordsAt = 0;
   static constexpr size_t kRun = 16;
   static constexpr int kBits = 6;
-  static constexpr int kCentre = 32;
+  static constexpr int kZeroPoint = 32;
   static constexpr bool kHasMin = false;
 
-  static HWY_INLINE Words Quad(BlockView block, size_t run, size_t quad) {
+  template <class Block>
+  static SLUICE_DECODER Words Quad(const Block& block, size_t run, size_t quad) {
     const size_t half = run / 8;
     const Words low = block.Word(half * 16 + run % 4 * 4 + quad);
     const Words high = block.Word(32 + half * 8 + run % 2 * 4 + quad);
-    return hn::Or(Nibbles(low, run / 4 % 2), Moved(high, run / 2 % 4 * 2, 4, 0x30303030));
+    return Or(Nibbles(low, run / 4 % 2), Moved(high, run / 2 % 4 * 2, 4, 0x30303030));
   }
-  static HWY_INLINE VF Scale(BlockView block, size_t run) {
-    return hn::Mul(block.Half(0), SignedByte(block.Word(48 + run / 4), run % 4));
+  template <class Block>
+  static SLUICE_DECODER Floats Scale(const Block& block, size_t run) {
+    return Mul(block.Half(0), SignedByte(block.Word(48 + run / 4), run % 4));
   }
 };

@@ -1,0 +1,34 @@
+// Q4_K: eight groups of 32 inputs. Two f16 values multiply each group's 6-bit scale and min, which
+// fill three words. Then each 32 bytes hold two groups, one in the low nibbles and one in the high.
+struct Q4_K {
+  static constexpr sluice_dtype kDtype = SLUICE_Q4_K;
+  static constexpr size_t kHalves = 2, kHalvesAt = 0, kWordsAt = 4;
+  static constexpr size_t kRun = 32;
+  static constexpr int kBits = 4;
+  static constexpr int kZeroPoint = 0;
+  static constexpr bool kHasMin = true;
+
+  template <class Block>
+  static SLUICE_DECODER Words Quad(const Block& block, size_t group, size_t quad) {
+    return Nibbles(block.Word(3 + group / 2 * 8 + quad), group % 2);
+  }
+  template <class Block>
+  static SLUICE_DECODER Floats Scale(const Block& block, size_t group) {
+    return Factor(block, group, 0);
+  }
+  template <class Block>
+  static SLUICE_DECODER Floats Min(const Block& block, size_t group) {
+    return Factor(block, group, 1);
+  }
+
+ private:
+  // Groups 0 to 3 have the low six bits of a byte of word `which`. Groups 4 to 7 have its top two,
+  // over a nibble of word 2.
+  template <class Block>
+  static SLUICE_DECODER Floats Factor(const Block& block, size_t group, size_t which) {
+    const Words four =
+        group < 4 ? Moved(block.Word(which), 0, 0, 0x3F3F3F3F)
+                  : Or(Moved(block.Word(which), 6, 4, 0x30303030), Nibbles(block.Word(2), which));
+    return Mul(block.Half(which), SignedByte(four, group % 4));
+  }
+};
