@@ -52,6 +52,11 @@ HWY_INLINE V AtMost(V x, V hi) {
 }
 #endif
 
+template <class V>
+HWY_INLINE V DivByHuge(V a, V b) {
+  return hn::Div(a, b);
+}
+
 template <class D>
 HWY_INLINE Vec<D> ShiftIntoExponent(D d, Vec<D> v) {
   static_assert(hwy::IsSame<hn::TFromD<D>, float>(), "Sluice's activations take f32 vectors");

@@ -3,9 +3,8 @@
 //   out[i] = up[i] * sluice::device::GeluCdf(gate[i]);
 //
 // Each gives NaN for NaN and its limit for an infinity. They are the functions that the library
-// itself runs; the error bounds are in docs/numerics.md. Every step is a correctly rounded IEEE 754
-// operation, never one of the hardware's approximations, so the results are those of a CPU with
-// FMA.
+// itself runs; the error bounds are in docs/numerics.md. Every step is correctly rounded, so the
+// results are those of a CPU with FMA, to the bit. None of them branches.
 //
 // Compiles as C++17 under nvcc and under NVRTC, and includes no host header.
 #ifndef SLUICE_ACTIVATIONS_CUH_
@@ -32,16 +31,53 @@ SLUICE_FORMULA float Set(Thread /*d*/, float c) { return c; }
 SLUICE_FORMULA float Add(float a, float b) { return __fadd_rn(a, b); }
 SLUICE_FORMULA float Sub(float a, float b) { return __fsub_rn(a, b); }
 SLUICE_FORMULA float Mul(float a, float b) { return __fmul_rn(a, b); }
-SLUICE_FORMULA float Div(float a, float b) { return __fdiv_rn(a, b); }
 SLUICE_FORMULA float MulAdd(float a, float b, float c) { return __fmaf_rn(a, b, c); }
 SLUICE_FORMULA float MulSub(float a, float b, float c) { return __fmaf_rn(a, b, -c); }
 SLUICE_FORMULA float NegMulAdd(float a, float b, float c) { return __fmaf_rn(-a, b, c); }
 SLUICE_FORMULA float Abs(float x) { return fabsf(x); }
 SLUICE_FORMULA float CopySignToAbs(float a, float x) { return copysignf(a, x); }
 
-// fmaxf and fminf would drop a NaN.
-SLUICE_FORMULA float AtLeast(float x, float lo) { return x < lo ? lo : x; }
-SLUICE_FORMULA float AtMost(float x, float hi) { return x > hi ? hi : x; }
+// fmaxf and fminf would drop a NaN. sm_80's .NaN forms keep it, but take +0 for greater than -0.
+SLUICE_FORMULA float AtLeast(float x, float lo) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  if (lo != 0) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(lo));
+    return x;
+  }
+#endif
+  return x < lo ? lo : x;
+}
+SLUICE_FORMULA float AtMost(float x, float hi) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(hi));
+  return x;
+#else
+  return x > hi ? hi : x;
+#endif
+}
+
+// 1 / b to 1 ULP, with subnormals flushed: one instruction, for which CUDA has no intrinsic.
+#ifdef __CUDACC__
+SLUICE_FORMULA float RoughReciprocal(float b) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(b));
+  return b;
+}
+#endif
+
+// a / b, correctly rounded, from a rough 1 / b: a Newton step on that, and one on the quotient.
+// __fdiv_rn does the same, but behind a branch on the operands' range, which keeps the compiler
+// from overlapping one value's formula with the next's. The formulas know their ranges.
+SLUICE_FORMULA float Quotient(float a, float b, float reciprocal) {
+  reciprocal = MulAdd(reciprocal, NegMulAdd(b, reciprocal, 1), reciprocal);
+  const float quotient = Mul(a, reciprocal);
+  return MulAdd(reciprocal, NegMulAdd(b, quotient, a), quotient);
+}
+SLUICE_FORMULA float Div(float a, float b) { return Quotient(a, b, RoughReciprocal(b)); }
+// A quarter of b has a normal reciprocal. That of infinity is 0, and must not meet infinity again.
+SLUICE_FORMULA float DivByHuge(float a, float b) {
+  const float quarter = Mul(b, 0.25f);
+  return Mul(Quotient(a, fminf(quarter, 0x1p126f), RoughReciprocal(quarter)), 0.25f);
+}
 
 SLUICE_FORMULA float ShiftIntoExponent(Thread /*d*/, float v) {
   return __uint_as_float(__float_as_uint(v) << 23);

@@ -62,8 +62,10 @@ def compile_with(nvrtc, source, *options):
 def test_nvrtc_compiles_the_header_with_no_host_header(nvrtc, source, root):
     ptx, log = compile_with(nvrtc, source, f"-I{root}/include", "-arch=compute_80")
     assert log == ""
-    assert "0fFF800000" in ptx and "div.rn.f32" in ptx
-    assert not re.search(r"\.(approx|ftz|full)\.", ptx)
+    assert "0fFF800000" in ptx
+    # The one approximation is the seed of a correctly rounded division, which has no branch.
+    assert set(re.findall(r"\w+\.(?:approx|ftz|full)\.\S+", ptx)) == {"rcp.approx.ftz.f32"}
+    assert not re.search(r"\b(div|bra)\b", ptx.partition("All")[2])
 
 
 def test_nvrtc_is_refused_fast_math(nvrtc, source, root):

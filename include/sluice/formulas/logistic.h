@@ -14,7 +14,7 @@ SLUICE_FORMULA V Logistic(D d, V a, V b) {
   const V linear = Set(d, 0x1.20fbc4p+6f);
   const V above =
       MulAdd(MulAdd(Add(f, Set(d, 0x1.95e67ap+3f)), f, linear), f, Set(d, 4 * kConstant));
-  return Div(below, MulAdd(power, above, below));
+  return DivByHuge(below, MulAdd(power, above, below));
 }
 
 // a b, where either it or a factor may be subnormal. On Zen that makes a multiplication several

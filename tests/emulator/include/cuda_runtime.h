@@ -32,12 +32,20 @@ float __shfl_xor_sync(unsigned mask, float value, int distance);
 inline float __fadd_rn(float a, float b) { return a + b; }
 inline float __fsub_rn(float a, float b) { return a - b; }
 inline float __fmul_rn(float a, float b) { return a * b; }
-inline float __fdiv_rn(float a, float b) { return a / b; }
 inline float __fmaf_rn(float a, float b, float c) { return std::fma(a, b, c); }
 inline float __uint_as_float(uint32_t bits) { return __builtin_bit_cast(float, bits); }
 inline uint32_t __float_as_uint(float value) { return __builtin_bit_cast(uint32_t, value); }
 
 // NOLINTEND(bugprone-reserved-identifier)
+
+// rcp.approx.ftz.f32, which may be 1 ULP off. This one rounds the wrong way whenever it rounds.
+inline float RoughReciprocal(float b) {
+  const auto flush = [](float x) { return std::fabs(x) < 0x1p-126f ? 0 * x : x; };
+  const float nearest = 1 / flush(b);
+  const double error = 1 / double{flush(b)} - nearest;
+  return flush(error == 0 || std::isnan(error) ? nearest
+                                               : std::nextafter(nearest, error * INFINITY));
+}
 
 // ---- The runtime ----
 
