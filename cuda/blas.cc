@@ -5,8 +5,10 @@
 
 #include <array>
 #include <cstdint>
+#include <cstdio>
 #include <cstdlib>
 #include <map>
+#include <mutex>
 #include <optional>
 #include <utility>
 
@@ -18,7 +20,6 @@
 // The _internal ones are what cublasLt.h's inline functions call, to fill a descriptor in place.
 #define SLUICE_BLAS_FUNCTIONS(X)           \
   X(cublasLtCreate)                        \
-  X(cublasLtDestroy)                       \
   X(cublasLtGetStatusString)               \
   X(cublasLtMatmul)                        \
   X(cublasLtMatmulAlgoGetHeuristic)        \
@@ -44,8 +45,16 @@ struct Blas::Library {
 namespace {
 
 cudaDataType DataType(sluice_dtype dtype) {
-  if (dtype == SLUICE_F32) return CUDA_R_32F;
-  return dtype == SLUICE_F16 ? CUDA_R_16F : CUDA_R_16BF;
+  switch (dtype) {
+    case SLUICE_F32:
+      return CUDA_R_32F;
+    case SLUICE_F16:
+      return CUDA_R_16F;
+    case SLUICE_BF16:
+      return CUDA_R_16BF;
+    default:
+      Fail(SLUICE_UNSUPPORTED, "dtype %d is not a float", dtype);
+  }
 }
 
 // Of every row. Unless told otherwise, cuBLASLt assumes 256.
@@ -54,33 +63,67 @@ uint32_t Alignment(const Matrix& m) {
   return static_cast<uint32_t>(bits & (~bits + 1));
 }
 
+// Each device has one handle for good. Destroying a handle synchronises its device, which would
+// invalidate any graph that the host is capturing. Threads may share one.
+cublasStatus_t SharedHandle(void* module, int device, decltype(&cublasLtCreate) create,
+                            cublasLtHandle_t& handle) {
+  static std::mutex mutex;
+  static auto& handles = *new std::map<std::pair<void*, int>, cublasLtHandle_t>;
+  const std::lock_guard<std::mutex> lock(mutex);
+  cublasLtHandle_t& shared = handles[{module, device}];
+  handle = shared;
+  const cublasStatus_t status = handle != nullptr ? CUBLAS_STATUS_SUCCESS : create(&handle);
+  if (status == CUBLAS_STATUS_SUCCESS) shared = handle;
+  return status;
+}
+
 }  // namespace
 
-std::unique_ptr<Blas> Blas::Load() {
+Blas::Blas(int device) : device_(device) {}
+
+Blas::~Blas() = default;
+
+bool Blas::Load() {
+  if (std::exchange(tried_, true)) return library_ != nullptr;
+  const auto missing = [&](const char* reason) {
+    std::snprintf(warning_, sizeof(warning_),
+                  "cuBLASLt did not load, so layers of many rows run far slower: %.250s. Put %s on "
+                  "the loader's path, or name its file in SLUICE_CUBLASLT",
+                  reason, SLUICE_SONAME(CUBLAS_VER_MAJOR));
+    return false;
+  };
   const char* path = std::getenv("SLUICE_CUBLASLT");
   if (path == nullptr || *path == '\0') path = SLUICE_SONAME(CUBLAS_VER_MAJOR);
   void* module = dlopen(path, RTLD_NOW | RTLD_LOCAL);  // for good: graphs may hold its kernels
-  if (module == nullptr) return nullptr;
+  if (module == nullptr) return missing(dlerror());
 
   auto library = std::make_unique<Library>();
 #define SLUICE_RESOLVE(name)                                                 \
   library->name = reinterpret_cast<decltype(&::name)>(dlsym(module, #name)); \
-  if (library->name == nullptr) return nullptr;
+  if (library->name == nullptr) return missing("it has no " #name);
   SLUICE_BLAS_FUNCTIONS(SLUICE_RESOLVE)
 #undef SLUICE_RESOLVE
-  if (library->cublasLtCreate(&library->handle) != CUBLAS_STATUS_SUCCESS) return nullptr;
-  return std::unique_ptr<Blas>(new Blas(std::move(library)));
+  const cublasStatus_t status =
+      SharedHandle(module, device_, library->cublasLtCreate, library->handle);
+  if (status != CUBLAS_STATUS_SUCCESS) return missing(library->cublasLtGetStatusString(status));
+  library_ = std::move(library);
+  return true;
 }
-
-Blas::Blas(std::unique_ptr<Library> library) : library_(std::move(library)) {}
-
-Blas::~Blas() { library_->cublasLtDestroy(library_->handle); }
 
 // cuBLASLt is column-major, so it sees each matrix transposed, and is asked for
 // transpose(sums) = weights * transpose(x).
 bool Blas::Multiply(const Matrix& x, const Matrix& weights, const Matrix& sums, bool accumulate,
                     void* workspace, cudaStream_t stream) {
+  if (!Load()) return false;
   Library& lt = *library_;
+  const auto declined = [&] {
+    std::snprintf(
+        warning_, sizeof(warning_),
+        "cuBLASLt has no kernel for %zu rows of %zu inputs and %zu outputs, so that product "
+        "runs far slower. Rows that start on 16-byte boundaries suit it best",
+        x.rows, x.cols, sums.cols);
+    return false;
+  };
   bool described = true;
   const auto describe = [&](cublasStatus_t status) {
     described &= status == CUBLAS_STATUS_SUCCESS;
@@ -113,7 +156,7 @@ bool Blas::Multiply(const Matrix& x, const Matrix& weights, const Matrix& sums, 
     describe(lt.cublasLtMatrixLayoutInit_internal(layout, sizeof(*layout), DataType(m->dtype),
                                                   m->cols, m->rows, pitch));
   }
-  if (!described) return false;
+  if (!described) return declined();
 
   const auto served = [&](cublasStatus_t status) {
     if (status != CUBLAS_STATUS_SUCCESS && status != CUBLAS_STATUS_NOT_SUPPORTED) {
@@ -141,9 +184,11 @@ bool Blas::Multiply(const Matrix& x, const Matrix& weights, const Matrix& sums, 
 
   const float alpha = 1;
   const float beta = accumulate ? 1 : 0;
-  return algorithm && served(lt.cublasLtMatmul(lt.handle, &product, &alpha, weights.data, &a,
-                                               x.data, &b, &beta, sums.data, &c, sums.data, &c,
-                                               &*algorithm, workspace, kWorkspaceBytes, stream));
+  const bool queued =
+      algorithm && served(lt.cublasLtMatmul(lt.handle, &product, &alpha, weights.data, &a, x.data,
+                                            &b, &beta, sums.data, &c, sums.data, &c, &*algorithm,
+                                            workspace, kWorkspaceBytes, stream));
+  return queued || declined();
 }
 
 }  // namespace sluice::cuda

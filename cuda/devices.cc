@@ -1,7 +1,8 @@
-// Which devices there are, and whether the library has code for them.
+// Which devices there are, and what code the library has for them.
 
 #include <algorithm>
 
+#include "cuda/device.h"
 #include "cuda/gpu.h"
 #include "cuda/kernels/kernels.h"
 #include "cuda/runtime.h"
@@ -36,10 +37,26 @@ const char* WhyUnusable(int device) {
   if (driver_error != cudaSuccess) return cudaGetErrorString(driver_error);
   if (device >= DeviceCount()) return "there is no such GPU";
   const DeviceScope scope(device);
-  const cudaError_t error = scope.error() != cudaSuccess ? scope.error() : FindKernelImage();
+  int architecture = 0;
+  const cudaError_t error =
+      scope.error() != cudaSuccess ? scope.error() : FindKernelImage(architecture);
   if (error == cudaSuccess) return nullptr;
   cudaGetLastError();
   return cudaGetErrorString(error);
+}
+
+Device::Device(int index) {
+  int count = 0;
+  int architecture = 0;
+  int driver = 0;
+  Check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, index), "query the GPU");
+  Check(FindKernelImage(architecture), "look up a kernel");
+  Check(cudaDriverGetVersion(&driver), "query the driver");
+  multiprocessors = count;
+  has_mma = architecture >= 80;
+  has_wgmma = HasWgmmaImage();
+  // Before CUDA 12.3, a graph cannot capture such a launch.
+  has_early_start = architecture >= 90 && std::min(driver, CUDART_VERSION) >= 12030;
 }
 
 int DeviceOf(const void* data) {

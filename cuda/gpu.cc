@@ -1,10 +1,8 @@
 #include "cuda/gpu.h"
 
-#include <optional>
-#include <utility>
-
 #include "backend/buffer.h"
 #include "backend/failure.h"
+#include "cuda/caller_stream.h"
 #include "cuda/kernels/kernels.h"
 #include "cuda/layers.h"
 #include "cuda/runtime.h"
@@ -21,23 +19,11 @@ constexpr size_t kOut = Staging::kOut;
 // For scratch, staging and cuBLASLt's kernels.
 constexpr size_t kSpareBytes = size_t{1} << 30;
 
-// The capture that `stream` is part of, or 0.
-std::optional<unsigned long long> CaptureOf(cudaStream_t stream) {
-  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-  unsigned long long id = 0;
-  const cudaError_t error = cudaStreamGetCaptureInfo(stream, &status, &id);
-  if (error == cudaErrorStreamCaptureImplicit) {  // the legacy stream, while another is captured
-    cudaGetLastError();
-    return std::nullopt;
-  }
-  Check(error, "query a stream");
-  return status == cudaStreamCaptureStatusNone ? 0 : id;
-}
-
 class CudaBackend final : public Gpu {
  public:
   CudaBackend(int device, const char* name, void* stream) : device_(device), name_(name) {
-    state_->queue.stream = static_cast<cudaStream_t>(stream);
+    const Selected selected(device_);
+    state_ = std::make_unique<State>(device, static_cast<cudaStream_t>(stream));
   }
 
   ~CudaBackend() override {
@@ -46,34 +32,22 @@ class CudaBackend final : public Gpu {
   }
 
   const char* Name() const override { return name_; }
-  const char* Warning() const override { return nullptr; }
+  const char* Warning() const override { return state_->blas.Warning(); }
+  int DeviceIndex() const override { return device_; }
+
   void Reserve(size_t /*rows*/, size_t /*cols*/) override {
     Fail(SLUICE_UNSUPPORTED, "backend %s cannot reserve scratch; run each shape once instead",
          name_);
   }
-  void Convert(const Matrix& /*x*/, const Matrix& /*out*/) override {
-    Fail(SLUICE_UNSUPPORTED, "backend %s cannot convert", name_);
-  }
-  const char* WhyDecline(const Matrix& matrix,
-                         const sluice_weights_options& /*options*/) const override {
-    return IsFloat(matrix.dtype) ? nullptr : "does not run block formats";
-  }
-  int Device() const override { return device_; }
 
   void SetStream(void* stream) override {
-    auto* next = static_cast<cudaStream_t>(stream);
-    auto* old = std::exchange(state_->queue.stream, next);  // even if the old one is broken
-    if (next == old) return;
     const Selected selected(device_);
-    // No order exists between captured work, which runs when its graph is launched, and other work.
-    if (CaptureOf(next) == CaptureOf(old)) {
-      cudaEvent_t event = nullptr;
-      Check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create an event");
-      cudaError_t error = cudaEventRecord(event, old);
-      if (error == cudaSuccess) error = cudaStreamWaitEvent(next, event, 0);
-      cudaEventDestroy(event);
-      Check(error, "order the new stream after the old");
-    }
+    state_->caller.Set(static_cast<cudaStream_t>(stream));
+  }
+
+  void ReleaseStream() override {
+    const Selected selected(device_);
+    state_->caller.Release();
   }
 
   bool HasRoomFor(size_t bytes) const override {
@@ -86,7 +60,7 @@ class CudaBackend final : public Gpu {
 
   void Copy(const Matrix& from, const Matrix& to) override {
     const Selected selected(device_);
-    CopyNow(from, to, state_->queue.stream);
+    CopyNow(from, to, state_->caller.Get());
   }
 
   void Activate(sluice_activation f, const Matrix& x, const Matrix& out) override {
@@ -115,18 +89,43 @@ class CudaBackend final : public Gpu {
         });
   }
 
+  void Convert(const Matrix& x, const Matrix& out) override {
+    Matrices all = {x, {}, {}, out};
+    if (x.Dense() && out.Dense()) all = {x.Flat(), {}, {}, out.Flat()};
+    Run(all, Cut::kAnywhere, [&](Queue& queue, const Matrices& m) {
+      if (IsBlockFormat(x.dtype)) return QueueDecode({m[0]}, 0, 0, m[kOut], queue.stream);
+      if (IsBlockFormat(out.dtype)) return QueueQuantize(m[0], m[kOut], queue.stream);
+      QueueMap({kIdentity, {m[0]}, {}, {}, false, m[kOut]}, queue.stream);
+    });
+  }
+
+  const char* WhyDecline(const Matrix& matrix,
+                         const sluice_weights_options& options) const override {
+    if (options.storage != SLUICE_BORROW || matrix.memory == SLUICE_CUDA) return nullptr;
+    return "cannot borrow host memory; pack the matrix, or put it in CUDA memory";
+  }
+
   std::unique_ptr<Weights> CreateWeights(const Matrix& matrix,
                                          const sluice_weights_options& options) override {
     const Selected selected(device_);
     const cudaStream_t stream =
-        matrix.memory == SLUICE_CUDA ? state_->queue.stream : state_->staging.Stream();
+        matrix.memory == SLUICE_CUDA ? state_->caller.Get() : state_->staging.Stream();
     return std::make_unique<GpuWeights>(name_, device_, matrix, options, stream);
   }
 
   void RunLayers(const Ffn& ffn, const Matrix& x, const Matrix& out) override {
     const Matrix apart = x.memory == SLUICE_HOST ? ApartFrom(out, x, host_copy_) : x;
-    Run({apart, {}, {}, out}, Cut::kRows,
-        [&](Queue& queue, const Matrices& m) { state_->layers.Run(queue, ffn, m[0], m[kOut]); });
+    Run({apart, {}, {}, out}, Cut::kRows, [&](Queue& queue, const Matrices& m) {
+      // A call on host memory has finished when it returns, and needs no mark.
+      const auto mark = [&] { out.memory == SLUICE_CUDA ? state_->caller.Mark() : void(); };
+      try {
+        QueueLayers(queue, state_->device, state_->blas, ffn, m[0], m[kOut]);
+      } catch (...) {
+        mark();  // some kernels may have been queued
+        throw;
+      }
+      mark();
+    });
   }
 
  private:
@@ -134,23 +133,28 @@ class CudaBackend final : public Gpu {
     explicit Selected(int device) : DeviceScope(device) { Check(error(), "select the GPU"); }
   };
 
-  // Destroyed while the device is current.
+  // Made and destroyed while the device is current.
   struct State {
-    Queue queue;
+    State(int index, cudaStream_t stream) : device(index), blas(index), caller(index, stream) {}
+
+    Device device;
+    Blas blas;
     Staging staging;
-    Layers layers;
+    Queue queue;
+    CallerStream caller;  // last, so that it waits for the queue before the scratch is freed
   };
 
   template <class Launch>
   void Run(const Matrices& matrices, Cut cut, const Launch& launch) {
     const Selected selected(device_);
-    if (matrices[kOut].memory == SLUICE_CUDA) return launch(state_->queue, matrices);
-    state_->staging.Carry(matrices, cut, launch);
+    if (matrices[kOut].memory == SLUICE_HOST) return state_->staging.Carry(matrices, cut, launch);
+    state_->queue.stream = state_->caller.Get();
+    launch(state_->queue, matrices);
   }
 
   int device_;
   const char* name_;
-  std::unique_ptr<State> state_ = std::make_unique<State>();
+  std::unique_ptr<State> state_;
   Buffer host_copy_;
 };
 

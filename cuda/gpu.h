@@ -28,8 +28,9 @@ int DeviceOf(const void* data);
 // device and back before they return. Weights must be this device's.
 class Gpu : public Backend {
  public:
-  virtual int Device() const = 0;
+  virtual int DeviceIndex() const = 0;
   virtual void SetStream(void* stream) = 0;
+  virtual void ReleaseStream() = 0;
 
   // Whether weights of this size would leave the device enough memory to run them.
   virtual bool HasRoomFor(size_t bytes) const = 0;

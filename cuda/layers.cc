@@ -1,7 +1,9 @@
-// A few rows take two kernels: one streams gate and up and gates them, one streams down.
+// Each layer takes its Method from its weights and the number of rows, and rounds its inputs as
+// that needs.
 //
-// Many rows go in row blocks. Each layer rounds its inputs as its precision allows, and multiplies
-// them into f32 sums; the map kernel then adds the biases, gates, and rounds for the next layer.
+// A few rows are streamed, in two kernels: one reads gate and up and gates them, one reads down.
+// Many rows go in row blocks. Each layer multiplies them into f32 sums; the map kernel then adds
+// the biases, gates, and rounds for the next layer.
 
 #include "cuda/layers.h"
 
@@ -10,156 +12,160 @@
 
 #include "backend/buffer.h"
 #include "cuda/kernels/kernels.h"
+#include "cuda/plan.h"
 #include "cuda/weights.h"
 
 namespace sluice::cuda {
 namespace {
 
-// Streaming does its arithmetic without tensor cores, so it yields sooner where they may be used.
-constexpr size_t kFewRows = 16;
-constexpr size_t kFewRowsForTensorCores = 4;
+// Streaming takes longer with every four rows, so each kernel has a point where it yields. These
+// were measured on an H200, but for the last, which is for GPUs before Ampere.
+constexpr size_t kFewRowsBesideF32 = 32;
+constexpr size_t kFewRowsBesideSlabs = 24;
+constexpr size_t kFewRowsOnMma = 16;
+constexpr size_t kFewRowsBesideWgmma = 8;
+constexpr size_t kFewRowsWithoutMma = 4;
 
 constexpr size_t kRowBlockBytes = size_t{256} << 20;
-// Full precision widens 16-bit weights a slab at a time. Slabs are cut across the inputs first, so
-// that each product has outputs enough to fill the GPU.
-constexpr size_t kSlabFloats = size_t{8} << 20;
-constexpr size_t kSlabInputs = 2048;
+// Weights that cuBLASLt cannot read are decoded or widened a slab at a time. Slabs are cut across
+// the inputs first, so that each product has outputs enough to fill the GPU.
+constexpr size_t kSlabBytes = size_t{32} << 20;
+constexpr size_t kSlabRowBytes = 8192;
 // cuBLASLt may sum in one chain, whose rounding error is within the bound up to this length.
 constexpr size_t kMostInputs = size_t{1} << 15;
 
-const GpuWeights* OnGpu(const Weights* weights) { return static_cast<const GpuWeights*>(weights); }
+enum class Method { kStreamFloats, kStreamMma, kStreamBlocks, kWgmma, kBlas };
+
+Method Choose(const GpuWeights& weights, size_t rows, const Device& device) {
+  const bool blocks = IsBlockFormat(weights.dtype);
+  const Method stream = blocks ? Method::kStreamBlocks : Method::kStreamFloats;
+  if (weights.precision() == SLUICE_PRECISION_FULL || weights.dtype == SLUICE_F32) {
+    return rows <= kFewRowsBesideF32 ? stream : Method::kBlas;
+  }
+  // TMA's coordinates are 32-bit.
+  if (blocks && device.has_wgmma && weights.inputs != 0 && weights.inputs <= INT32_MAX) {
+    return rows <= kFewRowsBesideWgmma ? stream : Method::kWgmma;
+  }
+  if (blocks) return rows <= kFewRowsBesideSlabs ? stream : Method::kBlas;
+  if (device.has_mma && rows > 1) return rows <= kFewRowsOnMma ? Method::kStreamMma : Method::kBlas;
+  return rows <= kFewRowsWithoutMma ? stream : Method::kBlas;
+}
+
+// One layer of a call. It may be absent.
+struct Step {
+  Step(const Weights* layer, size_t rows, const Device& device)
+      : weights(static_cast<const GpuWeights*>(layer)),
+        method(layer != nullptr ? Choose(*weights, rows, device) : Method::kStreamFloats) {}
+
+  explicit operator bool() const { return weights != nullptr; }
+  const GpuWeights* operator->() const { return weights; }
+
+  bool Streams() const { return method != Method::kWgmma && method != Method::kBlas; }
+  bool TakesAnyFloats() const { return Streams() && method != Method::kStreamMma; }
+  // Otherwise it takes these.
+  sluice_dtype InputDtype() const {
+    if (TakesAnyFloats() || weights->precision() == SLUICE_PRECISION_FULL) return SLUICE_F32;
+    return IsFloat(weights->dtype) ? weights->dtype : SLUICE_BF16;
+  }
+  bool NeedsSlab() const { return method == Method::kBlas && weights->dtype != InputDtype(); }
+
+  const GpuWeights* weights;
+  Method method;
+};
 
 void QueueConvert(const Operand& from, const Matrix& to, cudaStream_t stream) {
   if (!to.Empty()) QueueMap({kIdentity, from, {}, {}, false, to}, stream);
 }
 
-// Lays matrices out in one piece of scratch.
-class Plan {
- public:
-  // `matrix` gets its memory in Place, and must stay where it is until then.
-  void Add(Matrix& matrix, size_t rows, size_t cols, sluice_dtype dtype = SLUICE_F32) {
-    matrix = AlignedLike({nullptr, rows, cols}, dtype);
-    parts_[count_++] = {&matrix, bytes_};
-    const size_t end = SaturatingMulAdd(rows, matrix.stride, bytes_);
-    bytes_ = SaturatingMulAdd(1, end, (kAlignment - end % kAlignment) % kAlignment);
-  }
-
-  void Place(Scratch& scratch) const {
-    std::byte* base = scratch.Reserve(bytes_);
-    for (size_t i = 0; i < count_; ++i) parts_[i].matrix->data = base + parts_[i].offset;
-  }
-
- private:
-  static constexpr size_t kAlignment = 256;
-  struct Part {
-    Matrix* matrix;
-    size_t offset;
-  };
-  Part parts_[8] = {};
-  size_t count_ = 0;
-  size_t bytes_ = 0;
-};
-
-// `rows` x `cols` of `dtype`, in the memory of a matrix that is at least as large.
-Matrix Within(const Matrix& room, size_t rows, size_t cols, sluice_dtype dtype = SLUICE_F32) {
-  Matrix matrix = AlignedLike({nullptr, rows, cols}, dtype);
-  matrix.data = room.data;
-  return matrix;
-}
-
 class Call {
  public:
-  Call(Queue& queue, const Ffn& ffn, const Matrix& x, const Matrix& out)
+  Call(Queue& queue, const Device& device, Blas& blas, const Ffn& ffn, const Matrix& x,
+       const Matrix& out)
       : queue_(queue),
+        device_(device),
+        blas_(blas),
         ffn_(ffn),
-        gate_(OnGpu(ffn.gate)),
-        up_(OnGpu(ffn.up)),
-        down_(*OnGpu(ffn.down)),
+        block_rows_(BlockRows(ffn, x, out)),
+        gate_(ffn.gate, block_rows_, device),
+        up_(ffn.up, block_rows_, device),
+        down_(ffn.down, block_rows_, device),
         x_(x),
         out_(out) {}
 
-  bool HasFewRows() const {
-    if (gate_ != nullptr && gate_->dtype != up_->dtype) return false;
-    return x_.rows <= (down_.input_dtype() == SLUICE_F32 ? kFewRows : kFewRowsForTensorCores);
-  }
-
-  void RunFewRows() {
-    // Down's blocks write while others still read, so its input must be apart from `out`.
-    const bool staged = up_ != nullptr || Overlap(x_, out_);
-    Matrix hidden = x_;
-    if (staged) {
-      Plan plan;
-      plan.Add(hidden, x_.rows, down_.inputs);
-      plan.Place(queue_.scratch);
-    }
-    if (up_ != nullptr && !hidden.Empty()) {
-      const GpuWeights& gate = gate_ != nullptr ? *gate_ : *up_;
-      QueueStream({ffn_.f, ffn_.gating, x_, gate_ != nullptr, gate.matrix(), gate.bias(),
-                   up_->matrix(), up_->bias(), hidden},
-                  queue_.stream);
-    } else if (staged) {
-      QueueConvert({x_}, hidden, queue_.stream);
-    }
-    QueueStream({kIdentity, {}, hidden, false, {}, nullptr, down_.matrix(), down_.bias(), out_},
-                queue_.stream);
-  }
-
-  void RunManyRows(Blas* blas) {
-    blas_ = blas;
-    const size_t block_rows = Allocate();
-    for (size_t row = 0; row < x_.rows; row += block_rows) {
-      const size_t rows = std::min(block_rows, x_.rows - row);
+  void Run() {
+    Allocate();
+    for (size_t row = 0; row < x_.rows; row += block_rows_) {
+      const size_t rows = std::min(block_rows_, x_.rows - row);
       const Matrix x = x_.Rows(row, rows);
-      const Operand inputs = up_ != nullptr ? Expand(x) : Round(x, down_, up_scales());
-      QueueConvert(Multiply(inputs, down_, gate_sums_), out_.Rows(row, rows), queue_.stream);
+      const Matrix out = out_.Rows(row, rows);
+      const Operand inputs = Round(up_ ? Hidden(x) : x, down_, up_scales());
+      if (down_.Streams()) {
+        Stream(down_, LinearJob(inputs, down_, out));
+      } else {
+        QueueConvert(Multiply(inputs, down_, gate_sums_), out, queue_.stream);
+      }
     }
   }
 
  private:
-  // Returns the height of a row block.
-  size_t Allocate() {
-    const size_t hidden = up_ != nullptr ? up_->outputs : 0;
-    const size_t widest_inputs = std::max(x_.cols, hidden);
-    const size_t widest_sums = std::max(out_.cols, hidden);
+  // Row blocks of about equal height.
+  static size_t BlockRows(const Ffn& ffn, const Matrix& x, const Matrix& out) {
     // Rounded inputs, two kinds of sums, and two scales.
-    const size_t row_floats = SaturatingMulAdd(3, std::max(widest_inputs, widest_sums), 2);
-    const size_t most = std::max<size_t>(kRowBlockBytes / sizeof(float) / row_floats, kFewRows);
-    const size_t rows = DivCeil(x_.rows, DivCeil(x_.rows, most));
+    const size_t row_floats =
+        SaturatingMulAdd(3, std::max({x.cols, ffn.down->inputs, out.cols}), 2);
+    const size_t most = std::max<size_t>(kRowBlockBytes / sizeof(float) / row_floats, 16);
+    return DivCeil(x.rows, DivCeil(x.rows, most));
+  }
 
-    size_t slab = 0;
-    for (const GpuWeights* layer : {gate_, up_, &down_}) {
-      if (blas_ == nullptr || layer == nullptr || layer->dtype == layer->input_dtype()) continue;
-      const size_t floats = SaturatingMulAdd(layer->outputs, RoundUp(layer->inputs, 4));
-      slab = std::max(slab, std::min(floats, kSlabFloats));
+  size_t Parts(const Step& step) const {
+    if (step.method != Method::kWgmma) return 1;
+    return WgmmaParts(block_rows_, step->layer().matrix, device_);
+  }
+
+  size_t SumFloats(const Step& step) const {
+    return step ? SaturatingMulAdd(Parts(step) * block_rows_, RoundUp(step->outputs, 4)) : 0;
+  }
+
+  void Allocate() {
+    bool uses_blas = false;
+    size_t slab_floats = 0;
+    for (const Step* step : {&gate_, &up_, &down_}) {
+      uses_blas |= step->method == Method::kBlas;
+      if (!step->NeedsSlab()) continue;
+      const size_t floats = SaturatingMulAdd((*step)->outputs, RoundUp((*step)->inputs, 4));
+      slab_floats = std::max(slab_floats, std::min(floats, kSlabBytes / sizeof(float)));
     }
-    // A row block is read before its results are stored, but those may land on a later block.
-    const bool copy_x = rows < x_.rows && CrossesRows(x_, out_);
+    // A row block is read before its results are stored, but those may land on a later block. And a
+    // streaming kernel's blocks write while others still read.
+    const bool copy_x = (block_rows_ < x_.rows && CrossesRows(x_, out_)) ||
+                        (!up_ && down_.Streams() && Overlap(x_, out_));
 
     Plan plan;
     Matrix copy;
-    plan.Add(workspace_, blas_ != nullptr ? 1 : 0, Blas::kWorkspaceBytes / sizeof(float));
-    plan.Add(slab_, 1, slab);
-    plan.Add(scales_, 2, rows);
+    plan.Add(workspace_, uses_blas && blas_.Load(), Blas::kWorkspaceBytes / sizeof(float));
+    plan.Add(slab_, 1, slab_floats);
+    plan.Add(scales_, 2, block_rows_);
     plan.Add(copy, copy_x ? x_.rows : 0, x_.cols, x_.dtype);
-    plan.Add(rounded_, rows, widest_inputs);
-    plan.Add(up_sums_, rows, hidden);
-    plan.Add(gate_sums_, rows, gate_ != nullptr ? widest_sums : out_.cols);
+    plan.Add(rounded_, block_rows_, std::max(x_.cols, down_->inputs));
+    plan.Add(up_sums_, 1, SumFloats(up_));
+    plan.Add(gate_sums_, 1, std::max(SumFloats(gate_), SumFloats(down_)));
     plan.Place(queue_.scratch);
     if (copy_x) {
-      QueueCopy(x_, copy, queue_.stream);
+      QueueConvert({x_}, copy, queue_.stream);
       x_ = copy;
     }
-    return rows;
   }
 
   float* up_scales() const { return reinterpret_cast<float*>(scales_.Row(0)); }
   float* gate_scales() const { return reinterpret_cast<float*>(scales_.Row(1)); }
 
-  // `x` as the type that `layer` multiplies: itself if that is already so, else in rounded_.
-  Operand Round(const Matrix& x, const GpuWeights& layer, float* scales) const {
-    const sluice_dtype dtype = layer.input_dtype();
-    if (x.dtype == dtype || x.Empty()) return {x};
+  // `x` as `step` multiplies it: itself if it is already so, else in rounded_.
+  Operand Round(const Matrix& x, const Step& step, float* scales) const {
+    const sluice_dtype dtype = step.InputDtype();
+    const bool ready = x.dtype == dtype && (step.method != Method::kWgmma || HasAlignedRows(x));
+    if (ready || step.TakesAnyFloats()) return {x};
     const Matrix rounded = Within(rounded_, x.rows, x.cols, dtype);
+    if (x.Empty()) return {rounded};
     if (dtype == SLUICE_F16) {
       QueueScaleToF16(x, rounded, scales, queue_.stream);
       return {rounded, scales};
@@ -168,79 +174,119 @@ class Call {
     return {rounded};
   }
 
-  // The hidden values, ready for down.
-  Operand Expand(const Matrix& x) const {
-    const Operand inputs = Round(x, *up_, up_scales());
-    const Operand up = Multiply(inputs, *up_, up_sums_);
-    if (up.matrix.Empty()) return up;
-    MapJob job{ffn_.f, up, {}, ffn_.gating, true, up.matrix};
-    if (gate_ != nullptr) {
-      const bool same = gate_->input_dtype() == up_->input_dtype();
-      job.x = Multiply(same ? inputs : Round(x, *gate_, gate_scales()), *gate_, gate_sums_);
-      job.up = up;
+  // f(gate(x)) * up(x). It is f32, unless down takes bf16: f16 needs a whole row's maximum first.
+  Matrix Hidden(const Matrix& x) const {
+    const sluice_dtype dtype = down_.InputDtype() == SLUICE_BF16 ? SLUICE_BF16 : SLUICE_F32;
+    Matrix hidden = Within(up_sums_, x.rows, up_->outputs, dtype);
+    if (hidden.Empty()) return hidden;
+    const bool within_bf16 = dtype == SLUICE_BF16;
+    const Operand inputs = Round(x, up_, up_scales());
+
+    const Step& first = gate_ ? gate_ : up_;
+    const bool alike = first->dtype == up_->dtype && first->precision() == up_->precision();
+    if (alike && up_.Streams()) {
+      Stream(up_, {ffn_.f,
+                   ffn_.gating,
+                   inputs,
+                   static_cast<bool>(gate_),
+                   {first->layer(), up_->layer()},
+                   within_bf16,
+                   hidden});
+      return hidden;
     }
-    // f16 needs a whole row's maximum, so only bf16 can be rounded in this pass.
-    if (down_.input_dtype() == SLUICE_BF16) {
-      job.out = Within(rounded_, x.rows, up_->outputs, SLUICE_BF16);
+
+    // The map kernel works in place only where the two dtypes are the same.
+    if (dtype != SLUICE_F32) hidden.data = rounded_.data;
+    MapJob job{ffn_.f, Multiply(inputs, up_, up_sums_), {}, ffn_.gating, within_bf16, hidden};
+    if (gate_) {
+      job.up = job.x;
+      job.x = Multiply(alike ? inputs : Round(x, gate_, gate_scales()), gate_, gate_sums_);
     }
     QueueMap(job, queue_.stream);
-    return Round(job.out, down_, up_scales());
+    return hidden;
   }
 
-  // The layer's results, as sums in `room` that still need their scales and bias.
-  Operand Multiply(const Operand& inputs, const GpuWeights& layer, const Matrix& room) const {
-    const Matrix sums = Within(room, inputs.matrix.rows, layer.outputs);
-    if (!sums.Empty() && !MultiplyWithBlas(inputs.matrix, layer.matrix(), sums)) {
-      QueueTiles(inputs.matrix, layer.matrix(), sums, queue_.stream);
+  static StreamJob LinearJob(const Operand& inputs, const Step& step, const Matrix& out) {
+    return {kIdentity, {}, inputs, false, {step->layer(), step->layer()}, false, out};
+  }
+
+  void Stream(const Step& step, const StreamJob& job) const {
+    if (step.method == Method::kStreamFloats) return QueueStreamFloats(job, device_, queue_.stream);
+    if (step.method == Method::kStreamMma) return QueueStreamMma(job, device_, queue_.stream);
+    QueueStreamBlocks(job, step->precision(), device_, queue_.stream);
+  }
+
+  // The layer's results, by way of sums in `room`.
+  Operand Multiply(const Operand& inputs, const Step& step, const Matrix& room) const {
+    const Matrix sums = Within(room, inputs.matrix.rows, step->outputs);
+    if (step.Streams()) {
+      Stream(step, LinearJob(inputs, step, sums));
+      return {sums};
     }
-    return {sums, inputs.scales, layer.bias()};
+    if (step.method == Method::kWgmma) {
+      QueueWgmma(inputs.matrix, step->layer(), sums, Parts(step), queue_.stream);
+    } else {
+      MultiplySlabs(inputs.matrix, step, sums);
+    }
+    return {sums, inputs.scales, step->layer().bias, Parts(step)};
   }
 
-  bool MultiplyWithBlas(const Matrix& x, const Matrix& weights, const Matrix& sums) const {
-    if (blas_ == nullptr || x.Empty()) return false;
-    const bool widen = weights.dtype != x.dtype;
-    const size_t slab_cols = std::min(x.cols, widen ? kSlabInputs : kMostInputs);
-    const size_t slab_rows = widen ? kSlabFloats / RoundUp(slab_cols, 4) / 8 * 8 : weights.rows;
-    for (size_t output = 0; output < weights.rows; output += slab_rows) {
-      const size_t outputs = std::min(slab_rows, weights.rows - output);
+  void MultiplySlabs(const Matrix& x, const Step& step, const Matrix& sums) const {
+    const Layer& layer = step->layer();
+    // The tiled kernel reads any floats as they are.
+    if (x.Empty() || (IsFloat(step->dtype) && !blas_.Load())) {
+      return QueueTiles(x, layer.matrix, sums, false, queue_.stream);
+    }
+    const size_t slab_cols =
+        std::min(x.cols, step.NeedsSlab() ? kSlabRowBytes / ElementBytes(x.dtype) : kMostInputs);
+    const size_t slab_rows =
+        step.NeedsSlab()
+            ? kSlabBytes / Within(slab_, 1, slab_cols, x.dtype).stride / kPanelRows * kPanelRows
+            : sums.cols;
+    for (size_t output = 0; output < sums.cols; output += slab_rows) {
+      const size_t outputs = std::min(slab_rows, sums.cols - output);
       for (size_t input = 0; input < x.cols; input += slab_cols) {
         const size_t inputs = std::min(slab_cols, x.cols - input);
-        const Matrix part = weights.Rows(output, outputs).Cols(input, inputs);
-        const Matrix slab = widen ? Within(slab_, outputs, inputs) : part;
-        if (widen) QueueConvert({part}, slab, queue_.stream);
-        if (!blas_->Multiply(x.Cols(input, inputs), slab, sums.Cols(output, outputs), input != 0,
-                             workspace_.data, queue_.stream)) {
-          return false;
+        Matrix slab = Within(slab_, outputs, inputs, x.dtype);
+        if (IsBlockFormat(step->dtype)) {
+          QueueDecode(layer, output, input, slab, queue_.stream);
+        } else {
+          const Matrix part = layer.matrix.Rows(output, outputs).Cols(input, inputs);
+          step.NeedsSlab() ? QueueConvert({part}, slab, queue_.stream) : void(slab = part);
+        }
+        const Matrix tokens = x.Cols(input, inputs);
+        const Matrix results = sums.Cols(output, outputs);
+        if (!blas_.Multiply(tokens, slab, results, input != 0, workspace_.data, queue_.stream)) {
+          QueueTiles(tokens, slab, results, input != 0, queue_.stream);
         }
       }
     }
-    return true;
   }
 
   Queue& queue_;
+  const Device& device_;
+  Blas& blas_;
   const Ffn& ffn_;
-  const GpuWeights* gate_;
-  const GpuWeights* up_;
-  const GpuWeights& down_;
+  const size_t block_rows_;
+  const Step gate_;
+  const Step up_;
+  const Step down_;
   Matrix x_;
   Matrix out_;
 
-  Blas* blas_ = nullptr;
   Matrix workspace_;
   Matrix slab_;
   Matrix scales_;
   Matrix rounded_;
-  Matrix up_sums_;    // then the hidden values, as f32
+  Matrix up_sums_;    // then the hidden values
   Matrix gate_sums_;  // then down's sums
 };
 
 }  // namespace
 
-void Layers::Run(Queue& queue, const Ffn& ffn, const Matrix& x, const Matrix& out) {
-  Call call(queue, ffn, x, out);
-  if (call.HasFewRows()) return call.RunFewRows();
-  if (!blas_.has_value()) blas_ = Blas::Load();
-  call.RunManyRows(blas_->get());
+void QueueLayers(Queue& queue, const Device& device, Blas& blas, const Ffn& ffn, const Matrix& x,
+                 const Matrix& out) {
+  Call(queue, device, blas, ffn, x, out).Run();
 }
 
 }  // namespace sluice::cuda

@@ -2,23 +2,16 @@
 #ifndef SLUICE_CUDA_LAYERS_H_
 #define SLUICE_CUDA_LAYERS_H_
 
-#include <memory>
-#include <optional>
-
 #include "backend/backend.h"
 #include "cuda/blas.h"
+#include "cuda/device.h"
 #include "cuda/runtime.h"
 
 namespace sluice::cuda {
 
-class Layers {
- public:
-  // All weights are GpuWeights of the current device. Scratch grows before anything is queued.
-  void Run(Queue& queue, const Ffn& ffn, const Matrix& x, const Matrix& out);
-
- private:
-  std::optional<std::unique_ptr<Blas>> blas_;  // tried at the first call that has many rows
-};
+// All weights are GpuWeights of the current device. Scratch grows before anything is queued.
+void QueueLayers(Queue& queue, const Device& device, Blas& blas, const Ffn& ffn, const Matrix& x,
+                 const Matrix& out);
 
 }  // namespace sluice::cuda
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "backend/matrix.h"
+#include "backend/portable.h"
 
 namespace sluice::cuda {
 
@@ -65,8 +66,12 @@ struct Queue {
 
 // Rows that start on 16-byte boundaries allow the widest loads, and cuBLASLt's fastest kernels.
 inline Matrix AlignedLike(const Matrix& shape, sluice_dtype dtype) {
-  const size_t stride = RoundUp(shape.cols * ElementBytes(dtype), 16);
+  const size_t stride = RoundUp(BytesOf(dtype, shape.cols), 16);
   return {nullptr, shape.rows, shape.cols, stride, dtype, SLUICE_CUDA};
+}
+
+SLUICE_PORTABLE bool HasAlignedRows(const Matrix& m) {
+  return (reinterpret_cast<uintptr_t>(m.data) | m.stride) % 16 == 0;
 }
 
 // Queues a copy between matrices of one shape and dtype, in any memories.

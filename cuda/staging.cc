@@ -63,8 +63,9 @@ void Staging::Carry(const Matrices& host, Cut cut, const void* launch, Launcher 
   size_t widest = 1;
   for (const Matrix& m : host) widest = std::max(widest, m.RowBytes());
   const size_t piece_rows = DivCeil(kPieceBytes, widest);
-  const size_t piece_cols =
-      cut == Cut::kAnywhere ? kPieceBytes / ElementBytes(out.dtype) : out.cols;
+  // Whole blocks of any format.
+  const bool has_f32 = host[0].dtype == SLUICE_F32 || out.dtype == SLUICE_F32;
+  const size_t piece_cols = cut == Cut::kAnywhere ? kPieceBytes / (has_f32 ? 4 : 2) : out.cols;
 
   // The first two pieces are the largest, so memory runs out, if it does, before a result is
   // stored.

@@ -1,8 +1,10 @@
-// A layer's weights on a GPU: the caller's row-major matrix, borrowed or copied with aligned rows.
+// A layer's weights on a GPU. Borrowed ones are the caller's matrix. Packed floats are a copy with
+// aligned rows, and packed blocks are in the panels of cuda/kernels/strip.cuh.
 #ifndef SLUICE_CUDA_WEIGHTS_H_
 #define SLUICE_CUDA_WEIGHTS_H_
 
 #include "backend/backend.h"
+#include "cuda/kernels/kernels.h"
 #include "cuda/runtime.h"
 
 namespace sluice::cuda {
@@ -12,19 +14,17 @@ class GpuWeights final : public Weights {
   // `device_index` is current. Copies are made on `stream`, and have finished on return.
   GpuWeights(const char* backend_name, int device_index, const Matrix& source,
              const sluice_weights_options& options, cudaStream_t stream);
+  // Waits for the queued calls that may read them.
   ~GpuWeights() override;
 
   void Read(const Matrix& out) const override;
 
-  const Matrix& matrix() const { return matrix_; }
-  const float* bias() const { return reinterpret_cast<const float*>(bias_.get()); }
-
-  // What inputs may be rounded to: the weights' own type at fast precision, else f32.
-  sluice_dtype input_dtype() const { return input_dtype_; }
+  const Layer& layer() const { return layer_; }
+  sluice_precision precision() const { return precision_; }
 
  private:
-  Matrix matrix_;
-  sluice_dtype input_dtype_;
+  Layer layer_;
+  sluice_precision precision_;
   Memory copy_;
   Memory bias_;
 };

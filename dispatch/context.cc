@@ -41,6 +41,10 @@ sluice_status sluice_context_set_stream(sluice_context* context, void* stream) {
   return Guard(__func__, [&] { Require("context", context).SetStream(stream); });
 }
 
+sluice_status sluice_context_release_stream(sluice_context* context) {
+  return Guard(__func__, [&] { Require("context", context).ReleaseStream(); });
+}
+
 sluice_status sluice_context_reserve(sluice_context* context, int64_t rows, int64_t cols) {
   return Guard(__func__, [&] {
     Require("context", context);

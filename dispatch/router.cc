@@ -33,9 +33,14 @@ void Router::SetStream(void* stream) {
   stream_ = stream;
 }
 
+void Router::ReleaseStream() {
+  stream_ = nullptr;
+  if (gpu_ != nullptr) gpu_->ReleaseStream();
+}
+
 void Router::UseGpu(const char* name, int device) {
   if (gpu_ != nullptr) {
-    if (device == cuda::kAnyDevice || device == gpu_->Device()) return;
+    if (device == cuda::kAnyDevice || device == gpu_->DeviceIndex()) return;
     Fail(SLUICE_INVALID_ARGUMENT, "%s is on cuda:%d, but this context's one GPU is %s", name,
          device, gpu_->Name());
   }

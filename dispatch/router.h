@@ -37,6 +37,7 @@ class Router {
   // As sluice_context_warning.
   const char* Warning() const;
   void SetStream(void* stream);
+  void ReleaseStream();
 
   // Fails unless this context can reach these matrices, which are in one kind of memory. Returns
   // the backend for a call on them alone; if they are all empty, that may be any.

@@ -16,8 +16,6 @@ constexpr sluice_precision kPrecisions[] = {SLUICE_PRECISION_FULL, SLUICE_PRECIS
 
 class BlocksFixture : public LayerFixture {
  protected:
-  void SetUp() override { SLUICE_CPU_ONLY(); }
-
   static double Bound(sluice_precision precision) {
     return precision == SLUICE_PRECISION_FAST ? kInt8LayerBound : kLayerBound;
   }
@@ -27,6 +25,13 @@ class BlocksFixture : public LayerFixture {
     context.Linear(weights, x, out);
     EXPECT_TRUE(out.PaddingUntouched());
     return out;
+  }
+
+  // The same at the top of a larger batch, which may take another kernel.
+  Values RunAmongMany(const Weights& weights, const Values& x, int64_t outputs) {
+    Values many = Values::Gaussian(random, x.dtype(), 33, x.cols());
+    Paste(x, many, 0, 0);
+    return Crop(Run(weights, many, outputs), 0, x.rows(), 0, outputs);
   }
 
   // Calls test(format, precision) for each pair.
@@ -67,8 +72,28 @@ TEST_P(Blocks, DecodeEveryWeightExactlyAtFullPrecision) {
   }
 }
 
-// On tokens that need no rounding, fast precision too is held to the full bound.
-TEST_P(Blocks, TakeAnyShapeAndGiveTheSameBitsBorrowedOrInAnyBatch) {
+// On tokens that need no rounding, fast precision too is held to the full bound. Only a GPU rounds
+// the weights as well, to bf16, for more than a few rows.
+TEST_P(Blocks, TakeAnyShape) {
+  ForEachKind([&](const BlockFormat& format, sluice_precision precision) {
+    for (const auto& [outputs, blocks] : {std::pair{9, 1}, {35, 9}, {97, 2}}) {
+      const int64_t inputs = format.values * (format.values == 32 ? blocks : blocks % 6);
+      const Layer layer(random, format.dtype, outputs, inputs, true, 3);
+      const Weights weights = layer.Load(context, SLUICE_PACK, precision);
+      Layer rounded(random, SLUICE_BF16, 0, 0);
+      rounded.matrix = layer.matrix.As(SLUICE_BF16);
+      rounded.bias = layer.bias;
+      for (const int64_t rows : {1, 7, 33}) {
+        const bool rounds = IsGpu(backend()) && precision == SLUICE_PRECISION_FAST && rows == 33;
+        const Values x = Int8Tokens(rows, inputs);
+        EXPECT_TRUE(Accurate(Run(weights, x, outputs), x, std::cref(rounds ? rounded : layer)));
+      }
+    }
+  });
+}
+
+TEST_P(Blocks, GiveTheSameBitsBorrowedOrInAnyBatch) {
+  SLUICE_CPU_ONLY();
   ForEachKind([&](const BlockFormat& format, sluice_precision precision) {
     for (const auto& [outputs, blocks] : {std::pair{9, 1}, {35, 9}, {97, 2}}) {
       const int64_t inputs = format.values * (format.values == 32 ? blocks : blocks % 6);
@@ -77,8 +102,7 @@ TEST_P(Blocks, TakeAnyShapeAndGiveTheSameBitsBorrowedOrInAnyBatch) {
       const Weights borrowed = layer.Load(context, SLUICE_BORROW, precision);
       const Values x = Int8Tokens(39, inputs);
       const Values all = Run(packed, x, outputs);
-      EXPECT_TRUE(
-          Accurate(Crop(all, 38, 1, 0, outputs), Crop(x, 38, 1, 0, inputs), std::cref(layer)));
+      EXPECT_TRUE(Accurate(all, x, std::cref(layer)));
       EXPECT_TRUE(SameBits(Run(borrowed, x, outputs), all));
       for (const auto& [first, rows] : {std::pair{5, 1}, {3, 15}}) {
         const Values part = Crop(x, first, rows, 0, inputs);
@@ -124,8 +148,9 @@ TEST_P(Blocks, LoseNoRange) {
       x.Set(2, col, std::ldexp(random.Gaussian(), 122));
       x.Set(3, col, col == 100 ? FLT_MAX : 0);
     }
-    EXPECT_TRUE(Accurate(Run(layer.Load(context, SLUICE_PACK, precision), x, 40), x,
-                         std::cref(layer), Bound(precision)));
+    const Weights weights = layer.Load(context, SLUICE_PACK, precision);
+    EXPECT_TRUE(Accurate(Run(weights, x, 40), x, std::cref(layer), Bound(precision)));
+    EXPECT_TRUE(Accurate(RunAmongMany(weights, x, 40), x, std::cref(layer), Bound(precision)));
   });
 }
 
@@ -133,15 +158,17 @@ TEST_P(Blocks, KeepANanOrAnInfinityInItsRowAndCarryItToTheOutput) {
   ForEachKind([&](const BlockFormat& format, sluice_precision precision) {
     const Weights weights =
         Layer(random, format.dtype, 20, 256).Load(context, SLUICE_PACK, precision);
-    Values x = Values::Gaussian(random, SLUICE_F32, 5, 256);
-    Values expected = Run(weights, x, 20);
-    x.Set(1, 255, NAN);
-    x.Set(2, 33, -NAN);
-    x.Set(4, 0, INFINITY);
-    const Values out = Run(weights, x, 20);
-    Paste(Values(SLUICE_F32, 2, 20), expected, 1, 0);
-    EXPECT_TRUE(SameBits(Crop(out, 0, 4, 0, 20), Crop(expected, 0, 4, 0, 20)));
-    for (int col = 0; col < 20; ++col) EXPECT_FALSE(std::isfinite(out.Get(4, col)));
+    for (const int64_t rows : {5, 33}) {
+      Values x = Values::Gaussian(random, SLUICE_F32, rows, 256);
+      Values expected = Run(weights, x, 20);
+      x.Set(1, 255, NAN);
+      x.Set(2, 33, -NAN);
+      x.Set(4, 0, INFINITY);
+      const Values out = Run(weights, x, 20);
+      Paste(Values(SLUICE_F32, 2, 20), expected, 1, 0);
+      EXPECT_TRUE(SameBits(Crop(out, 0, 4, 0, 20), Crop(expected, 0, 4, 0, 20)));
+      for (int col = 0; col < 20; ++col) EXPECT_FALSE(std::isfinite(out.Get(4, col)));
+    }
   });
 }
 
@@ -166,9 +193,10 @@ TEST_P(Blocks, MixFreelyInAnFfnOnAnyNumberOfThreads) {
     const Layer up(random, kDtypes[(mix + mix / 7) % 7], 512, 256);
     const Layer down(random, kDtypes[(mix + 3) % 7], 70, 512, true);
     const auto precision = [&](int which) { return kPrecisions[mix % 5 != which && mix != 13]; };
-    const Weights gates = gate.Load(mix % 4 == 0 ? other : context, mix % 2, precision(0));
-    const Weights ups = up.Load(context, mix / 2 % 2, precision(1));
-    const Weights downs = down.Load(context, mix / 4 % 2, precision(2));
+    const auto storage = [&](int bit) { return Storages()[(mix >> bit) % Storages().size()]; };
+    const Weights gates = gate.Load(mix % 4 == 0 ? other : context, storage(0), precision(0));
+    const Weights ups = up.Load(context, storage(1), precision(1));
+    const Weights downs = down.Load(context, storage(2), precision(2));
     const int64_t rows = mix % 3 == 0 ? 1 : mix % 3 * 17;
     const Values x = Values::Gaussian(random, kFloatDtypes[mix / 5], rows, 256);
     const auto run = [&](int32_t threads) {
@@ -178,14 +206,16 @@ TEST_P(Blocks, MixFreelyInAnFfnOnAnyNumberOfThreads) {
     };
     const Values out = run(1);
     EXPECT_TRUE(Accurate(
-        Crop(out, rows - 1, 1, 0, 70), Crop(x, rows - 1, 1, 0, 256),
-        [&](const Row& row) { return ExactFfn(silu, &gate, up, down, row); }, Bound(precision(5))))
+        out, x, [&](const Row& row) { return ExactFfn(silu, &gate, up, down, row); },
+        Bound(precision(5))))
         << "mix " << mix;
+    if (IsGpu(backend())) continue;
     EXPECT_TRUE(SameBits(run(2 + mix % 2 * 5), out)) << "mix " << mix;
   }
 }
 
 TEST_P(Blocks, GiveATokenTheSameBitsAloneAsInALargePrompt) {
+  SLUICE_CPU_ONLY();
   const Weights up = Layer(random, SLUICE_Q4_0, 288, 96).Load(context, 0, SLUICE_PRECISION_FAST);
   const Weights down = Layer(random, SLUICE_Q8_0, 40, 288).Load(context, 0, SLUICE_PRECISION_FAST);
   const Values x = Values::Gaussian(random, SLUICE_F32, 601, 96);

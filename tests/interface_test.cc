@@ -82,6 +82,7 @@ SLUICE_FUNCTION(sluice_linear, int32_t(C, W, M, M));
 SLUICE_FUNCTION(sluice_ffn, int32_t(C, int32_t, const sluice_gate_options*, W, W, W, M, M));
 SLUICE_FUNCTION(sluice_context_warning, const char*(const sluice_context*));
 SLUICE_FUNCTION(sluice_convert, int32_t(C, M, M));
+SLUICE_FUNCTION(sluice_context_release_stream, int32_t(C));
 }  // namespace frozen
 
 TEST(Interface, TakesContextOptionsFromBeforeThePool) {

@@ -214,9 +214,6 @@ TEST_P(Refusal, ReadsOptionsOnlyAsFarAsItUnderstandsThem) {
 TEST_P(Refusal, SaysWhatThisBackendDoesNotImplement) {
   const Values q8(SLUICE_Q8_0, 2, 32);
   sluice_matrix blocks = q8;
-  if (IsGpu(backend())) {
-    EXPECT_TRUE(Refused(Create(&blocks, nullptr), "Q8_0, which CUDA", SLUICE_UNSUPPORTED));
-  }
   blocks.cols = 31;
   EXPECT_TRUE(Refused(Create(&blocks, nullptr), "31 columns, but Q8_0 needs a multiple of 32"));
   EXPECT_TRUE(Refused(sluice_activate(c, 0, &blocks, &out), "for weights only"));

@@ -11,6 +11,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include "backend/failure.h"
 #include "backend/matrix.h"
 
 #define SLUICE_DEVICE __device__ __forceinline__
@@ -62,6 +63,15 @@ SLUICE_DEVICE float FiniteUpTo(float largest, float value) {
   return size > largest && size <= FLT_MAX ? copysignf(largest, value) : value;
 }
 
+SLUICE_DEVICE float WithinBf16(float value) { return FiniteUpTo(0x1.fep127f, value); }
+
+SLUICE_DEVICE size_t Least(size_t a, size_t b) { return a < b ? a : b; }
+
+// The widest access: 128 bits, of anything.
+struct alignas(16) Piece {
+  uint32_t words[4];
+};
+
 // How many elements make a 128-bit access.
 template <class Type>
 constexpr int kLanes = 4 * Type::kPerWord;
@@ -69,8 +79,25 @@ constexpr int kLanes = 4 * Type::kPerWord;
 // Calls visit(F32()), visit(F16()) or visit(BF16()), on the host.
 template <class Visit>
 void WithType(sluice_dtype dtype, const Visit& visit) {
-  if (dtype == SLUICE_F32) return visit(F32());
-  dtype == SLUICE_F16 ? visit(F16()) : visit(BF16());
+  switch (dtype) {
+    case SLUICE_F32:
+      return visit(F32());
+    case SLUICE_F16:
+      return visit(F16());
+    case SLUICE_BF16:
+      return visit(BF16());
+    default:
+      Fail(SLUICE_UNSUPPORTED, "dtype %d is not a float", dtype);
+  }
+}
+
+// The same in a kernel, where a wrong dtype fails the launch.
+template <class Visit>
+SLUICE_DEVICE void WithTypeOf(const Matrix& m, const Visit& visit) {
+  if (m.dtype == SLUICE_F32) return visit(F32());
+  if (m.dtype == SLUICE_F16) return visit(F16());
+  if (m.dtype == SLUICE_BF16) return visit(BF16());
+  __trap();
 }
 
 template <class Type>
@@ -90,15 +117,15 @@ SLUICE_DEVICE void StoreOne(float value, typename Type::T* to) {
 
 // One element, of a dtype known only at run time.
 SLUICE_DEVICE float LoadAny(const Matrix& m, size_t row, size_t col) {
-  if (m.dtype == SLUICE_F32) return LoadOne<F32>(At<F32>(m, row, col));
-  const uint16_t* from = At<F16>(m, row, col);
-  return m.dtype == SLUICE_F16 ? LoadOne<F16>(from) : LoadOne<BF16>(from);
+  float value = 0;
+  WithTypeOf(m,
+             [&](auto type) { value = LoadOne<decltype(type)>(At<decltype(type)>(m, row, col)); });
+  return value;
 }
 
 SLUICE_DEVICE void StoreAny(float value, const Matrix& m, size_t row, size_t col) {
-  if (m.dtype == SLUICE_F32) return StoreOne<F32>(value, At<F32>(m, row, col));
-  uint16_t* to = At<F16>(m, row, col);
-  m.dtype == SLUICE_F16 ? StoreOne<F16>(value, to) : StoreOne<BF16>(value, to);
+  WithTypeOf(m,
+             [&](auto type) { StoreOne<decltype(type)>(value, At<decltype(type)>(m, row, col)); });
 }
 
 // kCount elements, which move in accesses of up to 128 bits.
@@ -109,6 +136,21 @@ struct alignas(kCount < kLanes<Type> ? 8 : 16) Chunk {
   }
   static SLUICE_DEVICE Chunk Load(const typename Type::T* aligned) {
     return *reinterpret_cast<const Chunk*>(aligned);
+  }
+  static SLUICE_DEVICE Chunk Of(const Piece& piece) {
+    static_assert(sizeof(Chunk) == sizeof(Piece));
+    return {{piece.words[0], piece.words[1], piece.words[2], piece.words[3]}};
+  }
+  // Stores the first `count` elements, in one access if it can.
+  SLUICE_DEVICE void Put(typename Type::T* to, size_t count = kCount) const {
+    if (count >= kCount && Aligned(to)) {
+      *reinterpret_cast<Chunk*>(to) = *this;
+      return;
+    }
+#pragma unroll
+    for (unsigned i = 0; i < kCount; ++i) {
+      if (i < count) to[i] = words[i / Type::kPerWord] >> (i % Type::kPerWord * 16);
+    }
   }
   SLUICE_DEVICE float operator[](int i) const {
     return Type::Unpack(words[i / Type::kPerWord], i % Type::kPerWord);
@@ -133,21 +175,30 @@ SLUICE_DEVICE Chunk<Type, kCount> Fetch(const typename Type::T* from, size_t cou
   return chunk;
 }
 
+// Fetches from column `col` on, of a dtype known only at run time. Past the row's end are zeros.
+template <int kCount>
+SLUICE_DEVICE void FetchAny(const Matrix& m, size_t row, size_t col, float (&values)[kCount]) {
+  WithTypeOf(m, [&](auto type) {
+    using Type = decltype(type);
+    const auto chunk = Fetch<Type, kCount>(At<Type>(m, row, col), col < m.cols ? m.cols - col : 0);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) values[i] = chunk[i];
+  });
+}
+
+template <class Type, int kCount>
+SLUICE_DEVICE Chunk<Type, kCount> Rounded(const float* values) {
+  Chunk<Type, kCount> chunk;
+#pragma unroll
+  for (int i = 0; i < kCount; i += Type::kPerWord) {
+    chunk.words[i / Type::kPerWord] = Type::Pack(values[i], values[i + Type::kPerWord - 1]);
+  }
+  return chunk;
+}
+
 template <class Type, int kCount>
 SLUICE_DEVICE void Store(const float (&values)[kCount], size_t count, typename Type::T* to) {
-  if (count >= kCount && Chunk<Type, kCount>::Aligned(to)) {
-    Chunk<Type, kCount> chunk;
-#pragma unroll
-    for (int i = 0; i < kCount; i += Type::kPerWord) {
-      chunk.words[i / Type::kPerWord] = Type::Pack(values[i], values[i + Type::kPerWord - 1]);
-    }
-    *reinterpret_cast<Chunk<Type, kCount>*>(to) = chunk;
-  } else {
-#pragma unroll
-    for (unsigned i = 0; i < kCount; ++i) {
-      if (i < count) StoreOne<Type>(values[i], to + i);
-    }
-  }
+  Rounded<Type, kCount>(values).Put(to, count);
 }
 
 }  // namespace sluice::cuda

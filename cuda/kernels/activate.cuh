@@ -29,14 +29,20 @@ template <int kCount>
 SLUICE_DEVICE void Gate(sluice_activation f, Gating gating, float (&gates)[kCount],
                         const float (&ups)[kCount]) {
   namespace op = device::detail;
+  float factors[kCount];
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) gates[i] = op::AtMost(gates[i], gating.limit);
+  for (int i = 0; i < kCount; ++i) factors[i] = ups[i];
+  if (gating.limit <= FLT_MAX || gating.up_offset != 0) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      gates[i] = op::AtMost(gates[i], gating.limit);
+      const float up = op::AtLeast(op::AtMost(ups[i], gating.limit), -gating.limit);
+      factors[i] = op::Add(up, gating.up_offset);
+    }
+  }
   Activate(f, gates);
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    const float up = op::AtLeast(op::AtMost(ups[i], gating.limit), -gating.limit);
-    gates[i] = op::Mul(gates[i], op::Add(up, gating.up_offset));
-  }
+  for (int i = 0; i < kCount; ++i) gates[i] = op::Mul(gates[i], factors[i]);
 }
 
 }  // namespace sluice::cuda

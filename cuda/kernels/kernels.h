@@ -1,5 +1,6 @@
-// What the host code can queue. Each function launches one kernel on matrices in CUDA memory, with
-// any alignment and stride, and returns at once. Results are not empty.
+// What the host code can queue. Each function launches its kernel on matrices in CUDA memory, and
+// returns at once. Unless it says otherwise, they may have any alignment and stride. Results are
+// not empty.
 #ifndef SLUICE_CUDA_KERNELS_KERNELS_H_
 #define SLUICE_CUDA_KERNELS_KERNELS_H_
 
@@ -8,21 +9,26 @@
 #include "backend/backend.h"
 #include "backend/matrix.h"
 #include "backend/softmax.h"
+#include "cuda/device.h"
 
 namespace sluice::cuda {
+
+// ---- Values ----
 
 // Beside the activations, in the kernels that take one.
 inline constexpr sluice_activation kIdentity = -1;
 
-// The values matrix[row][col] * scales[row] + bias[col]. Only f32 matrices have those two.
+// The values matrix[row][col] * scales[row] + bias[col]. If there are several `parts`, matrices of
+// this shape lie one below the other, and are added up first.
 struct Operand {
   Matrix matrix;
   const float* scales = nullptr;
   const float* bias = nullptr;
+  size_t parts = 1;
 };
 
-// out = f(x), or if there is an `up`, f(x) * up. The inputs have one dtype. If that is neither f32
-// nor the dtype of `out`, this only converts.
+// out = f(x), or if there is an `up`, f(x) * up. The inputs have one dtype, and only f32 ones are
+// more than their matrix. If that dtype is neither f32 nor that of `out`, this only converts.
 struct MapJob {
   sluice_activation f;
   Operand x;
@@ -38,26 +44,73 @@ void QueueScaleToF16(const Matrix& x, const Matrix& halves, float* scales, cudaS
 
 void QueueSoftmax(const Softmax& softmax, const Matrix& x, const Matrix& out, cudaStream_t stream);
 
-// For a few rows, where reading the weights is all the time: out = f(x up^T + bias), or with a gate
-// of the same dtype, f(x gate^T + bias) * (x up^T + bias). `out` does not overlap x.
+// ---- Block formats ----
+
+// Packed block weights are in panels of this many rows, and kernels take a strip of a row at a
+// time. strip.cuh has the layout.
+inline constexpr size_t kPanelRows = 16;
+inline constexpr size_t kStripInputs = 256;
+
+// A layer's weights. If they are in panels, their rows are padded to a whole one.
+struct Layer {
+  Matrix matrix;
+  bool in_panels = false;
+  const float* bias = nullptr;
+};
+
+// Copies between rows as GGUF has them, and the same rows in panels.
+void QueuePack(const Matrix& rows, std::byte* panels, cudaStream_t stream);
+void QueueUnpack(const std::byte* panels, const Matrix& rows, cudaStream_t stream);
+
+// Fills `out`, of floats, with the part of `blocks` whose corner is at that row and column. The
+// corner is at the start of a panel and of a strip.
+void QueueDecode(const Layer& blocks, size_t first_row, size_t first_col, const Matrix& out,
+                 cudaStream_t stream);
+
+// From floats to Q8_0 or Q4_0.
+void QueueQuantize(const Matrix& x, const Matrix& out, cudaStream_t stream);
+
+// ---- Layers of a few rows, where reading the weights is all the time ----
+
+// out = f(layers[0](x)), and if `gated`, times layers[1](x). Otherwise the two layers are the same.
+// They have one dtype. x has no bias and one part, and does not overlap `out`.
 struct StreamJob {
   sluice_activation f;
   Gating gating;
-  Matrix x;
+  Operand x;
   bool gated;
-  Matrix gate;
-  const float* gate_bias;
-  Matrix up;
-  const float* up_bias;
+  Layer layers[2];
+  bool within_bf16;  // as in MapJob
   Matrix out;
 };
-void QueueStream(const StreamJob& job, cudaStream_t stream);
 
-// For many rows, without cuBLASLt: sums = x weights^T, in f32.
-void QueueTiles(const Matrix& x, const Matrix& weights, const Matrix& sums, cudaStream_t stream);
+// Float weights, with f32 multiply-adds.
+void QueueStreamFloats(const StreamJob& job, const Device& device, cudaStream_t stream);
+// f16 or bf16 weights and x of the same dtype, on tensor cores. Needs Device::has_mma.
+void QueueStreamMma(const StreamJob& job, const Device& device, cudaStream_t stream);
+// Block weights. At fast precision, x is rounded to int8 on the way.
+void QueueStreamBlocks(const StreamJob& job, sluice_precision precision, const Device& device,
+                       cudaStream_t stream);
 
-// Whether the library has code that the current device can run.
-cudaError_t FindKernelImage();
+// ---- Layers of many rows: sums = x * transpose(weights), in f32 ----
+
+// Float weights, where cuBLASLt is missing or declines.
+void QueueTiles(const Matrix& x, const Matrix& weights, const Matrix& sums, bool accumulate,
+                cudaStream_t stream);
+
+// Block weights, decoded to bf16 on their way to the tensor cores. Needs Device::has_wgmma. x is
+// bf16, and its rows and those of `sums` start on 16-byte boundaries. To fill the GPU, the inputs
+// are split into WgmmaParts, whose sums lie one below the other as in an Operand.
+size_t WgmmaParts(size_t rows, const Matrix& weights, const Device& device);
+void QueueWgmma(const Matrix& x, const Layer& weights, const Matrix& sums, size_t parts,
+                cudaStream_t stream);
+
+// ---- What the library has for the current device ----
+
+// Fails if there is no code that it can run. Else gives the architecture, such as 80, that the
+// code was written for, which may be older than the device.
+cudaError_t FindKernelImage(int& architecture);
+bool HasWgmmaImage();
 
 }  // namespace sluice::cuda
 

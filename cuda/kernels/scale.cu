@@ -1,13 +1,16 @@
 // Rounds a layer's inputs to f16 for tensor cores. f16 ends at 65504, which real activations pass,
 // so each row is first scaled by the power of two that puts its largest value near the top.
 
+#include <algorithm>
+
 #include "cuda/kernels/block.cuh"
 #include "cuda/kernels/kernels.h"
 
 namespace sluice::cuda {
 namespace {
 
-constexpr unsigned kThreads = 256;
+constexpr unsigned kMostThreads = 1024;
+constexpr int kValues = 8;
 
 struct ScaleJob {
   Matrix x;
@@ -16,11 +19,16 @@ struct ScaleJob {
 };
 
 // One block for each row.
-__global__ void __launch_bounds__(kThreads) ScaleToF16(const ScaleJob job) {
+__global__ void __launch_bounds__(kMostThreads) ScaleToF16(const ScaleJob job) {
   const size_t row = blockIdx.x;
   float most = 0;
-  for (size_t col = threadIdx.x; col < job.x.cols; col += kThreads) {
-    most = fmaxf(most, fabsf(LoadAny(job.x, row, col)));
+  float values[kValues];
+  const size_t first = size_t{threadIdx.x} * kValues;
+  const size_t step = size_t{blockDim.x} * kValues;
+  for (size_t col = first; col < job.x.cols; col += step) {
+    FetchAny(job.x, row, col, values);
+#pragma unroll
+    for (const float value : values) most = fmaxf(most, fabsf(value));
   }
   most = AcrossBlock(most, 0, Most());
 
@@ -29,22 +37,29 @@ __global__ void __launch_bounds__(kThreads) ScaleToF16(const ScaleJob job) {
   const uint32_t exponent = largest > 15 ? largest - 14 : 1;
   const float inverse = __uint_as_float((254 - exponent) << 23);
   if (threadIdx.x == 0) job.scales[row] = __uint_as_float(exponent << 23);
-  for (size_t col = threadIdx.x; col < job.x.cols; col += kThreads) {
-    const float scaled = LoadAny(job.x, row, col) * inverse;
-    StoreOne<F16>(FiniteUpTo(0x1.ffcp14f, scaled), At<F16>(job.halves, row, col));
+  for (size_t col = first; col < job.x.cols; col += step) {
+    FetchAny(job.x, row, col, values);
+#pragma unroll
+    for (float& value : values) value = FiniteUpTo(0x1.ffcp14f, value * inverse);
+    Store<F16>(values, job.x.cols - col, At<F16>(job.halves, row, col));
   }
 }
 
 }  // namespace
 
 void QueueScaleToF16(const Matrix& x, const Matrix& halves, float* scales, cudaStream_t stream) {
-  Launch(ScaleToF16, x.rows, kThreads, ScaleJob{x, halves, scales}, stream);
+  const size_t threads =
+      std::min<size_t>(RoundUp(DivCeil(x.cols, 2 * kValues), kWarp), kMostThreads);
+  Launch(ScaleToF16, {x.rows, threads}, ScaleJob{x, halves, scales}, stream);
 }
 
-// All kernels are built for the same architectures, and this is the quickest to load.
-cudaError_t FindKernelImage() {
-  cudaFuncAttributes attributes;
-  return cudaFuncGetAttributes(&attributes, ScaleToF16);
+// All kernels but wgmma.cu's are built for the same architectures, and this is the quickest to
+// load.
+cudaError_t FindKernelImage(int& architecture) {
+  cudaFuncAttributes attributes{};
+  const cudaError_t error = cudaFuncGetAttributes(&attributes, ScaleToF16);
+  architecture = attributes.ptxVersion;
+  return error;
 }
 
 }  // namespace sluice::cuda

@@ -1,6 +1,6 @@
 // Softmax, one block for each row, in three passes: the maximum, the sum of the weights, the
-// division. The later passes read from cache, and computing a weight twice is cheaper than storing
-// it.
+// division. A row of up to 32 KiB stays in registers. In a longer one the later passes read from
+// cache, and computing a weight twice is cheaper than storing it.
 
 #include <algorithm>
 
@@ -19,6 +19,8 @@ using namespace detail;  // NOLINT(google-build-using-namespace): the formula's 
 #undef SLUICE_FORMULA
 
 constexpr unsigned kMostThreads = 1024;
+constexpr unsigned kMostHoldingThreads = 512;
+constexpr int kHeldChunks = 4;  // by each of those
 constexpr float kMasked = device::kNegativeInfinity;
 
 struct SoftmaxJob {
@@ -36,6 +38,11 @@ SLUICE_DEVICE size_t Column(const int32_t* columns, size_t row, size_t absent, s
 // A row whose columns outside [begin, end) read as masked.
 template <class Type>
 struct Logits {
+  SLUICE_DEVICE Logits(const SoftmaxJob& job, size_t row)
+      : x(At<Type>(job.x, row)),
+        begin(Column(job.softmax.begin, row, 0, job.x.cols)),
+        end(Column(job.softmax.end, row, job.x.cols, job.x.cols)) {}
+
   SLUICE_DEVICE void Read(size_t col, float (&values)[kLanes<Type>]) const {
     const auto chunk = Fetch<Type, kLanes<Type>>(x + col, col < end ? end - col : 0, kMasked);
 #pragma unroll
@@ -59,8 +66,7 @@ SLUICE_DEVICE void SoftmaxRow(const SoftmaxJob& job, size_t row) {
   constexpr int kValues = kLanes<Type>;
   const LogitScale scale = job.softmax.scale;
   const size_t cols = job.x.cols;
-  const Logits<Type> logits{At<Type>(job.x, row), Column(job.softmax.begin, row, 0, cols),
-                            Column(job.softmax.end, row, cols, cols)};
+  const Logits<Type> logits(job, row);
   const size_t own = size_t{threadIdx.x} * kValues;
   const size_t first = logits.begin - logits.begin % kValues + own;
   const size_t step = size_t{blockDim.x} * kValues;
@@ -97,18 +103,66 @@ SLUICE_DEVICE void SoftmaxRow(const SoftmaxJob& job, size_t row) {
 }
 
 template <class Type>
-__global__ void __launch_bounds__(kMostThreads) SoftmaxRows(const SoftmaxJob job) {
-  for (size_t row = blockIdx.x; row < job.x.rows; row += gridDim.x) SoftmaxRow<Type>(job, row);
+SLUICE_DEVICE void SoftmaxHeldRow(const SoftmaxJob& job, size_t row) {
+  constexpr int kValues = kLanes<Type>;
+  const LogitScale scale = job.softmax.scale;
+  const Logits<Type> logits(job, row);
+  const auto column = [](int chunk) { return (chunk * blockDim.x + threadIdx.x) * kValues; };
+  float values[kHeldChunks][kValues];
+#pragma unroll
+  for (int c = 0; c < kHeldChunks; ++c) logits.Read(column(c), values[c]);
+
+  float most = kMasked;
+#pragma unroll
+  for (int i = 0; i < kHeldChunks * kValues; ++i)
+    most = fmaxf(most, values[i / kValues][i % kValues]);
+  const float top = Score(Thread(), scale, AcrossBlock(most, kMasked, Most()));
+
+  // A masked column stays marked throughout, since it must give 0 even if the sum is NaN.
+  if (scale.inverse_cap != 0) {
+#pragma unroll
+    for (int i = 0; i < kHeldChunks * kValues; ++i) {
+      float& value = values[i / kValues][i % kValues];
+      const float score = Score(Thread(), scale, value);
+      value = value == kMasked ? kMasked : score;
+    }
+  }
+  float sum = 0;
+#pragma unroll
+  for (int i = 0; i < kHeldChunks * kValues; ++i) {
+    float& value = values[i / kValues][i % kValues];
+    const float weight = Weight(Thread(), scale, value, top);
+    sum += value == kMasked ? 0 : weight;
+    value = value == kMasked ? kMasked : weight;
+  }
+  const float inverse_sum = 1 / AcrossBlock(sum, 0, Sum());
+
+#pragma unroll
+  for (int c = 0; c < kHeldChunks; ++c) {
+    if (column(c) >= job.x.cols) break;
+#pragma unroll
+    for (float& value : values[c]) value = value == kMasked ? 0 : value * inverse_sum;
+    Store<Type>(values[c], job.x.cols - column(c), At<Type>(job.out, row, column(c)));
+  }
+}
+
+template <class Type, bool kHeld>
+__global__ void __launch_bounds__(kHeld ? kMostHoldingThreads : kMostThreads)
+    SoftmaxRows(const SoftmaxJob job) {
+  for (size_t row = blockIdx.x; row < job.x.rows; row += gridDim.x) {
+    kHeld ? SoftmaxHeldRow<Type>(job, row) : SoftmaxRow<Type>(job, row);
+  }
 }
 
 }  // namespace
 
 void QueueSoftmax(const Softmax& softmax, const Matrix& x, const Matrix& out, cudaStream_t stream) {
-  // About four 128-bit loads for each thread.
-  const size_t threads = std::min<size_t>(RoundUp(DivCeil(x.RowBytes(), 64), kWarp), kMostThreads);
+  const size_t threads = RoundUp(DivCeil(x.RowBytes(), kHeldChunks * sizeof(Piece)), kWarp);
   WithType(x.dtype, [&](auto type) {
-    Launch(SoftmaxRows<decltype(type)>, std::min(x.rows, kMaxBlocks),
-           static_cast<unsigned>(threads), SoftmaxJob{softmax, x, out}, stream);
+    using Type = decltype(type);
+    Launch(threads <= kMostHoldingThreads ? SoftmaxRows<Type, true> : SoftmaxRows<Type, false>,
+           {std::min(x.rows, kMaxBlocks), std::min<size_t>(threads, kMostThreads)},
+           SoftmaxJob{softmax, x, out}, stream);
   });
 }
 

@@ -22,6 +22,7 @@ struct TileJob {
   Matrix x;
   Matrix weights;
   Matrix sums;
+  bool accumulate;
 };
 
 // Neighbouring threads read neighbouring inputs. Whatever is outside the matrix is zero.
@@ -73,16 +74,21 @@ __global__ void __launch_bounds__(kThreads) Tiles(const TileJob job) {
   for (unsigned r = 0; r < kOwn; ++r) {
     const size_t row = first_row + own_row + r;
     if (row < job.sums.rows && output < job.sums.cols) {
-      Store<F32>(totals[r], job.sums.cols - output, At<F32>(job.sums, row, output));
+      const size_t count = job.sums.cols - output;
+      const auto old = Fetch<F32, kOwn>(At<F32>(job.sums, row, output), job.accumulate ? count : 0);
+#pragma unroll
+      for (unsigned i = 0; i < kOwn; ++i) totals[r][i] += old[i];
+      Store<F32>(totals[r], count, At<F32>(job.sums, row, output));
     }
   }
 }
 
 }  // namespace
 
-void QueueTiles(const Matrix& x, const Matrix& weights, const Matrix& sums, cudaStream_t stream) {
+void QueueTiles(const Matrix& x, const Matrix& weights, const Matrix& sums, bool accumulate,
+                cudaStream_t stream) {
   const size_t blocks = DivCeil(sums.rows, kSide) * DivCeil(sums.cols, kSide);
-  Launch(Tiles, blocks, kThreads, TileJob{x, weights, sums}, stream);
+  Launch(Tiles, {blocks, kThreads}, TileJob{x, weights, sums, accumulate}, stream);
 }
 
 }  // namespace sluice::cuda

@@ -131,8 +131,12 @@ SLUICE_API sluice_status sluice_context_reserve(sluice_context* context, int64_t
 /* Calls on SLUICE_CUDA memory are queued on this cudaStream_t and return at once.
  * Calls on host memory, and every create and destroy, finish before they return.
  * A new stream is ordered after the old. Scratch that a CUDA graph has captured stays valid for
- * the context's life. The old stream must still exist when you set another. */
+ * the context's life. The old stream must still exist when you set another, unless released. */
 SLUICE_API sluice_status sluice_context_set_stream(sluice_context* context, void* stream);
+
+/* The context lets go of its stream, which you may then destroy. The next stream that you set, or
+ * else the default stream at the next call, is still ordered after what the old one holds now. */
+SLUICE_API sluice_status sluice_context_release_stream(sluice_context* context);
 
 /* ---- Activations ---- */
 

@@ -83,6 +83,7 @@ class Context {
 
   void Reserve(int64_t rows, int64_t cols) { Check(sluice_context_reserve(get(), rows, cols)); }
   void SetStream(void* stream) { Check(sluice_context_set_stream(get(), stream)); }
+  void ReleaseStream() { Check(sluice_context_release_stream(get())); }
 
   void Activate(sluice_activation f, const sluice_matrix& x, const sluice_matrix& out) {
     Check(sluice_activate(get(), f, &x, &out));

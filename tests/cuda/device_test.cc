@@ -1,10 +1,7 @@
 // Calls on CUDA memory. The main suite reaches the same kernels through host memory.
 
 #include <cstdlib>
-#include <fstream>
 #include <functional>
-#include <iterator>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,20 +16,6 @@ namespace {
 
 using GpuValues = OnGpu;
 using GpuLayers = OnGpu;
-using GpuStreams = OnGpu;
-
-class Stream {
- public:
-  Stream() { Cuda(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking)); }
-  Stream(const Stream&) = delete;
-  Stream& operator=(const Stream&) = delete;
-  ~Stream() { cudaStreamDestroy(stream_); }
-
-  cudaStream_t get() const { return stream_; }
-
- private:
-  cudaStream_t stream_ = nullptr;
-};
 
 TEST_F(GpuValues, GiveTheSameBitsAtAnyAlignmentAndStride) {
   for (const sluice_dtype dtype : kFloatDtypes) {
@@ -54,6 +37,22 @@ TEST_F(GpuValues, GiveTheSameBitsAtAnyAlignmentAndStride) {
         EXPECT_TRUE(SameBits(Download(device_up), gated));
       }
     }
+  }
+}
+
+// A long, dense, aligned run has a kernel of its own, which leaves the end to the usual one.
+TEST_F(GpuValues, GiveTheCpusBitsOnALongRow) {
+  Context cpu("cpu");
+  if (!HasFma(cpu.backend())) GTEST_SKIP() << "this CPU has no FMA";
+  for (const sluice_dtype dtype : {SLUICE_F32, SLUICE_BF16}) {
+    const Values x = Values::Gaussian(random, dtype, 1, (1 << 20) + 1003, 3);
+    const Values expected(dtype, 1, x.cols());
+    cpu.Activate(SLUICE_GELU, x, expected);
+    cpu.Gate(SLUICE_SILU, x, expected, expected);
+    const OnDevice device_x(x), out(dtype, 1, x.cols());
+    context.Activate(SLUICE_GELU, device_x, out);
+    context.Gate(SLUICE_SILU, device_x, out, out);
+    EXPECT_TRUE(SameBits(Download(out), expected));
   }
 }
 
@@ -112,9 +111,9 @@ TEST_F(GpuIndices, ReachRowsBeyondFourGiB) {
     EXPECT_TRUE(SameBits(Download(far.Slice(0, 5, 40, 24)), expected));
   }
 
-  const Values many = Values::Gaussian(random, SLUICE_F32, 20, 24);
+  const Values many = Values::Gaussian(random, SLUICE_F32, 33, 24);
   for (const sluice_storage storage : {SLUICE_PACK, SLUICE_BORROW}) {
-    const Values out(SLUICE_F32, 20, 5);
+    const Values out(SLUICE_F32, 33, 5);
     context.Linear(Weights(context, in, nullptr, storage), many, out);
     Layer same(random, SLUICE_F32, 5, 24);
     Paste(x, same.matrix, 0, 0);
@@ -146,7 +145,7 @@ TEST_F(GpuLayers, ReadBorrowedAndPackedCudaMemoryAtAnyAlignment) {
         const Values original(dtype, 37, 88, 1);
         weights.Read(original);
         EXPECT_TRUE(SameBits(original, layer.matrix));
-        for (const int64_t rows : {1, 3, 20}) {
+        for (const int64_t rows : {1, 3, 33}) {
           const Values x = Values::Gaussian(random, rows == 3 ? dtype : SLUICE_F32, rows, 88);
           const OnDevice out(SLUICE_F32, rows, 37, offset, padding);
           context.Linear(weights, OnDevice(x, padding, offset), out);
@@ -158,13 +157,40 @@ TEST_F(GpuLayers, ReadBorrowedAndPackedCudaMemoryAtAnyAlignment) {
 }
 
 // Without this, a run "with cuBLASLt" could quietly test the same kernel as the run without.
-TEST_F(GpuLayers, LoadCublasLtUnlessToldNotTo) {
-  if (std::getenv("SLUICE_CUBLASLT") != nullptr) GTEST_SKIP() << "SLUICE_CUBLASLT is set";
-  const Values x = Values::Gaussian(random, SLUICE_F32, 20, 20);
-  context.Linear(Weights(context, x), x, x);
-  std::ifstream maps("/proc/self/maps");
-  const std::string text(std::istreambuf_iterator<char>(maps), {});
-  EXPECT_NE(text.find("libcublasLt.so"), std::string::npos);
+TEST_F(GpuLayers, RunOnCublasLtOrSayWhyNot) {
+  const char* setting = std::getenv("SLUICE_CUBLASLT");
+  for (const sluice_dtype dtype : {SLUICE_F32, SLUICE_F16, SLUICE_BF16, SLUICE_Q4_0}) {
+    for (const sluice_precision precision : {SLUICE_PRECISION_FULL, SLUICE_PRECISION_FAST}) {
+      const Values x = Values::Gaussian(random, SLUICE_F32, 33, 96);
+      context.Linear(Layer(random, dtype, 96, 96).Load(context, SLUICE_PACK, precision), x, x);
+    }
+  }
+  if (setting != nullptr && std::string(setting) == "none") {
+    ASSERT_NE(context.warning(), nullptr);
+    EXPECT_EQ(std::string(context.warning()).find("cuBLASLt did not load"), 0u);
+  } else {
+    EXPECT_STREQ(context.warning(), nullptr);
+  }
+}
+
+// From 2 rows to 16, these take tensor cores where there are any, 8 rows and 64 inputs at a time.
+TEST_F(GpuLayers, HoldTheirBoundForAFewRowsOf16BitWeights) {
+  const Function silu = [](double v) { return Exact(SLUICE_SILU, v); };
+  for (const sluice_dtype dtype : {SLUICE_F16, SLUICE_BF16}) {
+    const Layer gate(random, dtype, 150, 203, true), up(random, dtype, 150, 203, true);
+    const Layer down(random, dtype, 71, 150, true);
+    const auto load = [&](const Layer& layer) {
+      return layer.Load(context, SLUICE_PACK, SLUICE_PRECISION_FAST);
+    };
+    const Weights gates = load(gate), ups = load(up), downs = load(down);
+    for (const int64_t rows : {2, 8, 9, 16}) {
+      const Values x = Values::Gaussian(random, rows == 8 ? SLUICE_F32 : dtype, rows, 203);
+      const OnDevice out(SLUICE_F32, rows, 71);
+      context.Ffn(SLUICE_SILU, &gates, ups, downs, OnDevice(x, 0, rows == 9 ? 5 : 0), out);
+      const auto exact = [&](const Row& row) { return ExactFfn(silu, &gate, up, down, row); };
+      EXPECT_TRUE(Accurate(Download(out), x, exact, kFastLayerBound)) << Name(dtype);
+    }
+  }
 }
 
 TEST_F(GpuLayers, LetXAndOutOverlap) {
@@ -194,71 +220,6 @@ TEST_F(GpuLayers, RefuseWhatTheyCannotRead) {
   m = device;
   const Weights borrowed(context, device, nullptr, SLUICE_BORROW);
   EXPECT_TRUE(Refused(sluice_linear(context.get(), borrowed.get(), &m, &m), "weights borrows"));
-}
-
-TEST_F(GpuStreams, OrderANewStreamAfterTheOld) {
-  const OnDevice x(OneRow({3, -1}));
-  const Stream first, second;
-  context.SetStream(first.get());
-  context.Activate(SLUICE_RELU2, x, x);
-  context.SetStream(second.get());
-  context.Gate(SLUICE_RELU, x, x, x, {0, 1});
-  float result[2] = {};
-  Cuda(cudaMemcpyAsync(result, x.Slice(0, 1, 0, 2).data, sizeof(result), cudaMemcpyDefault,
-                       second.get()));
-  Cuda(cudaStreamSynchronize(second.get()));
-  EXPECT_EQ(result[0], 90);
-}
-
-// Python's garbage collector may do this at any moment.
-TEST_F(GpuStreams, LetWeightsAndContextsBeDestroyedDuringACapture) {
-  const OnDevice x(OneRow({1}));
-  std::optional<Context> other(std::in_place, "cuda");
-  std::optional<Weights> weights(std::in_place, *other, x, nullptr, SLUICE_BORROW);
-  const Values host = OneRow({1});
-  other->Linear(*weights, host, host);
-  const Stream stream;
-  cudaGraph_t graph = nullptr;
-  Cuda(cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeGlobal));
-  weights.reset();
-  other.reset();
-  ASSERT_EQ(cudaStreamEndCapture(stream.get(), &graph), cudaSuccess);
-  cudaGraphDestroy(graph);
-}
-
-TEST_F(GpuStreams, ReplayACapturedGraphAfterScratchHasGrown) {
-  const Layer layer(random, SLUICE_BF16, 48, 48, true);
-  const Weights weights = layer.Load(context, SLUICE_PACK, SLUICE_PRECISION_FAST);
-  const auto calls = [&](const sluice_matrix& x, const sluice_matrix& out) {
-    context.Ffn(SLUICE_SILU, &weights, weights, weights, x, out);
-    context.Activate(SLUICE_TANH, out, out);
-    context.Softmax(out, out);
-  };
-  const Stream stream;
-  for (const int64_t rows : {1, 40}) {
-    const OnDevice x(Values::Gaussian(random, SLUICE_F32, rows, 48));
-    const OnDevice out(SLUICE_F32, rows, 48), expected(SLUICE_F32, rows, 48);
-    calls(x, out);
-
-    cudaGraph_t graph = nullptr;
-    cudaGraphExec_t runnable = nullptr;
-    Cuda(cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeGlobal));
-    context.SetStream(stream.get());
-    calls(x, out);
-    context.SetStream(nullptr);
-    Cuda(cudaStreamEndCapture(stream.get(), &graph));
-    Cuda(cudaGraphInstantiate(&runnable, graph, 0));
-
-    const OnDevice larger(Values::Gaussian(random, SLUICE_F32, 3 * rows, 48));
-    calls(larger, larger);
-    CopyMatrix(Values::Gaussian(random, SLUICE_F32, rows, 48), x);
-    Cuda(cudaGraphLaunch(runnable, stream.get()));
-    const Values replayed = Download(out);
-    calls(x, expected);
-    EXPECT_TRUE(SameBits(replayed, Download(expected)));
-    cudaGraphExecDestroy(runnable);
-    cudaGraphDestroy(graph);
-  }
 }
 
 }  // namespace

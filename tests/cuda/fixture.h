@@ -22,17 +22,18 @@ inline void CopyMatrix(const sluice_matrix& from, const sluice_matrix& to) {
   for (int64_t row = 0; row < from.rows; ++row) {
     Cuda(cudaMemcpyAsync(static_cast<char*>(to.data) + row * to.row_bytes,
                          static_cast<const char*>(from.data) + row * from.row_bytes,
-                         from.cols * SizeOf(from.dtype), cudaMemcpyDefault, nullptr));
+                         Values::Bytes(from.dtype, from.cols), cudaMemcpyDefault, nullptr));
   }
   Cuda(cudaDeviceSynchronize());
 }
 
-// A matrix in CUDA memory. It starts `offset` elements into its allocation, and ends where that
-// does.
+// A matrix in CUDA memory. It starts `offset` elements, of two bytes in a block format, into its
+// allocation, and ends where that does.
 class OnDevice {
  public:
   OnDevice(sluice_dtype dtype, int64_t rows, int64_t cols, int64_t offset = 0, int64_t padding = 0)
-      : view_{nullptr, rows, cols, (cols + padding) * SizeOf(dtype), dtype, SLUICE_CUDA} {
+      : view_{nullptr, rows,       cols, Values::Bytes(dtype, cols) + padding * SizeOf(dtype),
+              dtype,   SLUICE_CUDA} {
     void* data = nullptr;
     Cuda(cudaMalloc(&data, rows * view_.row_bytes + (offset - padding) * SizeOf(dtype)));
     memory_.reset(data);
@@ -53,7 +54,10 @@ class OnDevice {
 
  private:
   struct Free {
-    void operator()(void* data) const { cudaFree(data); }
+    void operator()(void* data) const {
+      cudaDeviceSynchronize();
+      cudaFree(data);
+    }
   };
 
   std::unique_ptr<void, Free> memory_;

@@ -1,5 +1,6 @@
 // "auto" with a GPU, and host memory that is carried to one in pieces.
 
+#include <cstring>
 #include <functional>
 #include <optional>
 #include <vector>
@@ -27,7 +28,9 @@ TEST_F(GpuAuto, OffloadsWhileItsBudgetLasts) {
   const Values half_mib(SLUICE_F32, 256, 512);
   Context automatic("auto", 0, 1);
   EXPECT_FALSE(IsGpu(Weights(automatic, half_mib, nullptr, SLUICE_BORROW).backend()));
-  EXPECT_FALSE(IsGpu(Weights(automatic, Values(SLUICE_Q4_0, 8, 32)).backend()));
+  // Blocks count at their own size: 1,820 rows of these are just under 1 MiB.
+  EXPECT_TRUE(IsGpu(Weights(automatic, Values(SLUICE_Q4_0, 1820, 1024)).backend()));
+  EXPECT_FALSE(IsGpu(Weights(automatic, Values(SLUICE_Q4_0, 1821, 1024)).backend()));
   std::optional<Weights> first(std::in_place, automatic, half_mib);
   const Weights second(automatic, half_mib);
   EXPECT_TRUE(IsGpu(first->backend()) && IsGpu(second.backend()));
@@ -77,6 +80,29 @@ TEST_F(GpuPieces, CoverLongRowsAndManyRows) {
     EXPECT_TRUE(SameBits(x, expected));
     EXPECT_TRUE(x.PaddingUntouched());
   }
+}
+
+// Packing goes 16 MiB at a time, and a piece of a conversion ends on a whole block.
+TEST_F(GpuPieces, CoverLargeBlockMatrices) {
+#ifdef SLUICE_EMULATED
+  GTEST_SKIP() << "this has too many threads to emulate";
+#endif
+  const Values matrix = Values::Gaussian(random, SLUICE_Q6_K, 5003, 4352);
+  const Values read(SLUICE_Q6_K, 5003, 4352);
+  Weights(context, matrix).Read(read);
+  EXPECT_EQ(std::memcmp(read.Row(0), matrix.Row(0), read.rows() * read.RowBytes()), 0);
+  const Values expected(SLUICE_F16, 5003, 4352), actual(SLUICE_F16, 5003, 4352);
+  Context("cpu").Convert(matrix, expected);
+  context.Convert(matrix, actual);
+  EXPECT_TRUE(SameBits(actual, expected));
+
+  // At full precision, this is cut into slabs both ways.
+  const Values x = Values::Gaussian(random, SLUICE_F32, 33, 4352);
+  const Values on_cpu(SLUICE_F32, 33, 5003), on_gpu(SLUICE_F32, 33, 5003);
+  Context cpu("cpu");
+  cpu.Linear(Weights(cpu, matrix), x, on_cpu);
+  context.Linear(Weights(context, matrix), x, on_gpu);
+  EXPECT_TRUE(Accurate(on_gpu, on_cpu, [](const Row& row) { return row; }));
 }
 
 TEST_F(GpuPieces, KeepEachRowsSoftmaxRange) {

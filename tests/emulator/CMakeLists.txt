@@ -5,9 +5,10 @@ if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   message(FATAL_ERROR "SLUICE_TEST_EMULATOR needs an x86-64 CPU")
 endif()
 
-add_library(sluice_emulator SHARED blas.cc devices.cc fibers.cc memory.cc streams.cc)
+add_library(sluice_emulator SHARED
+  blas.cc devices.cc fibers.cc instructions.cc memory.cc streams.cc)
 sluice_own_target(sluice_emulator)
-target_include_directories(sluice_emulator PUBLIC include)
+target_include_directories(sluice_emulator BEFORE PUBLIC include)
 target_link_libraries(sluice_emulator PUBLIC sluice_support ${CMAKE_DL_LIBS})
 target_compile_options(sluice_emulator PUBLIC -fno-strict-aliasing -Wno-unknown-pragmas)
 target_compile_options(sluice_emulator PRIVATE -fcf-protection=none)
@@ -16,6 +17,7 @@ set_target_properties(sluice_emulator PROPERTIES OUTPUT_NAME cublasLt SUFFIX .so
 function(sluice_emulated_objects name)
   add_library(${name} OBJECT ${ARGN})
   sluice_own_target(${name})
+  target_include_directories(${name} BEFORE PRIVATE include)
   target_link_libraries(${name} PRIVATE sluice_emulator GTest::gtest)
   set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CXX)
 endfunction()
@@ -34,11 +36,15 @@ endfunction()
 set(softmax ${PROJECT_SOURCE_DIR}/cuda/kernels/softmax.cu)
 set(runtime ${PROJECT_SOURCE_DIR}/cuda/runtime.cc)
 list(TRANSFORM SLUICE_CUDA_SOURCES PREPEND ${PROJECT_SOURCE_DIR}/)
+list(TRANSFORM SLUICE_HOPPER_SOURCES PREPEND ${PROJECT_SOURCE_DIR}/)
+set_source_files_properties(${SLUICE_HOPPER_SOURCES}
+  PROPERTIES COMPILE_DEFINITIONS __CUDA_ARCH_FEAT_SM90_ALL)
 list(REMOVE_ITEM SLUICE_CUDA_SOURCES ${softmax} ${runtime})
-sluice_emulated_objects(emulated_backend ${SLUICE_CUDA_SOURCES})
+sluice_emulated_objects(emulated_backend ${SLUICE_CUDA_SOURCES} ${SLUICE_HOPPER_SOURCES})
 sluice_emulated_objects(emulated_softmax ${softmax})
 sluice_emulated_objects(emulated_runtime ${runtime})
-sluice_emulated_objects(emulated_tests runtime_test.cc ../cuda/device_test.cc ../cuda/offload_test.cc)
+sluice_emulated_objects(emulated_tests dtypes_test.cc runtime_test.cc
+  ../cuda/blocks_test.cc ../cuda/device_test.cc ../cuda/offload_test.cc ../cuda/streams_test.cc)
 sluice_emulated_objects(emulated_example ${PROJECT_SOURCE_DIR}/examples/fused_kernel.cu)
 target_compile_options(emulated_example PRIVATE -include cuda_runtime.h)
 target_compile_definitions(emulated_tests PRIVATE SLUICE_EMULATED)
@@ -47,9 +53,13 @@ sluice_emulated_program(sluice_emulated_test emulated_softmax emulated_runtime)
 # The suite runs on the second device, so that any call made on the wrong one fails.
 add_test(NAME emulated.suite COMMAND sluice_emulated_test --gtest_filter=*/cuda_1-*NumberOfThreads*)
 add_test(NAME emulated.device COMMAND sluice_emulated_test --gtest_filter=Gpu*:Emulated*)
-add_test(NAME emulated.without_cublaslt
-         COMMAND sluice_emulated_test --gtest_filter=Linear.*/cuda_1:Ffn.*/cuda_1:GpuLayers.*-*NumberOfThreads*)
-set_tests_properties(emulated.without_cublaslt PROPERTIES ENVIRONMENT SLUICE_CUBLASLT=none)
+# Older GPUs take other kernels for the same layers.
+set(layers Blocks.*/cuda_1:Linear.*/cuda_1:Ffn.*/cuda_1:GpuBlocks.*:GpuLayers.*-*NumberOfThreads*)
+add_test(NAME emulated.turing_without_cublaslt COMMAND sluice_emulated_test --gtest_filter=${layers})
+set_tests_properties(emulated.turing_without_cublaslt PROPERTIES
+  ENVIRONMENT "SLUICE_CUBLASLT=none;SLUICE_EMULATED_SM=75")
+add_test(NAME emulated.ampere COMMAND sluice_emulated_test --gtest_filter=Blocks.*/cuda_1:GpuBlocks.*)
+set_tests_properties(emulated.ampere PROPERTIES ENVIRONMENT SLUICE_EMULATED_SM=80)
 
 # Builds `part` with `sound` changed to `faulty` in `file`, and expects the tests of `filter` to
 # print `symptom`.
@@ -85,5 +95,5 @@ sluice_plant(unchecked_allocation runtime cuda/runtime.cc
   "Check(error, doing);" "" Emulated.Survives* "${fails}|Sanitizer|runtime error")
 if(SLUICE_SANITIZERS MATCHES address)
   sluice_plant(overrun softmax cuda/kernels/access.cuh
-    "if (i < count) StoreOne" "if (i <= count) StoreOne" GpuValues.* heap-buffer-overflow)
+    "if (i < count) to[i]" "if (i <= count) to[i]" GpuValues.* heap-buffer-overflow)
 endif()

@@ -48,6 +48,7 @@ cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) {
 }
 
 cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) {
+  cudaDeviceSynchronize();
   delete handle;
   return CUBLAS_STATUS_SUCCESS;
 }

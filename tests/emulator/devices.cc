@@ -1,5 +1,7 @@
 // Devices and errors.
 
+#include <cstdio>
+#include <cstdlib>
 #include <utility>
 
 #include "tests/emulator/state.h"
@@ -13,8 +15,22 @@ static thread_local cudaError_t last_error = cudaSuccess;
 
 cudaError_t Raise(cudaError_t error) { return last_error = error; }
 
-cudaError_t FindImage() {
-  return current_device == kDevices - 1 ? Raise(cudaErrorNoKernelImageForDevice) : cudaSuccess;
+int Settings::DefaultArchitecture() {
+  const char* name = std::getenv("SLUICE_EMULATED_SM");
+  return name != nullptr ? std::atoi(name) : 90;
+}
+
+void Misused(const char* how) {
+  std::fprintf(stderr, "emulator: %s\n", how);
+  std::abort();
+}
+
+cudaError_t FindImage(Kernel kernel, cudaFuncAttributes* attributes) {
+  if (current_device == kDevices - 1 || (kernel.for_hopper && settings.architecture != 90)) {
+    return Raise(cudaErrorNoKernelImageForDevice);
+  }
+  *attributes = {128, settings.architecture};
+  return cudaSuccess;
 }
 
 }  // namespace sluice::emulator
@@ -53,5 +69,15 @@ cudaError_t cudaGetDevice(int* device) {
 cudaError_t cudaSetDevice(int device) {
   if (device < 0 || device >= kDevices) return Raise(cudaErrorInvalidDevice);
   current_device = device;
+  return cudaSuccess;
+}
+
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr /*attribute*/, int /*device*/) {
+  *value = 3;  // multiprocessors: few, so that small tests reach every shape of launch
+  return cudaSuccess;
+}
+
+cudaError_t cudaDriverGetVersion(int* version) {
+  *version = CUDART_VERSION;
   return cudaSuccess;
 }

@@ -2,10 +2,13 @@
 //
 // Each CUDA thread is a fiber. A warp runs as far ahead of the others as barriers allow, and warps
 // and blocks take turns at going first, so a missing barrier gives a wrong result. A stream runs
-// nothing until something waits for it, so a missing wait does too. Device memory has exactly the
-// size asked for, which lets ASan see overruns, and UBSan sees misaligned vector accesses.
+// nothing until something waits for it, and neither cudaFree nor cudaStreamDestroy waits, so a
+// missing wait does too. A kernel that may start early starts before the one it follows. Device and
+// shared memory have exactly the size asked for, which lets ASan see overruns, and UBSan sees
+// misaligned vector accesses. A missing memory fence goes unseen.
 //
-// There are three devices, and the last has no kernel image. None of this says anything of speed.
+// There are three devices, and the last has no kernel image. They are Hoppers, unless
+// $SLUICE_EMULATED_SM names another architecture, such as 75. None of this says anything of speed.
 #ifndef SLUICE_TESTS_EMULATOR_EMULATOR_H_
 #define SLUICE_TESTS_EMULATOR_EMULATOR_H_
 
@@ -18,6 +21,9 @@ namespace sluice::emulator {
 
 // What tests can arrange.
 struct Settings {
+  static int DefaultArchitecture();
+
+  int architecture = DefaultArchitecture();
   size_t device_bytes = size_t{1} << 36;
   int allocations_until_failure = -1;  // that one fails; negative for never
   int launches_until_failure = -1;     // likewise, and the next wait reports it
@@ -42,8 +48,13 @@ extern Counts counts;
 
 // ---- Between the emulator's own files ----
 
-// Runs `thread` as every thread of a grid.
-void RunGrid(unsigned blocks, unsigned threads, const std::function<void()>& thread);
+// Runs `thread` as every thread of a grid. If there is a `previous` kernel, that runs only when a
+// thread waits for it.
+void RunGrid(const cudaLaunchConfig_t& config, const std::function<void()>& thread,
+             std::function<void()> previous);
+
+// In a kernel: lets other threads run until that holds.
+void SleepUntil(const std::function<bool()>& condition);
 
 cudaError_t Enqueue(cudaStream_t stream, const std::function<void()>& work);
 

@@ -1,9 +1,10 @@
 // A block's threads, as fibers that switch at barriers and shuffles.
 
-#include <cstdio>
-#include <cstdlib>
+#include <algorithm>
+#include <utility>
 #include <vector>
 
+#include "cuda/kernels/ptx.cuh"
 #include "tests/emulator/emulator.h"
 
 #if defined(__SANITIZE_ADDRESS__)
@@ -41,7 +42,7 @@ constexpr unsigned kWarp = 32;
 constexpr unsigned kMostThreads = 1024;
 constexpr size_t kStackBytes = 64 << 10;
 
-enum class State { kReady, kAtShuffle, kAtBarrier, kFinished };
+enum class State { kReady, kAtShuffle, kAtBarrier, kAsleep, kFinished };
 
 struct Stack {
   void* pointer = nullptr;
@@ -52,14 +53,25 @@ struct Stack {
 struct Fiber {
   Stack stack;
   State state;
-  unsigned shuffles;
-  float offered[2];  // by turns: a lane may offer its next value before others have read its last
+  unsigned exchanges;
+  const std::function<bool()>* wakes;
 };
 
-Stack scheduler;
-Fiber fibers[kMostThreads];
-alignas(64) std::byte stacks[kMostThreads][kStackBytes + 64];  // the 64 spreads them over the cache
-const std::function<void()>* kernel;
+// A grid that is running. There are two of these, for a kernel that waits for the one before it.
+struct Grid {
+  Stack scheduler;
+  Fiber fibers[kMostThreads];
+  // By turns: a lane may offer its next value before others have read its last.
+  Offers offers[kMostThreads / kWarp][2];
+  const std::function<void()>* kernel;
+  std::function<void()> previous;
+  std::vector<std::byte> shared;
+};
+
+Grid grids[2];
+Grid* grid = nullptr;
+// The 64 spreads them over the cache.
+alignas(64) std::byte stacks[2][kMostThreads][kStackBytes + 64];
 
 void Switch(Stack& from, Stack& to) {
 #if SLUICE_ASAN
@@ -73,92 +85,117 @@ void Switch(Stack& from, Stack& to) {
 }
 
 void Yield(State state) {
-  Fiber& fiber = fibers[threadIdx.x];
+  Fiber& fiber = grid->fibers[threadIdx.x];
   fiber.state = state;
-  Switch(fiber.stack, scheduler);
+  Switch(fiber.stack, grid->scheduler);
 }
 
 [[noreturn]] void RunThreads() {
 #if SLUICE_ASAN
-  __sanitizer_finish_switch_fiber(nullptr, &scheduler.bottom, &scheduler.bytes);
+  __sanitizer_finish_switch_fiber(nullptr, &grid->scheduler.bottom, &grid->scheduler.bytes);
 #endif
   for (;;) {
-    (*kernel)();
+    (*grid->kernel)();
     Yield(State::kFinished);
   }
 }
 
 void Resume(unsigned thread) {
-  Stack& stack = fibers[thread].stack;
+  Stack& stack = grid->fibers[thread].stack;
   if (stack.pointer == nullptr) {
     // Six registers, the address to start at, and a return address for it.
-    void** frame = reinterpret_cast<void**>(stacks[thread] + kStackBytes) - 8;
+    void** frame = reinterpret_cast<void**>(stacks[grid - grids][thread] + kStackBytes) - 8;
     frame[6] = reinterpret_cast<void*>(RunThreads);
-    stack = {frame, stacks[thread], kStackBytes};
+    stack = {frame, stacks[grid - grids][thread], kStackBytes};
   }
   threadIdx.x = thread;
-  Switch(scheduler, stack);
+  Switch(grid->scheduler, stack);
 }
 
-[[noreturn]] void Diverged(const char* where) {
-  std::fprintf(stderr, "emulator: only some threads of block %u reached a %s\n", blockIdx.x, where);
-  std::abort();
+// If all of these threads are in that state, lets them go on.
+bool Release(unsigned first, unsigned count, State state) {
+  Fiber* const fibers = grid->fibers + first;
+  if (std::any_of(fibers, fibers + count, [&](const Fiber& f) { return f.state != state; }))
+    return false;
+  for (unsigned i = 0; i < count; ++i) fibers[i].state = State::kReady;
+  return true;
 }
 
-// Until each lane has finished or is at a barrier. Returns how many are at one.
-unsigned RunWarp(unsigned first, bool backwards) {
-  for (;;) {
-    unsigned shuffling = 0;
-    unsigned waiting = 0;
+// Until no lane can go on. Returns whether any did.
+bool RunWarp(unsigned first, bool backwards) {
+  bool moved = false;
+  do {
     for (unsigned i = 0; i < kWarp; ++i) {
       const unsigned thread = first + (backwards ? kWarp - 1 - i : i);
-      if (fibers[thread].state != State::kFinished) Resume(thread);
-      shuffling += fibers[thread].state == State::kAtShuffle;
-      waiting += fibers[thread].state == State::kAtBarrier;
+      const Fiber& fiber = grid->fibers[thread];
+      if (fiber.state == State::kReady || (fiber.state == State::kAsleep && (*fiber.wakes)())) {
+        Resume(thread);
+        moved = true;
+      }
     }
-    if (shuffling == 0) return waiting;
-    if (shuffling != kWarp) Diverged("shuffle");
-  }
+  } while (Release(first, kWarp, State::kAtShuffle));
+  return moved;
 }
 
 void RunBlock(unsigned threads, bool backwards) {
   for (unsigned i = 0; i < threads; ++i) {
-    fibers[i].state = State::kReady;
-    fibers[i].shuffles = 0;
+    grid->fibers[i].state = State::kReady;
+    grid->fibers[i].exchanges = 0;
   }
-  for (;;) {
-    unsigned waiting = 0;
+  while (!Release(0, threads, State::kFinished)) {
+    bool moved = Release(0, threads, State::kAtBarrier);
     for (unsigned i = 0; i < threads; i += kWarp) {
-      waiting += RunWarp(backwards ? threads - kWarp - i : i, backwards);
+      moved |= RunWarp(backwards ? threads - kWarp - i : i, backwards);
     }
-    if (waiting == 0) return;
-    if (waiting != threads) Diverged("barrier");
+    if (!moved) Misused("a block is stuck: only some of its threads reached a barrier or shuffle");
   }
 }
 
 }  // namespace
 
-void RunGrid(unsigned blocks, unsigned threads, const std::function<void()>& thread) {
-  static unsigned grids = 0;
-  const bool backwards = ++grids % 2 == 0;
-  kernel = &thread;
-  gridDim.x = blocks;
-  blockDim.x = threads;
+void RunGrid(const cudaLaunchConfig_t& config, const std::function<void()>& thread,
+             std::function<void()> previous) {
+  static unsigned count = 0;
+  const unsigned turn = ++count;
+  Grid* const outer = std::exchange(grid, grid == nullptr ? &grids[0] : &grids[1]);
+  const dim3 saved[] = {threadIdx, blockIdx, blockDim, gridDim};
+
+  grid->kernel = &thread;
+  grid->previous = std::move(previous);
+  gridDim = config.gridDim;
+  blockDim = config.blockDim;
+  const unsigned blocks = gridDim.x;
   for (unsigned i = 0; i < blocks; ++i) {
     if (settings.only_outer_blocks && i == 2 && blocks > 4) i = blocks - 2;
-    blockIdx.x = backwards ? blocks - 1 - i : i;
-    RunBlock(threads, (grids / 2 + i) % 2 == 0);
+    blockIdx.x = turn % 2 == 0 ? blocks - 1 - i : i;
+    grid->shared = std::vector<std::byte>(config.dynamicSmemBytes, std::byte{0xFF});  // NaN
+    RunBlock(blockDim.x, (turn / 2 + i) % 2 == 0);
   }
+  if (grid->previous) Misused("a kernel that started early never waited for the one before it");
+
+  grid = outer;
+  threadIdx = saved[0], blockIdx = saved[1], blockDim = saved[2], gridDim = saved[3];
+}
+
+void SleepUntil(const std::function<bool()>& condition) {
+  if (condition()) return;
+  grid->fibers[threadIdx.x].wakes = &condition;
+  Yield(State::kAsleep);
+}
+
+const Offers& Exchange(const Offer& offer) {
+  Offers& offers = grid->offers[threadIdx.x / kWarp][grid->fibers[threadIdx.x].exchanges++ % 2];
+  offers[threadIdx.x % kWarp] = offer;
+  Yield(State::kAtShuffle);
+  return offers;
 }
 
 }  // namespace sluice::emulator
 
 void __syncthreads() { sluice::emulator::Yield(sluice::emulator::State::kAtBarrier); }
 
-float __shfl_xor_sync(unsigned /*mask*/, float value, int distance) {
-  using sluice::emulator::fibers;
-  const unsigned turn = fibers[threadIdx.x].shuffles++ % 2;
-  fibers[threadIdx.x].offered[turn] = value;
-  sluice::emulator::Yield(sluice::emulator::State::kAtShuffle);
-  return fibers[threadIdx.x ^ distance].offered[turn];
+std::byte* sluice::cuda::ptx::DynamicShared() { return emulator::grid->shared.data(); }
+
+void sluice::cuda::ptx::AwaitPreviousKernel() {
+  if (emulator::grid->previous) std::exchange(emulator::grid->previous, nullptr)();
 }

@@ -68,7 +68,6 @@ cudaError_t Release(void* data, cudaMemoryType type) {
   const auto found = allocations.find(reinterpret_cast<uintptr_t>(data));
   if (found == allocations.end() || found->second.type != type) return Raise(cudaErrorInvalidValue);
   if (CaptureForbids()) return cudaDeviceSynchronize();  // which fails, and ruins the capture
-  FinishDevice(found->second.device);
   const Allocation allocation = found->second;
   allocations.erase(found);
   if (type == cudaMemoryTypeDevice) used_bytes[allocation.device] -= allocation.bytes;

@@ -42,10 +42,27 @@ TEST(EmulatedStart, AutoDoesNotTrustAGpuThatAnswersWrongly) {
     settings.kernels_do_nothing = true;
     Context context("auto", 1, -1);
     EXPECT_STREQ(Weights(context, OneRow({1})).backend(), context.backend());
+    EXPECT_NE(std::string(context.warning()).find("weights stay on the CPU"), std::string::npos);
     const OnDevice x(OneRow({1}));
     const sluice_matrix m = x;
     EXPECT_TRUE(Refused(sluice_activate(context.get(), SLUICE_GELU, &m, &m),
                         "cuda:0 gave a wrong answer", SLUICE_DEVICE_ERROR));
+  });
+}
+
+// The trial makes a backend of its own, loads cuBLASLt, and destroys both.
+TEST(EmulatedStart, AutosTrialLeavesACaptureIntact) {
+  InNewProcess([] {
+    const OnDevice x(OneRow({1}));
+    cudaStream_t stream = nullptr;
+    cudaGraph_t graph = nullptr;
+    Cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    Cuda(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    Context context("auto");
+    context.SetStream(stream);
+    context.Activate(SLUICE_GELU, x, x);
+    EXPECT_GT(counts.blas_calls, 0);
+    EXPECT_EQ(cudaStreamEndCapture(stream, &graph), cudaSuccess);
   });
 }
 
@@ -72,7 +89,7 @@ TEST_F(Emulated, LeavesTheCurrentDeviceAsItWas) {
   cudaSetDevice(2);
   {
     Context other("cuda:1");
-    const Values x = Values::Gaussian(random, SLUICE_F32, 20, 40);
+    const Values x = Values::Gaussian(random, SLUICE_F32, 33, 40);
     const Weights weights = layer.Load(other);
     EXPECT_EQ(Ffn(other, weights, x, x), SLUICE_OK);
     weights.Read(Values(SLUICE_BF16, 40, 40));
@@ -91,6 +108,7 @@ TEST_F(Emulated, KeepsAContextToOneGpu) {
   const OnDevice there(OneRow({1}));
   Context automatic("auto");
   automatic.Activate(SLUICE_GELU, there, there);
+  cudaDeviceSynchronize();
   cudaSetDevice(0);
   const sluice_matrix a = here, b = there;
   EXPECT_TRUE(Refused(sluice_activate(automatic.get(), 0, &a, &a),
@@ -100,7 +118,7 @@ TEST_F(Emulated, KeepsAContextToOneGpu) {
 
 TEST_F(Emulated, NeitherWaitsNorAllocatesForCudaMemoryAfterOneCall) {
   const Weights weights = layer.Load(context);
-  for (const int64_t rows : {1, 30}) {
+  for (const int64_t rows : {1, 33}) {
     const OnDevice x(Values::Gaussian(random, SLUICE_F32, rows, 40));
     const auto calls = [&] {
       context.Activate(SLUICE_GELU, x, x);
@@ -133,14 +151,45 @@ TEST_F(Emulated, LaunchesNothingForNoRowsAndTwoKernelsForOne) {
 
 TEST_F(Emulated, UsesCublasLtForManyRowsAndItsOwnKernelIfThatDeclines) {
   const Weights weights = layer.Load(context);
-  const Values x = Values::Gaussian(random, SLUICE_F32, 30, 40);
+  const Values x = Values::Gaussian(random, SLUICE_F32, 33, 40);
   for (const bool declines : {false, true}) {
     settings.blas_declines = declines;
     const int calls = counts.blas_calls;
-    const Values out(SLUICE_F32, 30, 40);
-    Context("cuda").Linear(weights, x, out);
+    const Values out(SLUICE_F32, 33, 40);
+    Context fresh("cuda");
+    fresh.Linear(weights, x, out);
+    EXPECT_STREQ(fresh.warning(),
+                 declines
+                     ? "cuBLASLt has no kernel for 33 rows of 40 inputs and 40 outputs, so that "
+                       "product runs far slower. Rows that start on 16-byte boundaries suit it best"
+                     : nullptr);
     EXPECT_EQ(counts.blas_calls - calls, declines ? 0 : 1);
     EXPECT_TRUE(Accurate(out, x, std::cref(layer)));
+  }
+}
+
+TEST_F(Emulated, KeepsBlockWeightsAtTheirSizeInTheFile) {
+  for (const BlockFormat& format : kBlockFormats) {
+    const Values matrix(format.dtype, 32, 3 * format.values);
+    size_t before = 0, after = 0, total = 0;
+    cudaMemGetInfo(&before, &total);
+    const Weights weights(context, matrix);
+    cudaMemGetInfo(&after, &total);
+    EXPECT_EQ(before - after, size_t{32} * matrix.RowBytes()) << format.name;
+  }
+}
+
+TEST_F(Emulated, DecodesSlabsForCublasLtUnlessItHasWgmma) {
+  const Layer blocks(random, SLUICE_Q4_0, 40, 64);
+  const Values x = Values::Gaussian(random, SLUICE_F32, 33, 64);
+  for (const int architecture : {80, 90}) {
+    settings.architecture = architecture;
+    Context fresh("cuda");
+    const int calls = counts.blas_calls;
+    const Values out(SLUICE_F32, 33, 40);
+    fresh.Linear(blocks.Load(fresh, SLUICE_PACK, SLUICE_PRECISION_FAST), x, out);
+    EXPECT_EQ(counts.blas_calls - calls, architecture == 90 ? 0 : 1);
+    EXPECT_TRUE(Accurate(out, x, std::cref(blocks), kFastLayerBound));
   }
 }
 
@@ -153,12 +202,12 @@ TEST_F(Emulated, OverlapsOnePiecesCopiesWithAnothersKernel) {
 }
 
 TEST_F(Emulated, SurvivesTheFailureOfAnyAllocation) {
-  const Values x = Values::Gaussian(random, SLUICE_F32, 30, 40);
+  const Values x = Values::Gaussian(random, SLUICE_F32, 33, 40);
   const int live = counts.live_allocations;
   int failures = 0;
   for (bool failed = true; failed; failures += failed) {
     Context fresh("cuda");
-    const Values out(SLUICE_F32, 30, 40);
+    const Values out(SLUICE_F32, 33, 40);
     const auto call = [&] { fresh.Linear(layer.Load(fresh), x, out); };
     settings.allocations_until_failure = failures;
     try {

@@ -31,9 +31,6 @@ inline bool Due(int& until) { return until >= 0 && until-- == 0; }
 // Whether a capture is under way that forbids this thread to allocate or free.
 bool CaptureForbids();
 
-// Runs all that is queued on that device, and leaves captures alone.
-void FinishDevice(int device);
-
 }  // namespace sluice::emulator
 
 #endif  // SLUICE_TESTS_EMULATOR_STATE_H_

@@ -10,23 +10,39 @@
 #include "tests/emulator/state.h"
 
 struct CUgraph_st {
+  unsigned long long id;
   bool invalidated = false;
   std::vector<std::function<void()>> work;
 };
 
 struct CUstream_st : std::enable_shared_from_this<CUstream_st> {
+  using Function = std::function<void()>;
+  struct Work {
+    std::function<void(const Function& previous)> run;
+    bool is_kernel;
+    bool starts_early;
+  };
+
   void RunThrough(size_t count) {
     while (finished < count) {
-      const std::function<void()> work = std::move(pending.front());
-      pending.pop_front();
-      ++finished;
-      work();
+      const Work work = Pop();
+      if (work.is_kernel && finished < count && pending.front().starts_early) {
+        Pop().run([&] { work.run(nullptr); });
+      } else {
+        work.run(nullptr);
+      }
     }
+  }
+  Work Pop() {
+    Work work = std::move(pending.front());
+    pending.pop_front();
+    ++finished;
+    return work;
   }
   size_t Queued() const { return finished + pending.size(); }
 
   int device = sluice::emulator::current_device;
-  std::deque<std::function<void()>> pending;
+  std::deque<Work> pending;
   size_t finished = 0;
   std::unique_ptr<CUgraph_st> capture;
 };
@@ -34,6 +50,7 @@ struct CUstream_st : std::enable_shared_from_this<CUstream_st> {
 struct CUevent_st {
   std::shared_ptr<CUstream_st> stream;
   size_t count;
+  unsigned long long capture;  // that it was recorded in, or 0
 };
 
 namespace sluice::emulator {
@@ -43,11 +60,20 @@ namespace {
 std::map<std::pair<cudaStream_t, int>, std::shared_ptr<CUstream_st>> streams;
 thread_local cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
 bool launch_failed = false;
+// Kept, so that no later stream gets the same handle.
+std::map<cudaStream_t, std::shared_ptr<CUstream_st>> destroyed;
+// By kernel and device.
+std::map<std::pair<const void*, int>, size_t> allowed_shared_bytes;
+
+unsigned long long CaptureOf(const CUstream_st& stream) {
+  return stream.capture != nullptr ? stream.capture->id : 0;
+}
 
 // Null unless `handle` is a stream of the current device.
 CUstream_st* Find(cudaStream_t handle) {
   const auto found = streams.find({handle, current_device});
   if (found != streams.end()) return found->second.get();
+  if (destroyed.count(handle) != 0) Misused("a stream was used after it was destroyed");
   if (handle != nullptr) return nullptr;
   return (streams[{handle, current_device}] = std::make_shared<CUstream_st>()).get();
 }
@@ -63,6 +89,21 @@ cudaError_t Wait(CUstream_st* stream) {
   return std::exchange(launch_failed, false) ? Raise(cudaErrorLaunchFailure) : cudaSuccess;
 }
 
+cudaError_t Add(cudaStream_t handle, const CUstream_st::Work& work) {
+  const Lock lock;
+  CUstream_st* stream = Find(handle);
+  if (stream == nullptr) return Raise(cudaErrorInvalidResourceHandle);
+  if (stream->capture != nullptr) {
+    stream->capture->work.emplace_back([=] { work.run(nullptr); });
+  } else {
+    stream->pending.push_back(work);
+  }
+  const auto busy = std::count_if(streams.begin(), streams.end(),
+                                  [](const auto& entry) { return !entry.second->pending.empty(); });
+  counts.most_busy_streams = std::max(counts.most_busy_streams, static_cast<int>(busy));
+  return cudaSuccess;
+}
+
 }  // namespace
 
 bool CaptureForbids() {
@@ -71,36 +112,40 @@ bool CaptureForbids() {
                      [](const auto& entry) { return entry.second->capture != nullptr; });
 }
 
-void FinishDevice(int device) {
-  ++counts.waits;
-  for (const auto& [key, stream] : streams) {
-    if (stream->device == device) stream->RunThrough(stream->Queued());
-  }
+cudaError_t Enqueue(cudaStream_t handle, const std::function<void()>& work) {
+  return Add(handle, {[=](const auto& /*previous*/) { work(); }, false, false});
 }
 
-cudaError_t Enqueue(cudaStream_t handle, const std::function<void()>& work) {
+cudaError_t AllowSharedBytes(Kernel kernel, int bytes) {
   const Lock lock;
-  CUstream_st* stream = Find(handle);
-  if (stream == nullptr) return Raise(cudaErrorInvalidResourceHandle);
-  stream->capture != nullptr ? stream->capture->work.push_back(work)
-                             : stream->pending.push_back(work);
-  const auto busy = std::count_if(streams.begin(), streams.end(),
-                                  [](const auto& entry) { return !entry.second->pending.empty(); });
-  counts.most_busy_streams = std::max(counts.most_busy_streams, static_cast<int>(busy));
+  if (bytes > 227 << 10) return Raise(cudaErrorInvalidValue);
+  allowed_shared_bytes[{kernel.address, current_device}] = bytes;
   return cudaSuccess;
 }
 
-cudaError_t Launch(unsigned blocks, unsigned threads, cudaStream_t stream,
+cudaError_t Launch(Kernel kernel, const cudaLaunchConfig_t& config,
                    const std::function<void()>& thread) {
   const Lock lock;
-  if (const cudaError_t error = FindImage(); error != cudaSuccess) return error;
+  cudaFuncAttributes attributes;
+  if (const cudaError_t error = FindImage(kernel, &attributes); error != cudaSuccess) return error;
+  const unsigned blocks = config.gridDim.x, threads = config.blockDim.x;
   if (blocks == 0 || blocks > INT32_MAX || threads == 0 || threads > 1024 || threads % 32 != 0) {
     return Raise(cudaErrorInvalidConfiguration);
   }
+  const size_t allowed = allowed_shared_bytes[{kernel.address, current_device}];
+  const bool early =
+      config.numAttrs != 0 && config.attrs->val.programmaticStreamSerializationAllowed;
+  if (config.dynamicSmemBytes > std::max<size_t>(allowed, 48 << 10) ||
+      (early && settings.architecture < 90)) {
+    return Raise(cudaErrorInvalidValue);
+  }
   ++counts.launches;
-  if (Due(settings.launches_until_failure)) return Enqueue(stream, [] { launch_failed = true; });
+  if (Due(settings.launches_until_failure)) {
+    return Enqueue(config.stream, [] { launch_failed = true; });
+  }
   if (settings.kernels_do_nothing) return cudaSuccess;
-  return Enqueue(stream, [=] { RunGrid(blocks, threads, thread); });
+  return Add(config.stream,
+             {[=](const auto& previous) { RunGrid(config, thread, previous); }, true, early});
 }
 
 }  // namespace sluice::emulator
@@ -117,7 +162,7 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) 
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   const Lock lock;
-  stream->RunThrough(stream->Queued());
+  destroyed[stream] = stream->shared_from_this();
   streams.erase({stream, stream->device});
   return cudaSuccess;
 }
@@ -132,6 +177,9 @@ cudaError_t cudaDeviceSynchronize() {
   cudaError_t error = cudaSuccess;
   for (const auto& [key, stream] : streams) {
     if (stream->device == current_device) error = std::max(error, Wait(stream.get()));
+  }
+  for (const auto& [key, stream] : destroyed) {
+    if (stream->device == current_device) stream->RunThrough(stream->Queued());
   }
   return error;
 }
@@ -150,16 +198,25 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t handle) {
   const Lock lock;
   CUstream_st* stream = Find(handle);
   if (stream == nullptr) return Raise(cudaErrorInvalidResourceHandle);
-  *event = {stream->shared_from_this(), stream->Queued()};
+  *event = {stream->shared_from_this(), stream->Queued(), CaptureOf(*stream)};
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  const Lock lock;
+  if (event->capture != 0 || CaptureForbids()) Misused("an event was awaited during its capture");
+  ++counts.waits;
+  if (event->stream != nullptr) event->stream->RunThrough(event->count);
   return cudaSuccess;
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t event, unsigned /*flags*/) {
   const Lock lock;
   const CUstream_st* stream = Find(handle);
-  if (stream != nullptr && (stream->capture != nullptr || event->stream->capture != nullptr)) {
+  if (stream != nullptr && CaptureOf(*stream) != event->capture) {
     return Raise(cudaErrorStreamCaptureIsolation);
   }
+  if (event->capture != 0) return cudaSuccess;  // a graph's work runs in the order of its capture
   return Enqueue(handle, [awaited = *event] { awaited.stream->RunThrough(awaited.count); });
 }
 
@@ -175,13 +232,15 @@ cudaError_t cudaStreamGetCaptureInfo(cudaStream_t handle, cudaStreamCaptureStatu
   if (stream == nullptr) return Raise(cudaErrorInvalidResourceHandle);
   *status =
       stream->capture != nullptr ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
-  *id = reinterpret_cast<uintptr_t>(stream->capture.get());
+  *id = CaptureOf(*stream);
   return cudaSuccess;
 }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
   const Lock lock;
+  static unsigned long long captures = 0;
   stream->capture = std::make_unique<CUgraph_st>();
+  stream->capture->id = ++captures;
   return cudaSuccess;
 }
 

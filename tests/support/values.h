@@ -60,6 +60,7 @@ class Values {
   uint8_t* Row(int64_t row) const {
     return static_cast<uint8_t*>(view_.data) + row * view_.row_bytes;
   }
+  static int64_t Bytes(sluice_dtype dtype, int64_t cols);
   int64_t RowBytes() const { return Bytes(dtype(), cols()); }
 
   operator const sluice_matrix&() const { return view_; }  // NOLINT(google-explicit-constructor)
@@ -80,7 +81,6 @@ class Values {
     void operator()(void* mapping) const;
   };
 
-  static int64_t Bytes(sluice_dtype dtype, int64_t cols);
   std::byte* At(int64_t row, int64_t col) const;
   bool UntouchedFrom(int64_t col) const;
 

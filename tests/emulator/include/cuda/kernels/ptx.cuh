@@ -1,0 +1,64 @@
+// Stands in for the library's header of this name. tests/emulator/instructions.cc has the rest.
+#ifndef SLUICE_TESTS_EMULATOR_INCLUDE_CUDA_KERNELS_PTX_CUH_
+#define SLUICE_TESTS_EMULATOR_INCLUDE_CUDA_KERNELS_PTX_CUH_
+
+#include <cuda.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "cuda/kernels/access.cuh"
+
+namespace sluice::cuda::ptx {
+
+std::byte* DynamicShared();
+uint32_t SharedAddress(const void* shared);
+inline Piece LoadOnce(const void* aligned) { return *static_cast<const Piece*>(aligned); }
+template <class T>
+void Pin(T& /*value*/) {}
+
+void AwaitPreviousKernel();
+inline void LetNextKernelStart() {}
+
+void Mma(sluice_dtype dtype, float (&d)[4], const uint32_t (&a)[4], const uint32_t (&b)[2]);
+template <class Type>
+void Mma(float (&d)[4], const uint32_t (&a)[4], const uint32_t (&b)[2]) {
+  Mma(std::is_same_v<Type, F16> ? SLUICE_F16 : SLUICE_BF16, d, a, b);
+}
+
+void PrefetchToL2(const void* aligned, uint32_t bytes);
+
+class alignas(8) Barrier {
+ public:
+  void Init(uint32_t count) { *this = {}, count_ = pending_ = count; }
+  void Arrive() { ArriveExpecting(0); }
+  void ArriveExpecting(uint32_t bytes);
+  void Await(uint32_t phase);
+
+ private:
+  friend void CopyBox(const CUtensorMap& map, int32_t row, int32_t col, void* shared,
+                      Barrier& barrier);
+  void EndPhaseIfDue();
+
+  uint16_t count_;
+  uint16_t pending_;
+  int32_t bytes_ : 31;
+  uint32_t parity_ : 1;
+};
+
+void CopyBox(const CUtensorMap& map, int32_t row, int32_t col, void* shared, Barrier& barrier);
+
+inline void FenceForAsync() {}
+inline void BeginWgmmas() {}
+void Wgmma(float (&d)[64], uint64_t a, uint64_t b);
+void CommitWgmmas();
+void AwaitWgmmas(size_t pending);
+template <int kPending>
+void AwaitWgmmas() {
+  AwaitWgmmas(kPending);
+}
+
+}  // namespace sluice::cuda::ptx
+
+#endif  // SLUICE_TESTS_EMULATOR_INCLUDE_CUDA_KERNELS_PTX_CUH_
