@@ -10,24 +10,25 @@
 
 #include <cstdint>
 #include <exception>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <utility>
 
+#include "integrations/python/shared_context.h"
 #include "sluice/sluice.hpp"
 
 namespace nb = nanobind;
 
 namespace {
 
+using sluice::python::Context;
+using sluice::python::Stream;
+using sluice::python::WithoutGil;
+
 using Input = nb::ndarray<nb::ro, nb::ndim<2>>;
 using Output = nb::ndarray<nb::ndim<2>>;
 using Bias = nb::ndarray<const float, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Columns = std::optional<nb::ndarray<const int32_t, nb::ndim<1>, nb::c_contig>>;
-
-// A cudaStream_t, for a call that has CUDA memory.
-using Stream = std::optional<uintptr_t>;
 
 sluice_dtype DtypeOf(nb::dlpack::dtype dtype) {
   using Code = nb::dlpack::dtype_code;
@@ -64,37 +65,20 @@ sluice_matrix View(const Array& array, const Format& format = {}) {
   return view;
 }
 
-// Python threads that share a context take turns.
-class Context {
- public:
-  Context(const std::string& backend, int32_t threads, int32_t offload_mib)
-      : context_(backend, threads, offload_mib) {}
-
-  const sluice::Context& operator*() const { return context_; }
-
-  template <class Call>
-  auto WithoutGil(Stream stream, const Call& call) {
-    const nb::gil_scoped_release release;
-    const std::lock_guard<std::mutex> lock(mutex_);
-    if (stream) context_.SetStream(reinterpret_cast<void*>(*stream));  // NOLINT(*-int-to-ptr)
-    return call(context_);
-  }
-
- private:
-  std::mutex mutex_;
-  sluice::Context context_;
-};
+sluice::Weights Load(Context& context, Stream stream, const sluice_matrix& matrix,
+                     const float* bias, sluice_storage storage, sluice_precision precision) {
+  std::optional<sluice::Weights> weights;
+  context.Run(stream,
+              [&](sluice::Context& c) { weights.emplace(c, matrix, bias, storage, precision); });
+  return std::move(weights).value();
+}
 
 struct Weights {
   Weights(Context& context, Stream stream, const Input& matrix, const Format& format,
           const std::optional<Bias>& bias, bool borrow, bool fast)
-      : weights(context.WithoutGil(stream,
-                                   [&, view = View(matrix, format)](sluice::Context& c) {
-                                     return sluice::Weights(
-                                         c, view, bias ? bias->data() : nullptr,
-                                         borrow ? SLUICE_BORROW : SLUICE_PACK,
-                                         fast ? SLUICE_PRECISION_FAST : SLUICE_PRECISION_FULL);
-                                   })),
+      : weights(Load(context, stream, View(matrix, format), bias ? bias->data() : nullptr,
+                     borrow ? SLUICE_BORROW : SLUICE_PACK,
+                     fast ? SLUICE_PRECISION_FAST : SLUICE_PRECISION_FULL)),
         borrowed(borrow ? matrix : Input()) {}
 
   sluice::Weights weights;
@@ -113,12 +97,12 @@ void Translate(const std::exception_ptr& exception, void* /*payload*/) {
 
 void Activate(Context& context, Stream stream, sluice_activation f, const Input& x,
               const Output& out) {
-  context.WithoutGil(stream, [&](sluice::Context& c) { c.Activate(f, View(x), View(out)); });
+  context.Run(stream, [&](sluice::Context& c) { c.Activate(f, View(x), View(out)); });
 }
 
 void Gate(Context& context, Stream stream, sluice_activation f, float limit, float up_offset,
           const Input& gate, const Input& up, const Output& out) {
-  context.WithoutGil(stream, [&](sluice::Context& c) {
+  context.Run(stream, [&](sluice::Context& c) {
     c.Gate(f, View(gate), View(up), View(out), {limit, up_offset});
   });
 }
@@ -127,26 +111,38 @@ void Softmax(Context& context, Stream stream, float scale, float softcap, const 
              const Columns& end, const Input& x, const Output& out) {
   const sluice::SoftmaxOptions options{scale, softcap, begin ? begin->data() : nullptr,
                                        end ? end->data() : nullptr};
-  context.WithoutGil(stream, [&](sluice::Context& c) { c.Softmax(View(x), View(out), options); });
+  context.Run(stream, [&](sluice::Context& c) { c.Softmax(View(x), View(out), options); });
+}
+
+void Convert(Context& context, Stream stream, const Input& x, const Format& from, const Output& out,
+             const Format& to) {
+  context.Run(stream, [&](sluice::Context& c) { c.Convert(View(x, from), View(out, to)); });
+}
+
+std::optional<std::string> Warning(Context& context) {
+  std::optional<std::string> warning;
+  context.Run({}, [&](sluice::Context& c) {
+    if (c.warning() != nullptr) warning = c.warning();
+  });
+  return warning;
 }
 
 void Linear(Context& context, Stream stream, const Weights& weights, const Input& x,
             const Output& out) {
-  context.WithoutGil(stream,
-                     [&](sluice::Context& c) { c.Linear(weights.weights, View(x), View(out)); });
+  context.Run(stream, [&](sluice::Context& c) { c.Linear(weights.weights, View(x), View(out)); });
 }
 
 void Ffn(Context& context, Stream stream, sluice_activation f, float limit, float up_offset,
          const Weights* gate, const Weights& up, const Weights& down, const Input& x,
          const Output& out) {
-  context.WithoutGil(stream, [&](sluice::Context& c) {
+  context.Run(stream, [&](sluice::Context& c) {
     c.Ffn(f, gate != nullptr ? &gate->weights : nullptr, up.weights, down.weights, View(x),
           View(out), {limit, up_offset});
   });
 }
 
 void Read(const Weights& weights, const Format& format, const Output& out) {
-  const nb::gil_scoped_release release;
+  const WithoutGil released;
   weights.weights.Read(View(out, format));
 }
 
@@ -160,18 +156,22 @@ NB_MODULE(_native, m) {
   const auto stream = nb::arg("stream").none();
 
   m.def("version", sluice_version);
+  m.def("note_fork", [] { ++sluice::python::forks; });
   m.def("backends", sluice::Backends);
 
   nb::class_<Context>(m, "Context")
-      .def(nb::init<const std::string&, int32_t, int32_t>(), nb::arg("backend"), nb::arg("threads"),
+      .def(nb::init<std::string, int32_t, int32_t>(), nb::arg("backend"), nb::arg("threads"),
            nb::arg("offload_mib"))
       .def_prop_ro("backend", [](const Context& context) { return (*context).backend(); })
       .def_prop_ro("threads", [](const Context& context) { return (*context).threads(); })
+      .def_prop_ro("warning", Warning)
       .def("activate", Activate, stream, nb::arg("f"), array("x"), array("out"))
       .def("gate", Gate, stream, nb::arg("f"), nb::arg("limit"), nb::arg("up_offset"),
            array("gate"), array("up"), array("out"))
       .def("softmax", Softmax, stream, nb::arg("scale"), nb::arg("softcap"), array("begin").none(),
            array("end").none(), array("x"), array("out"))
+      .def("convert", Convert, stream, array("x"), nb::arg("source").none(), array("out"),
+           nb::arg("target").none())
       .def("linear", Linear, stream, nb::arg("weights"), array("x"), array("out"))
       .def("ffn", Ffn, stream, nb::arg("f"), nb::arg("limit"), nb::arg("up_offset"),
            nb::arg("gate").none(), nb::arg("up"), nb::arg("down"), array("x"), array("out"));

@@ -1,5 +1,12 @@
 """CUDA tensors. Without a GPU these are skipped."""
 
+import ctypes
+import gc
+import os
+import subprocess
+import sys
+import threading
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -71,6 +78,75 @@ def test_pytorch_can_capture_a_graph(rows):
     x.normal_()
     graph.replay()
     assert torch.equal(y, sluice.softmax(sluice.ffn(x, "gelu", **weights), end=99))
+
+
+def test_a_graph_outlives_the_thread_that_captured_it():
+    _, weights = layers(torch.bfloat16)
+    x = torch.randn(100, 200, device="cuda")
+    y = torch.empty_like(x)
+    graph = torch.cuda.CUDAGraph()
+
+    def capture():
+        sluice.ffn(x, "gelu", **weights, out=y)
+        with torch.cuda.graph(graph):
+            sluice.ffn(x, "gelu", **weights, out=y)
+
+    def contexts():
+        gc.collect()
+        return sum(type(item) is sluice.Context for item in gc.get_objects())
+
+    expected = sluice.ffn(x, "gelu", **weights)
+    before = contexts()
+    thread = threading.Thread(target=capture)
+    thread.start()
+    thread.join()
+    assert contexts() == before + 1  # else the replay would write to freed memory
+    y.zero_()
+    graph.replay()
+    assert torch.equal(y, expected)
+
+
+def test_a_stream_may_be_destroyed_after_a_call():
+    driver = ctypes.CDLL("libcuda.so.1")
+    x = torch.full((1000,), 3.0, device="cuda")
+    sluice.relu(x)
+    torch.cuda.synchronize()
+    handle = ctypes.c_void_p()
+    assert driver.cuStreamCreate(ctypes.byref(handle), 1) == 0  # non-blocking
+    with torch.cuda.stream(torch.cuda.ExternalStream(handle.value)):
+        torch.cuda._sleep(10**8)
+        sluice.relu2(x, out=x)
+    assert driver.cuStreamDestroy_v2(handle) == 0
+    assert (sluice.gate(x, x, "relu", up_offset=1) == 90).all()
+
+
+@pytest.mark.parametrize("borrow", [False, True])
+@pytest.mark.parametrize(("precision", "bound"), [("full", 2e-5), ("fast", 5e-2)])
+def test_quantised_weights_are_made_and_run_on_the_gpu(borrow, precision, bound):
+    matrix = torch.randn(300, 1056, device="cuda")
+    blocks = sluice.convert(matrix, "q4_0")
+    assert blocks.is_cuda
+    assert torch.equal(blocks.cpu(), sluice.convert(matrix.cpu(), "q4_0"))
+    decoded = sluice.convert(blocks.cpu(), "f32", format="q4_0").cuda().double()
+    weights = sluice.Weights(blocks, format="q4_0", borrow=borrow, precision=precision)
+    for rows in (1, 7, 100, 700):
+        x = torch.randn(rows, 1056, device="cuda")
+        exact = x.double() @ decoded.T
+        error = (sluice.linear(x, weights) - exact).norm(dim=1) / exact.norm(dim=1)
+        assert error.max() < bound / 2
+
+
+def test_a_missing_cublaslt_is_a_warning():
+    code = (
+        "import numpy as np, sluice; x = np.ones((40, 40), 'f4'); "
+        "print(sluice.linear(x, sluice.Weights(x))[0, 0])"
+    )
+    environment = {**os.environ, "SLUICE_BACKEND": "cuda", "SLUICE_CUBLASLT": "libcublasLt.so.0"}
+    result = subprocess.run(
+        [sys.executable, "-c", code], env=environment, capture_output=True, text=True, check=True
+    )
+    assert result.stdout == "40.0\n"
+    assert "RuntimeWarning: cuBLASLt did not load" in result.stderr
 
 
 def test_mixing_memories_is_named():

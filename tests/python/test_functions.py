@@ -299,3 +299,35 @@ def test_pytorch_is_optional():
 def test_the_default_threads_follow_affinity():
     code = "import os, sluice; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\n"
     assert run_python(code + "print(sluice.Context().threads)").stdout == "1\n"
+
+
+def misaligned(tensor):
+    """A copy that starts one byte into its buffer, as some checkpoints' tensors load."""
+    buffer = bytearray(tensor.nbytes + 1)
+    copy = torch.frombuffer(buffer, dtype=tensor.dtype, offset=1).reshape(tensor.shape)
+    return copy.copy_(tensor)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_misaligned_tensor_gives_the_same_result_in_any_place(dtype):
+    matrix, x, bias = (torch.randn(shape).to(dtype) for shape in ((4, 64), (3, 64), (4,)))
+    expected = sluice.linear(x, sluice.Weights(matrix, bias))
+    weights = sluice.Weights(misaligned(matrix), misaligned(bias))
+    out = misaligned(torch.zeros_like(expected))
+    assert torch.equal(sluice.linear(misaligned(x), weights, out=out), expected)
+    end = torch.tensor([1, 5, 60], dtype=torch.int32)
+    assert torch.equal(
+        sluice.softmax(misaligned(x), end=misaligned(end)), sluice.softmax(x, end=end)
+    )
+    with pytest.raises(ValueError, match="cannot be borrowed"):
+        sluice.Weights(misaligned(matrix), borrow=True)
+
+
+def test_offloading_without_a_gpu_is_a_warning():
+    if sluice.backends()[0].startswith("cuda"):
+        pytest.skip("there is a GPU")
+    context = sluice.Context("auto", offload_mib=-1)
+    assert context.warning is None
+    with pytest.warns(RuntimeWarning, match="weights stay on the CPU"):
+        sluice.Weights(np.ones((4, 4), np.float32), context=context)
+    assert "CUDA is unavailable" in context.warning

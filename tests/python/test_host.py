@@ -67,3 +67,43 @@ def test_openmps_settings_are_respected(setting):
 def test_the_default_threads_follow_the_affinity_mask():
     code = "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); run(); print(threads())"
     assert python("import sluice; " + code) == "1"
+
+
+@pytest.mark.parametrize("x", ["np.ones(1 << 12, 'f4')", "__import__('torch').ones(1 << 12)"])
+def test_python_exits_cleanly_while_a_daemon_thread_is_in_a_call(x):
+    python(f"""
+        import sluice, threading
+        x = {x}
+        called = threading.Event()
+        def loop():
+            while True:
+                sluice.tanh(x, out=x)
+                called.set()
+        threading.Thread(target=loop, daemon=True).start()
+        called.wait()
+    """)
+
+
+def test_a_context_works_in_a_child_forked_during_another_threads_call():
+    python("""
+        import signal, sluice, threading, time
+        context = sluice.Context()
+        x = np.ones((512, 512), np.float32)
+        weights = sluice.Weights(x)
+        done = False
+        def loop():
+            while not done:
+                sluice.linear(x, weights, context=context)
+        thread = threading.Thread(target=loop)
+        thread.start()
+        statuses = []
+        for _ in range(5):
+            time.sleep(0.01)
+            if (child := os.fork()) == 0:
+                signal.alarm(10)
+                os._exit(int((sluice.linear(x, weights, context=context) != 512).any()))
+            statuses.append(os.waitpid(child, 0)[1])
+        done = True
+        thread.join()
+        assert statuses == [0] * 5, statuses
+    """)

@@ -18,6 +18,7 @@ from ._activations import (
     tanh_prime,
 )
 from ._context import Context, backends
+from ._convert import convert
 from ._layers import Weights, ffn, linear
 from ._softmax import softmax
 
@@ -28,6 +29,7 @@ __all__ = [
     "Weights",
     "activate",
     "backends",
+    "convert",
     "ffn",
     "gate",
     "gelu",

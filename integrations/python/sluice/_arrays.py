@@ -14,10 +14,10 @@ AnyArray: TypeAlias = "np.ndarray[Any, Any] | torch.Tensor"
 Array = TypeVar("Array", bound=AnyArray)
 
 
-def checked(name: str, array: Any) -> Any:
+def checked(name: str, array: Any, of_bytes: bool = False) -> Any:
     """`array` as a plain NumPy array or tensor, once it is known to be one that Sluice can read."""
     if isinstance(array, np.ndarray):
-        if array.dtype not in (np.float32, np.float16):
+        if not of_bytes and array.dtype not in (np.float32, np.float16):
             raise TypeError(f"{name} has dtype {array.dtype}; expected float32 or float16")
         if isinstance(array, np.ma.MaskedArray):
             raise TypeError(f"{name} is a masked array, and would lose its mask")
@@ -26,7 +26,7 @@ def checked(name: str, array: Any) -> Any:
     torch = sys.modules.get("torch")  # if nobody has imported it, this is no tensor
     if torch is None or not isinstance(array, torch.Tensor):
         raise TypeError(f"{name} has type {type(array)}; expected a NumPy array or a tensor")
-    if array.dtype not in (torch.float32, torch.float16, torch.bfloat16):
+    if not of_bytes and array.dtype not in (torch.float32, torch.float16, torch.bfloat16):
         raise TypeError(f"{name} has dtype {array.dtype}; expected float32, float16 or bfloat16")
     if array.layout != torch.strided or array.is_nested:
         raise TypeError(f"{name} is a sparse or nested tensor; expected a dense one")
@@ -74,22 +74,34 @@ def _has_even_rows(shape: tuple[int, ...], strides: tuple[int, ...], element: in
     return True
 
 
-def view(array: Any) -> Any | None:
-    """The same memory as a matrix, with the leading dimensions as its rows, if it can be one."""
-    if isinstance(array, np.ndarray):
+def view(array: Any, alignment: int = 1) -> Any | None:
+    """The same memory as a matrix, with the leading dimensions as its rows, if it can be one.
+
+    Rows must start on a multiple of the element's size, and for bytes, of `alignment`.
+    """
+    is_numpy = isinstance(array, np.ndarray)
+    if is_numpy:
         usable = array.flags.aligned and (
             array.flags.c_contiguous or _has_even_rows(array.shape, array.strides, array.itemsize)
         )
     else:
-        usable = not array.is_neg() and (
-            array.is_contiguous() or _has_even_rows(array.shape, array.stride(), 1)
+        usable = (
+            not array.is_neg()
+            and array.data_ptr() % array.element_size() == 0
+            and (array.is_contiguous() or _has_even_rows(array.shape, array.stride(), 1))
         )
-    return array.reshape(_matrix_shape(array)) if usable else None
+    if not usable:
+        return None
+    rows = array.reshape(_matrix_shape(array))
+    if alignment > 1:
+        bits = rows.ctypes.data | rows.strides[0] if is_numpy else rows.data_ptr() | rows.stride(0)
+        return rows if bits % alignment == 0 else None
+    return rows
 
 
-def matrix(array: Any) -> Any:
-    """Exports `view(array)`, or else a copy: of a transposed or broadcast array, for instance."""
-    rows = view(array)
+def matrix(array: Any, alignment: int = 1) -> Any:
+    """Exports `view(array)`, or else a copy: of a transposed or misaligned array, for instance."""
+    rows = view(array, alignment)
     if rows is None:
         copy = empty(array, array.shape)
         copy[...] = array

@@ -1,11 +1,15 @@
 """Backends, and the contexts that run on them."""
 
 import operator
+import os
 import sys
 import threading
 from typing import Any, SupportsIndex
 
 from . import _native
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_native.note_fork)
 
 
 def backends() -> list[str]:
@@ -44,6 +48,14 @@ class Context:
     def threads(self) -> int:
         return self._native.threads
 
+    @property
+    def warning(self) -> str | None:
+        """Why this context runs much slower than the machine allows, if a cause is known.
+
+        A call that meets a new cause also gives it as a RuntimeWarning.
+        """
+        return self._native.warning
+
     def __repr__(self) -> str:
         return f"sluice.Context({self.backend!r}, threads={self.threads})"
 
@@ -54,6 +66,10 @@ class _Defaults(threading.local):
 
 
 _defaults = _Defaults()
+
+# A CUDA graph holds pointers into the scratch of the contexts that it captured, and nothing tells
+# us when it is destroyed. So these are kept for good, even after their threads end.
+_captured: set[Context] = set()
 
 
 def default_context(threads: int = 0, gpu: str | None = None) -> Context:
@@ -75,4 +91,12 @@ def place(
         context = default_context(gpu=home if home.startswith("cuda") else None)
     if not isinstance(context, Context):
         raise TypeError(f"context is {type(context).__name__}; expected a sluice.Context or None")
+    if stream and _may_be_capturing(array.device):
+        _captured.add(context)
     return context._native, stream
+
+
+def _may_be_capturing(device: Any) -> bool:
+    cuda = sys.modules["torch"].cuda
+    # PyTorch answers only for the current device.
+    return bool(device.index != cuda.current_device() or cuda.is_current_stream_capturing())

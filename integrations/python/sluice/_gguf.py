@@ -2,9 +2,10 @@
 
 from typing import Any
 
-import numpy as np
-
 from ._activations import choose
+from ._arrays import checked
+
+FLOAT_DTYPES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 
 # Each format's sluice_dtype, and the values and bytes in a block.
 _FORMATS = {
@@ -20,35 +21,53 @@ _FORMATS = {
 }
 
 
-def unwrap(matrix: Any, format: Any) -> tuple[Any, str | None]:
+def name_of(argument: str, format: Any) -> str:
+    """The lower-case name of a format, given by name or as a gguf.GGMLQuantizationType."""
+    return choose(argument, getattr(format, "name", format), {name: name for name in _FORMATS})
+
+
+def unwrap(argument: str, array: Any, format: Any) -> tuple[Any, str | None]:
     """The array and its format, which is None if the array's own dtype says it all."""
-    if hasattr(matrix, "tensor_type"):  # a gguf.ReaderTensor
+    if hasattr(array, "tensor_type"):  # a gguf.ReaderTensor
         if format is not None:
-            raise ValueError("format is given, but matrix is a GGUF tensor and has its own")
-        matrix, format = matrix.data, matrix.tensor_type
-    is_bytes = isinstance(matrix, np.ndarray) and matrix.dtype == np.uint8
+            raise ValueError(f"format is given, but {argument} is a GGUF tensor and has its own")
+        array, format = array.data, array.tensor_type
+    dtype = str(getattr(array, "dtype", "")).removeprefix("torch.")
     if format is None:
-        if is_bytes:
-            raise TypeError('matrix has dtype uint8; name its format, as in format="q4_0"')
-        return matrix, None
+        if dtype == "uint8":
+            raise TypeError(f'{argument} has dtype uint8; name its format, as in format="q4_0"')
+        return array, None
 
-    name = choose("format", getattr(format, "name", format), {name: name for name in _FORMATS})
-    if is_bytes:
-        return np.asarray(matrix), name
-    if (
-        isinstance(matrix, np.ndarray)
-        and {"float32": "f32", "float16": "f16"}.get(matrix.dtype.name) == name
-    ):
-        return matrix, None
-    raise TypeError(f"format is {name}, so matrix must be a NumPy array of uint8")
+    name = name_of("format", format)
+    if dtype == "uint8":
+        return checked(argument, array, of_bytes=True), name
+    if FLOAT_DTYPES.get(name) == dtype:
+        return array, None
+    raise TypeError(f"format is {name}, so {argument} must be a NumPy array of uint8, or a tensor")
 
 
-def describe(format: str, row_bytes: int) -> tuple[int, int]:
-    """The sluice_dtype, and how many inputs a row of that many bytes holds."""
+def alignment(format: str | None) -> int:
+    """What rows of bytes in this format must start on a multiple of."""
+    return 1 if format is None else 4 if format == "f32" else 2
+
+
+def describe(argument: str, format: str, row_bytes: int) -> tuple[int, int]:
+    """The sluice_dtype, and how many values a row of that many bytes holds."""
     dtype, values, size = _FORMATS[format]
     if row_bytes % size != 0:
-        raise ValueError(f"matrix has rows of {row_bytes} bytes, but a {format} block has {size}")
+        raise ValueError(
+            f"{argument} has rows of {row_bytes} bytes, but a {format} block has {size}"
+        )
     return dtype, row_bytes // size * values
+
+
+def row_bytes(argument: str, format: str, count: int) -> int:
+    _, values, size = _FORMATS[format]
+    if count % values != 0:
+        raise ValueError(
+            f"{argument} has rows of {count} values, but a {format} block has {values}"
+        )
+    return count // values * size
 
 
 def floats(values: Any) -> Any:

@@ -41,7 +41,7 @@ class Weights:
         precision: Literal["full", "fast"] = "full",
         context: Context | None = None,
     ) -> None:
-        source, self._format = _gguf.unwrap(matrix, format)
+        source, self._format = _gguf.unwrap("matrix", matrix, format)
         if self._format is None:
             source = _constant("matrix", source)
         if source.ndim != 2:
@@ -49,21 +49,14 @@ class Weights:
         fast = choose("precision", precision, {"full": False, "fast": True})
         self._stored_shape = self._shape = (int(source.shape[0]), int(source.shape[1]))
         self._blocks = None
-        usable = _arrays.view(source) is not None
         if self._format is not None:
-            self._blocks = _gguf.describe(self._format, source.shape[1])
+            self._blocks = _gguf.describe("matrix", self._format, source.shape[1])
             self._shape = (self._shape[0], self._blocks[1])
-            usable = (
-                usable
-                and (source.ctypes.data | source.strides[0]) % (4 if self._format == "f32" else 2)
-                == 0
-            )
-        if not usable and borrow:
+        alignment = _gguf.alignment(self._format)
+        if borrow and _arrays.view(source, alignment) is None:
             raise ValueError(
                 "matrix cannot be borrowed, as its rows are not contiguous and aligned"
             )
-        if not usable and self._format is not None:
-            source = source.copy()
 
         floats = None
         if bias is not None:
@@ -74,7 +67,7 @@ class Weights:
                 )
             floats = np.array(values.tolist(), np.float32)
 
-        rows = _arrays.matrix(source)
+        rows = _arrays.matrix(source, alignment)
         self._native = _native.Weights(
             *place(context, source), rows, self._blocks, floats, bool(borrow), fast
         )

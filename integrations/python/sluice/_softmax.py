@@ -42,7 +42,10 @@ def _per_row(name: str, columns: Any, x: Any) -> Any:
         raise ValueError(
             f"{name} has shape {tuple(values.shape)}, which does not broadcast to the rows, {rows}"
         ) from None
-    return _arrays.exported(values.ravel())
+    values = values.ravel()
+    if (values.ctypes.data if library is np else values.data_ptr()) % 4 != 0:
+        values = library.asarray(values, copy=True)
+    return _arrays.exported(values)
 
 
 def softmax(
