@@ -8,9 +8,11 @@ import argparse
 import statistics
 import sys
 import time
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -19,6 +21,23 @@ import sluice
 
 Call = Callable[[], object]
 ROUNDS = 15
+ROWS = (1, 4, 8, 16, 64, 512)
+
+# Each block format's values and bytes in a block, and the byte at which its f16 scale is. Then the
+# standard deviation of random codes at a scale of 1, and if it has a min, their mean.
+FORMATS: dict[str, tuple[int, int, int, float, float | None]] = {
+    "Q4_0": (32, 18, 0, 4.6, None),
+    "Q5_0": (32, 22, 0, 9.2, None),
+    "Q8_0": (32, 34, 0, 74, None),
+    "Q4_K": (256, 144, 0, 260, 7.5),
+    "Q5_K": (256, 176, 0, 530, 15.5),
+    "Q6_K": (256, 210, 208, 1370, None),
+}
+
+# By weights and rows, at fast precision: the least share of a copy's bandwidth, and of the speed of
+# cuBLAS in bf16.
+OF_A_COPY = {("bf16", 1): 0.85, ("Q4_0", 1): 0.75, ("Q4_K", 1): 0.75, ("Q8_0", 1): 0.75}
+OF_CUBLAS = {("bf16", rows): 1.0 for rows in (1, 8, 512)} | {(name, 512): 0.8 for name in FORMATS}
 
 
 @dataclass(frozen=True)
@@ -31,7 +50,7 @@ class Sizes:
 
 
 GPU = Sizes("cuda", 1 << 29, 4096, 14336, 4)
-REHEARSAL = Sizes("cpu", 1 << 20, 64, 224, 2)
+REHEARSAL = Sizes("cpu", 1 << 20, 256, 512, 2)
 
 
 def timer(call: Call, device: str) -> Callable[[], float]:
@@ -79,12 +98,28 @@ def require_agreement(name: str, ours: torch.Tensor, theirs: torch.Tensor) -> No
         )
 
 
-def verdict(ratio: float, least: float) -> str:
+def verdict(ratio: float, least: float | None) -> str:
+    if least is None:
+        return f"{ratio:5.2f}"
     return f"{ratio:5.2f} (target {least:.2f}: {'met' if ratio >= least else 'MISSED'})"
 
 
-def values(sizes: Sizes) -> float:
-    """Prints the activations' figures, and returns the copy's bytes read and written a second."""
+def copy_bandwidth(sizes: Sizes) -> float:
+    """Bytes read and written a second, by the faster of a memcpy and a kernel.
+
+    In a graph, a memcpy may go to the copy engines, which are a third slower than the memory.
+    """
+    x, out = (torch.randn(sizes.value_bytes // 4, device=sizes.device) for _ in range(2))
+    calls: dict[str, Call] = {
+        "memcpy": partial(out.copy_, x),
+        "kernel": partial(torch.neg, x, out=out),
+    }
+    copy = 2 * sizes.value_bytes / min(race(calls, sizes.device).values())
+    print(f"A copy reads and writes {copy / 1e9:.0f} GB/s")
+    return copy
+
+
+def values(sizes: Sizes, copy: float) -> None:
     for dtype in (torch.float32, torch.float16, torch.bfloat16):
         shape = (sizes.value_bytes // dtype.itemsize // 4096, 4096)
         x, up, out = (torch.randn(shape, device=sizes.device, dtype=dtype) for _ in range(3))
@@ -100,58 +135,75 @@ def values(sizes: Sizes) -> float:
             into_out = partial(ours, out=out)  # type: ignore[call-arg]
             into_out()
             require_agreement(name, out, theirs())
-            calls: dict[str, Call] = {
-                "copy": partial(out.copy_, x),
-                "ours": into_out,
-                "theirs": theirs,
-            }
-            seconds = race(calls, sizes.device)
-            copy = 2 * sizes.value_bytes / seconds["copy"]
+            seconds = race({"ours": into_out, "theirs": theirs}, sizes.device)
             rate = passes * sizes.value_bytes / seconds["ours"]
-            share = f"{rate / copy:5.2f}" if name == "softmax" else verdict(rate / copy, 0.9)
+            share = verdict(rate / copy, None if name == "softmax" else 0.9)
             print(
                 f"{name:8} {dtype!s:15} {rate / 1e9:6.0f} GB/s; "
                 f"x PyTorch {seconds['theirs'] / seconds['ours']:5.2f}; of a copy {share}"
             )
-    print(f"A copy reads and writes {copy / 1e9:.0f} GB/s")
-    return copy
 
 
 def silu_gate(gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
     return F.silu(gate) * up
 
 
-def ffn(sizes: Sizes, copy: float) -> None:
-    def matrix(rows: int, cols: int) -> torch.Tensor:
-        return torch.randn(rows, cols, device=sizes.device, dtype=torch.bfloat16).div(cols**0.5)
+def random_matrix(format: str, rows: int, cols: int, device: str) -> torch.Tensor:
+    """Weights that keep a layer's outputs about as large as its inputs."""
+    if format == "bf16":
+        return torch.randn(rows, cols, device=device, dtype=torch.bfloat16).div(cols**0.5)
+    count, size, scale_at, deviation, mean = FORMATS[format]
+    blocks = torch.randint(256, (rows * cols // count, size), device=device, dtype=torch.uint8)
+    scales = (torch.rand(len(blocks), 1, device=device) + 0.5) / deviation / cols**0.5
+    scales *= torch.randn_like(scales).sign()
+    halves = scales if mean is None else torch.cat((scales, scales * mean), 1)
+    blocks[:, scale_at : scale_at + 2 * halves.shape[1]] = halves.half().view(torch.uint8)
+    return blocks.reshape(rows, -1)
 
-    # cuBLAS is quickest with gate and up as one matrix, so it gets them so.
-    stock = [
-        (matrix(2 * sizes.hidden, sizes.width), matrix(sizes.width, sizes.hidden))
-        for _ in range(sizes.layers)
-    ]
-    packed = [
-        [sluice.Weights(m, precision="fast") for m in (*both.chunk(2), down)]
-        for both, down in stock
-    ]
 
-    def ours(x: torch.Tensor) -> list[torch.Tensor]:
-        return [sluice.ffn(x, "silu", gate=gate, up=up, down=down) for gate, up, down in packed]
+class Model:
+    """A stack of gated FFNs: in Sluice as they are, and for cuBLAS decoded to bf16."""
 
-    def cublas(x: torch.Tensor) -> list[torch.Tensor]:
-        return [F.linear(silu_gate(*F.linear(x, both).chunk(2, -1)), down) for both, down in stock]
+    def __init__(self, sizes: Sizes, format: str, **options: Any) -> None:
+        shapes = ((sizes.hidden, sizes.width),) * 2 + ((sizes.width, sizes.hidden),)
+        self.packed = []
+        self.stock = []
+        for _ in range(sizes.layers):
+            matrices = [random_matrix(format, *shape, sizes.device) for shape in shapes]
+            self.packed.append([sluice.Weights(m, format=format, **options) for m in matrices])
+            gate, up, down = (sluice.convert(m, "bf16", format=format) for m in matrices)
+            # cuBLAS is quickest with gate and up as one matrix, so it gets them so.
+            self.stock.append((torch.cat((gate, up)), down))
+        self.layer_bytes = sum(matrix.nbytes for matrix in matrices)
 
-    weights = 3 * sizes.width * sizes.hidden
-    for rows in (1, 4, 16, 512):
+    def ours(self, x: torch.Tensor) -> list[torch.Tensor]:
+        return [
+            sluice.ffn(x, "silu", gate=gate, up=up, down=down) for gate, up, down in self.packed
+        ]
+
+    def cublas(self, x: torch.Tensor) -> list[torch.Tensor]:
+        return [
+            F.linear(silu_gate(*F.linear(x, both).chunk(2, -1)), down) for both, down in self.stock
+        ]
+
+
+def ffn(sizes: Sizes, copy: float, format: str, variant: str = "", **options: Any) -> None:
+    model = Model(sizes, format, **{"precision": "fast", **options})
+    for rows in ROWS:
         x = torch.randn(rows, sizes.width, device=sizes.device, dtype=torch.bfloat16)
-        require_agreement(f"FFN of {rows}", ours(x)[0], cublas(x)[0])
-        seconds = race({"ours": partial(ours, x), "cublas": partial(cublas, x)}, sizes.device)
+        name = f"{format + variant:13} {rows:3} rows"
+        require_agreement(name, model.ours(x)[0], model.cublas(x)[0])
+        calls: dict[str, Call] = {
+            "ours": partial(model.ours, x),
+            "cublas": partial(model.cublas, x),
+        }
+        seconds = race(calls, sizes.device)
         layer = seconds["ours"] / sizes.layers
-        lead = seconds["cublas"] / seconds["ours"]
-        line = f"bf16 FFN {sizes.width} x {sizes.hidden}, {rows:3} rows: {layer * 1e6:7.1f} us; "
-        line += f"x cuBLAS {verdict(lead, 1) if rows in (1, 512) else f'{lead:5.2f}'}"
+        case = (format + variant, rows)
+        line = f"{name}: {layer * 1e6:7.1f} us; "
+        line += f"x cuBLAS {verdict(seconds['cublas'] / seconds['ours'], OF_CUBLAS.get(case))}"
         if rows == 1:
-            line += f"; of a copy {verdict(2 * weights / layer / copy, 0.85)}"
+            line += f"; of a copy {verdict(model.layer_bytes / layer / copy, OF_A_COPY.get(case))}"
         print(line)
 
 
@@ -163,7 +215,16 @@ def main() -> None:
         sys.exit("bench/gpu.py: PyTorch finds no GPU")
     name = torch.cuda.get_device_name() if sizes is GPU else "A rehearsal on the CPU"
     print(f"{name}, PyTorch {torch.__version__}, Sluice {sluice.__version__}")
-    ffn(sizes, values(sizes))
+    warnings.simplefilter("error", RuntimeWarning)  # a fallback's figures would mislead
+    copy = copy_bandwidth(sizes)
+    values(sizes, copy)
+    print(f"A gated FFN of {sizes.width} x {sizes.hidden}, beside cuBLAS in bf16")
+    for format in ("bf16", *FORMATS):
+        ffn(sizes, copy, format)
+    for format in ("bf16", "Q4_0"):
+        ffn(sizes, copy, format, " full", precision="full")
+    for format in ("Q4_0", "Q6_K"):
+        ffn(sizes, copy, format, " borrowed", borrow=True)
 
 
 if __name__ == "__main__":
