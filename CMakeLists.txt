@@ -60,7 +60,7 @@ set_source_files_properties(
   dispatch/activations.cc dispatch/backends.cc dispatch/context.cc dispatch/errors.cc dispatch/layers.cc
   PROPERTIES COMPILE_DEFINITIONS
   "SLUICE_VERSION=\"${PROJECT_VERSION}\";$<$<BOOL:${BUILD_SHARED_LIBS}>:SLUICE_BUILDING_SHARED>")
-# GCC 12's loop distribution crashes on BlockPanel::PackAndFetch for sve2_128.
+# GCC 12's loop distribution crashes on BlockPanel::PackAndPrefetch for sve2_128.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
   set_source_files_properties(cpu/simd/block_formats.cc PROPERTIES COMPILE_OPTIONS
     "-fno-tree-loop-distribution;-fno-tree-loop-distribute-patterns")

@@ -6,7 +6,10 @@
 
 namespace sluice {
 
-// A logit x counts as factor x, or with a cap as factor tanh(x before_cap inverse_cap).
+// How an input x becomes a logit:
+//
+//   without a cap   logit = factor * x
+//   with a cap      logit = factor * tanh(x * before_cap * inverse_cap)
 struct LogitScale {
   float factor;
   float before_cap;
@@ -15,7 +18,8 @@ struct LogitScale {
 
 struct Softmax {
   LogitScale scale;
-  const int32_t* begin;  // one for each row, in x's memory, or null
+  // Row r is masked outside columns [begin[r], end[r]). Each array is in x's memory, or null.
+  const int32_t* begin;
   const int32_t* end;
 };
 

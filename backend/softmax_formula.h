@@ -1,17 +1,19 @@
 // Softmax's arithmetic, for every backend. Like sluice/formulas/all.h it has no include guard, and
 // is included where those formulas and their operations are visible.
 //
-// A probability is Weight(Score(x), Score(max x)) over its row's sum of those. The maximum is taken
-// before scaling, so no scale can overflow it, and a difference of logits is rounded only once.
+//   top = Score(max(x)),  weight[i] = Weight(Score(x[i]), top),  out[i] = weight[i] / sum(weight)
+//
+// The maximum is subtracted before `factor` is applied. So no factor can overflow it, and a
+// difference of logits is rounded only once.
 
-// What is compared within a row: x itself, or with a cap c, tanh(scale x / c).
+// The logit without its factor: x itself, or with a cap, tanh(x * before_cap * inverse_cap).
 template <class D, class V>
 SLUICE_FORMULA V Score(D d, const LogitScale& scale, V x) {
   if (scale.inverse_cap == 0) return x;
   return detail::Tanh(d, Mul(Mul(x, Set(d, scale.before_cap)), Set(d, scale.inverse_cap)));
 }
 
-// e^(factor (score - top)). It is NaN for a NaN, and for an infinite score, which is its own top.
+// exp(factor * (score - top)). It is NaN if `score` is NaN, or if it is +inf, as `top` then is too.
 template <class D, class V>
 SLUICE_FORMULA V Weight(D d, const LogitScale& scale, V score, V top) {
   // The difference of two floats can overflow; half of it cannot.

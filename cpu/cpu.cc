@@ -24,7 +24,7 @@ class CpuBackend final : public Cpu {
 
   void Reserve(size_t rows, size_t cols) override {
     scratch_.Reserve(
-        std::max(MostLayerScratch(team_, rows, cols), MostSoftmaxScratch(team_, rows, cols)),
+        std::max(MaxLayerScratch(team_, rows, cols), MaxSoftmaxScratch(team_, rows, cols)),
         "scratch");
     team_.Start();
   }

@@ -13,9 +13,9 @@ namespace {
 constexpr size_t kParallelElements = size_t{1} << 15;
 constexpr size_t kTasksPerThread = 8;
 
-// An output this large will have left the caches before anyone reads it. Storing it past them
-// spares reading each line before it is overwritten, which is a third of the traffic.
-constexpr size_t kUncachedBytes = size_t{64} << 20;
+// An output this large will have left the caches before anyone reads it. Non-temporal stores avoid
+// reading each line before it is overwritten, which is a third of the traffic.
+constexpr size_t kNonTemporalBytes = size_t{64} << 20;
 
 // The end of a row goes through the same kernel as the rest, by way of padded copies. So no access
 // strays past the row, and an element's result cannot depend on its position.
@@ -27,8 +27,9 @@ void MapTail(const Map& map, const Matrix& x, const Matrix& up, const Matrix& ou
   std::memcpy(out.data, padded[2], out.RowBytes());
 }
 
-// The same as map(x, up, out), for f32. Only whole cache lines can bypass the cache.
-void MapPastCache(const Map& map, const Matrix& x, const Matrix& up, const Matrix& out) {
+// The same as map(x, up, out) for f32, with non-temporal stores. Those need whole cache lines, so
+// the two ends of each row are stored as usual.
+void MapNonTemporal(const Map& map, const Matrix& x, const Matrix& up, const Matrix& out) {
   const Map streaming{map.kernel, map.step, {map.options.gating, true}};
   for (size_t row = 0; row < out.rows; ++row) {
     const auto run = [&](const Map& how, size_t col, size_t cols) {
@@ -45,12 +46,15 @@ void MapPastCache(const Map& map, const Matrix& x, const Matrix& up, const Matri
   hwy::FlushStream();
 }
 
-void Share(const Team& team, const Map& map, const Matrix& x, const Matrix& up, const Matrix& out) {
+void SplitAmongThreads(const Team& team, const Map& map, const Matrix& x, const Matrix& up,
+                       const Matrix& out) {
   const size_t elements = x.rows * x.cols;
   if (elements < kParallelElements) return map(x, up, out);
-  // In place, the lines have been read anyway. The 16-bit types are bound by arithmetic.
-  const bool uncached = out.dtype == SLUICE_F32 && out.rows * out.RowBytes() >= kUncachedBytes &&
-                        out.data != x.data && out.data != up.data;
+  // Non-temporal stores gain nothing in place, where the lines are read anyway, nor for the 16-bit
+  // types, which are bound by arithmetic.
+  const bool non_temporal = out.dtype == SLUICE_F32 &&
+                            out.rows * out.RowBytes() >= kNonTemporalBytes && out.data != x.data &&
+                            out.data != up.data;
 
   // A task is a piece of one long row, or several short rows.
   const size_t task_elements =
@@ -66,8 +70,8 @@ void Share(const Team& team, const Map& map, const Matrix& x, const Matrix& up, 
         return m.Rows(row, std::min(task_rows, m.rows - row))
             .Cols(col, std::min(task_cols, m.cols - col));
       };
-      uncached ? MapPastCache(map, piece(x), piece(up), piece(out))
-               : map(piece(x), piece(up), piece(out));
+      non_temporal ? MapNonTemporal(map, piece(x), piece(up), piece(out))
+                   : map(piece(x), piece(up), piece(out));
     });
   });
 }
@@ -88,9 +92,9 @@ void Map::operator()(const Matrix& x, const Matrix& up, const Matrix& out) const
 void MapInParallel(const Team& team, const Map& map, const Matrix& x, const Matrix& up,
                    const Matrix& out) {
   if (x.Dense() && up.Dense() && out.Dense()) {
-    Share(team, map, x.Flat(), up.Flat(), out.Flat());
+    SplitAmongThreads(team, map, x.Flat(), up.Flat(), out.Flat());
   } else {
-    Share(team, map, x, up, out);
+    SplitAmongThreads(team, map, x, up, out);
   }
 }
 

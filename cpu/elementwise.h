@@ -4,38 +4,39 @@
 
 #include "backend/backend.h"
 #include "backend/matrix.h"
-#include "cpu/kernels.h"
+#include "cpu/contracts/elementwise.h"
 #include "cpu/targets.h"
 #include "cpu/team.h"
 
 namespace sluice::cpu {
 
+// A kernel, with what it needs to run on matrices.
 struct Map {
-  // out = kernel(x, up), on the calling thread. A kernel of one input is given it twice.
+  // out = kernel(x, up), on the calling thread. The second form is for kernels without `up`.
   void operator()(const Matrix& x, const Matrix& up, const Matrix& out) const;
   void operator()(const Matrix& x, const Matrix& out) const { (*this)(x, x, out); }
 
   MapKernel kernel;
-  size_t step;  // a power of two
+  size_t step;  // the kernel's `count` must be a multiple of this power of two
   MapOptions options;
 };
 
 inline Map ActivationMap(const Target& target, sluice_activation f, sluice_dtype dtype) {
-  return {target.maps[FloatIndex(dtype)].activate[f], target.pair, {}};
+  return {target.maps[FloatIndex(dtype)].activate[f], target.map_step(), {}};
 }
 
 inline Map GateMap(const Target& target, sluice_activation f, const Gating& gating,
                    sluice_dtype dtype) {
   const MapKernels& maps = target.maps[FloatIndex(dtype)];
-  return {gating.Plain() ? maps.gate[f] : maps.clamped_gate[f], target.pair, {gating}};
+  return {gating.Plain() ? maps.gate[f] : maps.clamped_gate[f], target.map_step(), {gating}};
 }
 
 inline Map WidenMap(const Target& target, sluice_dtype from) {
-  return {target.maps[FloatIndex(from)].widen, target.pair, {}};
+  return {target.maps[FloatIndex(from)].widen, target.map_step(), {}};
 }
 
 inline Map NarrowMap(const Target& target, sluice_dtype to) {
-  return {target.maps[FloatIndex(to)].narrow, target.pair, {}};
+  return {target.maps[FloatIndex(to)].narrow, target.map_step(), {}};
 }
 
 // The same as map(x, up, out), shared among the team if it is large enough to repay that.

@@ -1,5 +1,5 @@
-// Linear layers and the FFN: row blocks, scratch and the division of work. It knows no weight
-// format and no instruction set; each layer runs on the target that its weights were made for.
+// Schedules linear layers and the FFN: row blocks, scratch and the division of work. Each layer
+// runs the WeightFormat of its weights, on the target that they were made for.
 #ifndef SLUICE_CPU_LAYERS_H_
 #define SLUICE_CPU_LAYERS_H_
 
@@ -10,8 +10,8 @@
 
 namespace sluice::cpu {
 
-// What RunLayers can need, if x and the hidden vectors are no larger than this.
-size_t MostLayerScratch(const Team& team, size_t rows, size_t cols);
+// The most scratch that RunLayers needs if x and the hidden vectors have at most this shape.
+size_t MaxLayerScratch(const Team& team, size_t rows, size_t cols);
 
 // All weights are CpuWeights. `scratch` grows as needed, before anything is written.
 void RunLayers(const Team& team, Buffer& scratch, const Ffn& ffn, const Matrix& x,

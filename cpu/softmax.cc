@@ -8,13 +8,14 @@ namespace {
 
 constexpr size_t kTaskElements = size_t{1} << 13;
 
+// A row's entry in `columns`, clamped to [0, cols]; or `absent` if there is no such array.
 size_t Column(const int32_t* columns, size_t row, size_t absent, size_t cols) {
   return columns == nullptr ? absent : std::min<size_t>(std::max(columns[row], 0), cols);
 }
 
 }  // namespace
 
-size_t MostSoftmaxScratch(const Team& team, size_t rows, size_t cols) {
+size_t MaxSoftmaxScratch(const Team& team, size_t rows, size_t cols) {
   return SaturatingMulAdd(RoundUp(cols, kMaxLanes), std::min(rows, team.size()) * sizeof(float));
 }
 
@@ -26,7 +27,8 @@ void RunSoftmax(const Target& target, const Team& team, Buffer& scratch, const S
   const size_t tasks = DivCeil(x.rows, task_rows);
   const Team workers = team.If(tasks > 1 && x.rows * x.cols >= 4 * kTaskElements);
 
-  // f32 weights wait in `out`. Others need a row of scratch for each task that can be under way.
+  // The kernel keeps a row of f32 exponentials between its passes. An f32 `out` can hold them. The
+  // 16-bit types need a row of scratch for each task that can be running.
   const size_t slots = std::min(tasks, workers.size());
   const size_t slot_floats = x.dtype == SLUICE_F32 ? 0 : RoundUp(x.cols, kMaxLanes);
   scratch.Reserve(SaturatingMulAdd(slot_floats, slots * sizeof(float)), "scratch");

@@ -10,8 +10,8 @@
 
 namespace sluice::cpu {
 
-// What RunSoftmax can need, if x is no larger than this.
-size_t MostSoftmaxScratch(const Team& team, size_t rows, size_t cols);
+// The most scratch that RunSoftmax needs if x has at most this shape.
+size_t MaxSoftmaxScratch(const Team& team, size_t rows, size_t cols);
 
 void RunSoftmax(const Target& target, const Team& team, Buffer& scratch, const Softmax& softmax,
                 const Matrix& x, const Matrix& out);

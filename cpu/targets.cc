@@ -16,9 +16,9 @@ namespace sluice::cpu {
   namespace space {                                   \
   extern const MapKernels kMaps[kFloatTypes];         \
   extern const SoftmaxKernel kSoftmaxes[kFloatTypes]; \
-  FormatTable FloatFormat;                            \
-  FormatTable BlockFormat;                            \
-  size_t GetPairLanes();                              \
+  FormatSelector FloatFormat;                         \
+  FormatSelector BlockFormat;                         \
+  size_t GetLanes();                                  \
   }
 HWY_VISIT_TARGETS(SLUICE_DECLARE)
 #undef SLUICE_DECLARE
@@ -29,22 +29,18 @@ struct Built {
   int64_t bit;
   const MapKernels* maps;
   const SoftmaxKernel* softmaxes;
-  FormatTable* float_format;
-  FormatTable* block_format;
-  size_t (*pair)();  // runs the target's instructions
+  FormatSelector* float_format;
+  FormatSelector* block_format;
+  size_t (*lanes)();  // may be called only if the CPU runs the target
 };
 
-#define SLUICE_ENTRY(target, space) \
-  {target,                          \
-   space::kMaps,                    \
-   space::kSoftmaxes,               \
-   space::FloatFormat,              \
-   space::BlockFormat,              \
-   space::GetPairLanes},
+#define SLUICE_ENTRY(target, space)                                                         \
+  {target,         space::kMaps, space::kSoftmaxes, space::FloatFormat, space::BlockFormat, \
+   space::GetLanes},
 constexpr Built kBuilt[] = {HWY_VISIT_TARGETS(SLUICE_ENTRY)};
 #undef SLUICE_ENTRY
 
-// Highway gives each target a bit, and the better of two the lower.
+// Highway gives each target a bit. Better targets have lower bits.
 constexpr int kTargetBits = 63;
 
 void WriteName(int64_t bit, char (&name)[sizeof(Target::name)]) {
@@ -66,7 +62,7 @@ struct List {
       const Built* built = std::find_if(std::begin(kBuilt), std::end(kBuilt),
                                         [&](const Built& entry) { return entry.bit == bit; });
       if (built == std::end(kBuilt)) continue;
-      targets[count] = {built->pair(),      {}, built->maps, built->softmaxes, built->float_format,
+      targets[count] = {built->lanes(),     {}, built->maps, built->softmaxes, built->float_format,
                         built->block_format};
       WriteName(bit, targets[count++].name);
     }

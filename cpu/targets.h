@@ -5,17 +5,23 @@
 
 #include <cstddef>
 
-#include "cpu/kernels.h"
+#include "cpu/contracts/elementwise.h"
+#include "cpu/contracts/matmul.h"
+#include "cpu/contracts/softmax.h"
 
 namespace sluice::cpu {
 
 struct Target {
-  size_t pair;  // f32 lanes in two vectors: a panel's width, and a MapKernel's step
+  // A matmul panel is two vectors of outputs wide, and a MapKernel takes two vectors a step.
+  size_t panel_width() const { return 2 * lanes; }
+  size_t map_step() const { return 2 * lanes; }
+
+  size_t lanes;  // in an f32 vector, up to kMaxLanes
   char name[24];
-  const MapKernels* maps;  // indexed by FloatIndex, as is the next
-  const SoftmaxKernel* softmaxes;
-  FormatTable* float_format;
-  FormatTable* block_format;
+  const MapKernels* maps;          // indexed by FloatIndex
+  const SoftmaxKernel* softmaxes;  // likewise
+  FormatSelector* float_format;
+  FormatSelector* block_format;
 };
 
 // `index` is less than TargetCount().

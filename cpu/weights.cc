@@ -16,7 +16,7 @@ CpuWeights::CpuWeights(const Target& target, const Team& team, const Matrix& mat
   }
   if (options.storage == SLUICE_BORROW || matrix.Empty()) return;
 
-  panel_bytes_ = SaturatingMulAdd(target.pair, matrix.RowBytes());
+  panel_bytes_ = SaturatingMulAdd(target.panel_width(), matrix.RowBytes());
   panels_.Reserve(SaturatingMulAdd(Panels(), panel_bytes_), "packed weights");
   constexpr size_t kParallelBytes = size_t{1} << 18;
   team.If(Panels() * panel_bytes_ >= kParallelBytes).Run([&](Worker& worker) {
@@ -25,8 +25,8 @@ CpuWeights::CpuWeights(const Target& target, const Team& team, const Matrix& mat
 }
 
 Matrix CpuWeights::RowsOfPanel(const Matrix& matrix, size_t index) const {
-  const size_t first = index * target_.pair;
-  return matrix.Rows(first, std::min(target_.pair, outputs - first));
+  const size_t first = index * target_.panel_width();
+  return matrix.Rows(first, std::min(target_.panel_width(), outputs - first));
 }
 
 void CpuWeights::Read(const Matrix& out) const {
@@ -34,33 +34,33 @@ void CpuWeights::Read(const Matrix& out) const {
   for (size_t i = 0; i < Panels(); ++i) format_.unpack(Panel(i), RowsOfPanel(out, i));
 }
 
-Matrix CpuWeights::Multiply(const Tokens& tokens, const Patch& patch, const std::byte* next,
-                            float* sums, Workspace* workspace) const {
-  alignas(64) float start[kGroup] = {};
+Matrix CpuWeights::Multiply(const Tokens& tokens, const OutputRegion& region, const std::byte* next,
+                            float* sums, WeightBuffers* buffers) const {
+  alignas(64) float start[kBlockN] = {};
   if (bias_.data() != nullptr) {
-    std::memcpy(start, bias_.data() + patch.first_output * sizeof(float),
-                patch.outputs * sizeof(float));
+    std::memcpy(start, bias_.data() + region.first_output * sizeof(float),
+                region.outputs * sizeof(float));
   }
-  for (size_t row = 0; row < patch.rows; ++row) {
-    std::memcpy(sums + row * kGroup, start, sizeof(start));
+  for (size_t row = 0; row < region.rows; ++row) {
+    std::memcpy(sums + row * kBlockN, start, sizeof(start));
   }
 
   if (inputs != 0) {
     const bool packed = borrowed.Empty();
-    const Product product{packed,
-                          Start(patch),
+    const MatmulArgs args{packed,
+                          WeightsOf(region),
                           packed ? panel_bytes_ : borrowed.stride,
                           next,
-                          patch.outputs,
+                          region.outputs,
                           inputs,
-                          tokens.From(patch.first_row),
-                          patch.rows,
-                          patch.batch_rows,
+                          tokens.FromRow(region.first_row),
+                          region.rows,
+                          region.batch_rows,
                           sums,
-                          workspace};
-    format_.multiply(product);
+                          buffers};
+    format_.multiply(args);
   }
-  return {reinterpret_cast<std::byte*>(sums), patch.rows, patch.outputs, sizeof(start)};
+  return {reinterpret_cast<std::byte*>(sums), region.rows, region.outputs, sizeof(start)};
 }
 
 }  // namespace sluice::cpu

@@ -6,24 +6,25 @@
 
 #include "backend/backend.h"
 #include "backend/buffer.h"
-#include "cpu/kernels.h"
+#include "cpu/contracts/matmul.h"
 #include "cpu/targets.h"
 #include "cpu/team.h"
 
 namespace sluice::cpu {
 
-// A rectangle of a layer's results: at most kGroup outputs, starting on a panel's edge.
-struct Patch {
+// The rectangle of a layer's results that one task computes. It has at most kBlockN outputs, and
+// starts at the first output of a panel.
+struct OutputRegion {
   size_t first_row;
   size_t rows;
   size_t first_output;
   size_t outputs;
-  size_t batch_rows;  // as in Product
+  size_t batch_rows;  // as in MatmulArgs
 };
 
-// What a patch is a multiple of.
-struct Geometry {
-  size_t pair;
+// The size of a register tile. Regions are cut at multiples of it.
+struct TileShape {
+  size_t panel_width;
   size_t tile_rows;
 };
 
@@ -35,27 +36,27 @@ class CpuWeights final : public Weights {
   void Read(const Matrix& out) const override;
 
   const Target& target() const { return target_; }
-  Geometry geometry() const { return {target_.pair, format_.tile_rows}; }
-  const Encoding& encoding() const { return format_.encoding; }
+  TileShape tile_shape() const { return {target_.panel_width(), format_.tile_rows}; }
+  const InputEncoding& encoding() const { return format_.encoding; }
 
-  // Computes tokens * transpose(weights) + bias for `patch` into `sums`, and returns a view of it.
-  // `next` is the Start of what this thread multiplies next, or null.
-  Matrix Multiply(const Tokens& tokens, const Patch& patch, const std::byte* next, float* sums,
-                  Workspace* workspace) const;
+  // Computes tokens * transpose(weights) + bias for `region` into `sums`, and returns a view of
+  // them. `next` is the weights that this thread multiplies next, to prefetch, or null.
+  Matrix Multiply(const Tokens& tokens, const OutputRegion& region, const std::byte* next,
+                  float* sums, WeightBuffers* buffers) const;
 
-  // Where the weights of `patch` begin.
-  const std::byte* Start(const Patch& patch) const {
-    return borrowed.Empty() ? Panel(patch.first_output / target_.pair)
-                            : borrowed.Row(patch.first_output);
+  // Where the weights of `region` begin.
+  const std::byte* WeightsOf(const OutputRegion& region) const {
+    return borrowed.Empty() ? Panel(region.first_output / target_.panel_width())
+                            : borrowed.Row(region.first_output);
   }
 
  private:
-  size_t Panels() const { return DivCeil(outputs, target_.pair); }
+  size_t Panels() const { return DivCeil(outputs, target_.panel_width()); }
   std::byte* Panel(size_t index) const { return panels_.data() + index * panel_bytes_; }
   Matrix RowsOfPanel(const Matrix& matrix, size_t index) const;
 
   const Target& target_;
-  const Format format_;
+  const WeightFormat format_;
   size_t panel_bytes_ = 0;
   Buffer panels_;
   Buffer bias_;

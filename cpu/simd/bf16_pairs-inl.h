@@ -1,6 +1,6 @@
-// Packed bf16 weights at fast precision, for CPUs with a bf16 dot product. It takes two inputs to a
-// 32-bit lane. So to the float kernels these weights, and the tokens, are f32 matrices of half as
-// many columns, with another multiply-add.
+// Packed bf16 weights at fast precision, for CPUs with a bf16 dot product. That instruction takes
+// two consecutive inputs in each 32-bit lane. So the float kernels can treat these weights, and the
+// tokens, as f32 matrices with half as many columns. Only the multiply-add differs.
 
 #if defined(SLUICE_CPU_SIMD_BF16_PAIRS_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef SLUICE_CPU_SIMD_BF16_PAIRS_INL_H_
@@ -14,7 +14,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "cpu/kernels.h"
+#include "cpu/contracts/matmul.h"
 #include "cpu/simd/floats-inl.h"
 #include "cpu/simd/packed_floats-inl.h"
 
@@ -23,7 +23,7 @@ namespace sluice::cpu::HWY_NAMESPACE {
 
 class Bf16Pairs : public F32 {
  public:
-  using Expanded = Bf16Pairs;
+  using Widened = Bf16Pairs;
 
   static HWY_INLINE VF MulAdd(VF x, VF weights, VF sum) {
     const hn::Repartition<hwy::bfloat16_t, DF> d;
@@ -39,8 +39,8 @@ class Bf16Pairs : public F32 {
   static void Unpack(const std::byte* panel, const Matrix& rows) {
     PackedFloats<F32>::Unpack(panel, AsPairs(rows));
   }
-  static void Multiply(const Product& product) {
-    Product pairs = product;
+  static void Multiply(const MatmulArgs& args) {
+    MatmulArgs pairs = args;
     pairs.inputs /= 2;
     PackedFloats<Bf16Pairs>::Multiply(pairs);
   }
@@ -51,7 +51,7 @@ class Bf16Pairs : public F32 {
     const VF largest = hn::Set(d, 0x1.FEp127f);  // of bf16; above it, rounding could overflow
     for (size_t row = 0; row < floats.rows; ++row) {
       const auto* from = reinterpret_cast<const float*>(floats.Row(row));
-      auto* pairs = reinterpret_cast<uint16_t*>(to.At(row, first_col / 2));
+      auto* pairs = reinterpret_cast<uint16_t*>(to.FloatAt(row, first_col / 2));
       // Both rows have room for a whole last vector.
       for (size_t col = 0; col < floats.cols; col += lanes) {
         const VF x = hn::LoadU(d, from + col);

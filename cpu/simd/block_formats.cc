@@ -1,4 +1,4 @@
-// The table of block formats.
+// Chooses the matmul kernels for GGUF's block formats.
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/block_formats.cc"
@@ -7,7 +7,7 @@
 #include <hwy/highway.h>
 
 #include "backend/dtype.h"
-#include "cpu/kernels.h"
+#include "cpu/contracts/matmul.h"
 #include "cpu/simd/blocks/fast-inl.h"
 #include "cpu/simd/blocks/full-inl.h"
 
@@ -21,15 +21,19 @@ using hn::Mul, hn::Or;
 #include "backend/blocks/all.h"
 #undef SLUICE_DECODER
 
-// A format, with the bytes that this target's dot product takes. The kernels subtract kCentre from
-// each byte that Quad gives.
+// Adapts a format of backend/blocks/ to this target's int8 dot product. Quad gives the bytes that
+// the instruction takes, and a weight is scale * (byte - kByteZeroPoint) - AdjustedMin.
 template <class F>
 struct ForTarget : F {
   // Only VNNI multiplies unsigned 8-bit codes without saturating. Elsewhere they become signed.
-  static constexpr bool kSigned = F::kBits == 8 && kDotKind != DotKind::kUnsignedQuads;
-  // A run's 16-bit sum would overflow on these, unless half their range moves into the min.
-  static constexpr bool kRecentred = F::kHasMin && F::kBits > 4 && kDotKind == DotKind::kPairs;
-  static constexpr int kCentre = kSigned ? 0 : kRecentred ? 1 << (F::kBits - 1) : F::kZeroPoint;
+  static constexpr bool kSigned = F::kBits == 8 && kDotKind != DotKind::kVnni;
+  // maddubs sums a run in 16 bits, which codes from 0 to 31 could overflow. So such a format gets a
+  // zero point in the middle of its range, and PackedRuns::AdjustedMin makes up for it.
+  static constexpr bool kShiftedIntoMin =
+      F::kHasMin && F::kBits > 4 && kDotKind == DotKind::kMaddubs;
+  static constexpr int kByteZeroPoint = kSigned           ? 0
+                                        : kShiftedIntoMin ? 1 << (F::kBits - 1)
+                                                          : F::kZeroPoint;
 
   static HWY_INLINE Words Quad(BlockView block, size_t run, size_t quad) {
     const Words codes = F::Quad(block, run, quad);
@@ -38,7 +42,7 @@ struct ForTarget : F {
 };
 
 template <class F>
-Format FormatFor(sluice_precision precision) {
+WeightFormat FormatFor(sluice_precision precision) {
   using Panel = BlockPanel<F>;
   if (precision == SLUICE_PRECISION_FULL) {
     return {Panel::Pack, Panel::Unpack, FullBlocks<F>::Multiply, kTileRows, {}};
@@ -52,7 +56,7 @@ Format FormatFor(sluice_precision precision) {
 
 }  // namespace
 
-Format BlockFormat(const Matrix& matrix, const sluice_weights_options& options) {
+WeightFormat BlockFormat(const Matrix& matrix, const sluice_weights_options& options) {
 #define SLUICE_MATCH(name, values, bytes) \
   if (matrix.dtype == SLUICE_##name) return FormatFor<ForTarget<name>>(options.precision);
   SLUICE_BLOCK_FORMATS(SLUICE_MATCH)

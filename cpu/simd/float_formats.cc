@@ -1,4 +1,4 @@
-// The table of float formats.
+// Chooses the matmul kernels for f32, f16 and bf16 weights.
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/float_formats.cc"
@@ -6,7 +6,7 @@
 
 #include <hwy/highway.h>
 
-#include "cpu/kernels.h"
+#include "cpu/contracts/matmul.h"
 #include "cpu/simd/bf16_pairs-inl.h"
 #include "cpu/simd/borrowed_floats-inl.h"
 #include "cpu/simd/packed_floats-inl.h"
@@ -18,7 +18,7 @@ namespace sluice::cpu::HWY_NAMESPACE {
 namespace {
 
 template <class Type>
-Format FormatFor(sluice_storage storage) {
+WeightFormat FormatFor(sluice_storage storage) {
   using Packed = PackedFloats<Type>;
   return {Packed::Pack,
           Packed::Unpack,
@@ -29,7 +29,7 @@ Format FormatFor(sluice_storage storage) {
 
 }  // namespace
 
-Format FloatFormat(const Matrix& matrix, const sluice_weights_options& options) {
+WeightFormat FloatFormat(const Matrix& matrix, const sluice_weights_options& options) {
   if (matrix.dtype == SLUICE_F32) return FormatFor<F32>(options.storage);
   if (matrix.dtype == SLUICE_F16) return FormatFor<F16>(options.storage);
 #if HWY_NATIVE_DOT_BF16 || (defined(SLUICE_TEST_NEWER_DOTS) && HWY_TARGET == HWY_SSE2)
@@ -42,7 +42,7 @@ Format FloatFormat(const Matrix& matrix, const sluice_weights_options& options) 
   return FormatFor<BF16>(options.storage);
 }
 
-size_t GetPairLanes() { return PairLanes(); }
+size_t GetLanes() { return hn::Lanes(DF()); }
 
 }  // namespace sluice::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -1,8 +1,9 @@
 // Loads and stores of f32, f16 and bf16 as f32 vectors. Each type has:
 //
-//   Load, Store            one vector, in order
-//   LoadHalf, StorePair    two vectors, in whichever order is cheapest
-//   Slot                   where that order keeps a lane of the pair
+//   Load, Store           one vector, with its elements in order
+//   LoadHalf, StorePair   a pair of vectors, with its elements in whichever order is cheapest;
+//                         LoadHalf<0> gives the first vector, and LoadHalf<1> the second
+//   Slot(lane)            the index in memory of that lane of the pair, in that order
 //
 // Stores round to nearest even. Subnormals, infinities and NaN survive both ways.
 
@@ -18,7 +19,7 @@
 
 #include <cstdint>
 
-#include "cpu/kernels.h"
+#include "cpu/contracts/common.h"
 #include "sluice/strict_math.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -30,8 +31,10 @@ using DF = hn::CappedTag<float, kMaxLanes>;
 using VF = hn::Vec<DF>;
 
 HWY_INLINE size_t PairLanes() { return 2 * hn::Lanes(DF()); }
+// Outputs in a matmul panel.
+HWY_INLINE size_t PanelWidth() { return PairLanes(); }
 
-// Prefetches run past the end of what they follow, where a pointer may not go.
+// Prefetch addresses are integers: they run past the end of a buffer, where a pointer may not.
 HWY_INLINE uintptr_t Address(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
 HWY_INLINE void Prefetch(uintptr_t address) {
   hwy::Prefetch(reinterpret_cast<const char*>(address));  // NOLINT(performance-no-int-to-ptr)
@@ -39,13 +42,14 @@ HWY_INLINE void Prefetch(uintptr_t address) {
 
 struct F32;
 
-// How the tiles multiply a type, and what they expand it to for many rows.
+// What the matmul tiles need of a weight type: its multiply-add, and the type to which a block is
+// widened when many rows will read it.
 struct PlainFloats {
-  using Expanded = F32;
+  using Widened = F32;
   static HWY_INLINE VF MulAdd(VF x, VF weights, VF sum) { return hn::MulAdd(x, weights, sum); }
 };
 
-// A pair is one vector after the other.
+// For types whose pair is simply one vector after the other in memory.
 template <class Type>
 struct InOrder : PlainFloats {
   template <size_t kHalf, class T>
@@ -113,9 +117,11 @@ struct BF16 : PlainFloats {
     const auto both = hn::BitCast(DU(), hn::LoadU(DPair(), from));
     return hn::BitCast(DF(), kHalf == 0 ? hn::ShiftLeft<16>(both) : hn::And(both, UpperBits()));
   }
-  // For results computed from bf16, whose NaNs have no payload in the lower half.
+  // Only for results computed from bf16 inputs. Their NaNs have no payload in the lower 16 bits, so
+  // rounding cannot carry into the sign.
   static HWY_INLINE void StorePair(VF even, VF odd, T* to) {
-    // Round halves up; a lower half that has become zero was a tie, and there the result is even.
+    // Round half up. If the lower 16 bits are then zero it was a tie, so clear the result's last
+    // bit.
     const auto a = hn::Add(hn::BitCast(DU(), even), hn::Set(DU(), 0x8000u));
     const auto b = hn::Add(hn::BitCast(DU(), odd), hn::Set(DU(), 0x8000u));
     const DPair d;

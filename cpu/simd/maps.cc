@@ -7,7 +7,7 @@
 #include <hwy/highway.h>
 
 #include "backend/activation_list.h"
-#include "cpu/kernels.h"
+#include "cpu/contracts/elementwise.h"
 #include "cpu/simd/floats-inl.h"
 #include "cpu/simd/pairs-inl.h"
 
@@ -43,12 +43,12 @@ HWY_INLINE Pair Apply(Pair v, const void* up, size_t i, Gating gating) {
 }
 
 template <Formula kFormula, Mode kMode>
-HWY_NOINLINE void MapPastCache(const void* x, const void* up, float* out, size_t count,
-                               Gating gating) {
-  constexpr size_t kAheadBytes = 2048;
+HWY_NOINLINE void MapNonTemporal(const void* x, const void* up, float* out, size_t count,
+                                 Gating gating) {
+  constexpr size_t kPrefetchBytes = 2048;
   for (size_t i = 0; i < count; i += PairLanes()) {
     for (size_t line = 0; line < PairLanes() * sizeof(float); line += kCacheLine) {
-      Prefetch(Address(x) + i * sizeof(float) + line + kAheadBytes);
+      Prefetch(Address(x) + i * sizeof(float) + line + kPrefetchBytes);
     }
     const Pair v = Apply<F32, kFormula, kMode>(LoadPair<F32>(x, i), up, i, gating);
     hn::Stream(hn::Get2<0>(v), DF(), out + i);
@@ -56,24 +56,25 @@ HWY_NOINLINE void MapPastCache(const void* x, const void* up, float* out, size_t
   }
 }
 
-// Widening and rounding lengthen a formula's chain past what a core can overlap with the next. So
-// each turn of this loop computes one pair, widens the one after it, and rounds the one before.
+// A software pipeline for the 16-bit types. Widening and rounding make a formula's dependency chain
+// too long for a core to overlap with the next one. So each iteration computes one pair of vectors,
+// widens the next pair, and rounds and stores the previous one.
 template <class Type, Formula kFormula, Mode kMode>
-HWY_INLINE void MapInStages(const void* x, const void* up, typename Type::T* out, size_t count,
-                            Gating gating) {
+HWY_INLINE void MapPipelined(const void* x, const void* up, typename Type::T* out, size_t count,
+                             Gating gating) {
   if (count == 0) return;
-  typename Type::T nowhere[2 * kMaxLanes];
-  auto* to = nowhere;
-  Pair before = pairs::Set(pairs::Tag(), 0);
+  typename Type::T discarded[2 * kMaxLanes];
+  auto* to = discarded;
+  Pair previous = pairs::Set(pairs::Tag(), 0);
   Pair input = LoadPair<Type>(x, 0);
   for (size_t i = 0; i < count; i += PairLanes()) {
     const Pair result = Apply<Type, kFormula, kMode>(input, up, i, gating);
     input = LoadPair<Type>(x, HWY_MIN(i + PairLanes(), count - PairLanes()));
-    StorePair<Type>(before, to);
-    before = result;
+    StorePair<Type>(previous, to);
+    previous = result;
     to = out + i;
   }
-  StorePair<Type>(before, to);
+  StorePair<Type>(previous, to);
 }
 
 template <class Type, Formula kFormula, Mode kMode>
@@ -82,13 +83,13 @@ void MapElements(const void* x, const void* up, void* out, size_t count,
   auto* to = static_cast<typename Type::T*>(out);
   const Gating gating = options.gating;
   if constexpr (hwy::IsSame<Type, F32>()) {
-    if (options.past_cache) return MapPastCache<kFormula, kMode>(x, up, to, count, gating);
+    if (options.non_temporal) return MapNonTemporal<kFormula, kMode>(x, up, to, count, gating);
     HWY_UNROLL(2)
     for (size_t i = 0; i < count; i += PairLanes()) {
       StorePair<F32>(Apply<F32, kFormula, kMode>(LoadPair<F32>(x, i), up, i, gating), to + i);
     }
   } else {
-    MapInStages<Type, kFormula, kMode>(x, up, to, count, gating);
+    MapPipelined<Type, kFormula, kMode>(x, up, to, count, gating);
   }
 }
 

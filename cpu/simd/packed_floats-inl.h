@@ -1,6 +1,6 @@
-// Packed f32, f16 and bf16 weights. A panel is [input][pair of vectors], in the weights' own type:
-// a kernel reads it front to back, multiplies each pair by a broadcast input, and never sums across
-// lanes.
+// Packed f32, f16 and bf16 weights. A panel is [input][output], in the weights' own type. A kernel
+// reads it from front to back, and multiplies each input's two vectors of weights by that input,
+// broadcast. So it never sums across lanes.
 
 #if defined(SLUICE_CPU_SIMD_PACKED_FLOATS_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef SLUICE_CPU_SIMD_PACKED_FLOATS_INL_H_
@@ -13,7 +13,7 @@
 
 #include <cstring>
 
-#include "cpu/kernels.h"
+#include "cpu/contracts/matmul.h"
 #include "cpu/simd/floats-inl.h"
 #include "cpu/simd/tile-inl.h"
 
@@ -25,7 +25,7 @@ struct PackedFloats {
   using T = typename Type::T;
 
   static void Pack(const Matrix& rows, std::byte* panel) {
-    if (rows.rows < PairLanes()) std::memset(panel, 0, rows.cols * PairBytes());
+    if (rows.rows < PanelWidth()) std::memset(panel, 0, rows.cols * BytesPerInput());
     ForEachWeight(rows, [&](const std::byte* weight, size_t offset) {
       std::memcpy(panel + offset, weight, sizeof(T));
     });
@@ -37,65 +37,70 @@ struct PackedFloats {
     });
   }
 
-  static void Multiply(const Product& product) {
-    if (product.rows <= kMostTiles * kTileRows) return MultiplyFewRows(product);
-    MultiplyManyRows<PackedFloats, typename Type::Expanded>(product);
+  static void Multiply(const MatmulArgs& args) {
+    if (args.rows <= kMaxStreamingTiles * kTileRows) return MultiplyFewRows(args);
+    MultiplyManyRows<PackedFloats, typename Type::Widened>(args);
   }
 
   // For MultiplyManyRows.
-  static const float* Expand(const Product& product, size_t output, size_t input, size_t depth) {
-    const auto* block =
-        reinterpret_cast<const T*>(product.weights + Offset(product, output, input));
+  static const float* BlockAsF32(const MatmulArgs& args, size_t output, size_t input,
+                                 size_t block_k) {
+    const auto* block = reinterpret_cast<const T*>(args.weights + Offset(args, output, input));
     if constexpr (hwy::IsSame<T, float>()) {
       return block;
     } else {
-      float* expanded = product.workspace->floats;
-      for (size_t i = 0; i < depth * PairLanes(); i += PairLanes()) {
+      float* widened = args.buffers->unpacked;
+      for (size_t i = 0; i < block_k * PanelWidth(); i += PanelWidth()) {
         F32::StorePair(Type::template LoadHalf<0>(block + i), Type::template LoadHalf<1>(block + i),
-                       expanded + i);
+                       widened + i);
       }
-      return expanded;
+      return widened;
     }
   }
 
-  static Ahead Share(const Product& product, size_t output, size_t input, size_t tile,
-                     size_t tiles) {
-    const size_t step = DivCeil(PairBytes(), tiles);
-    const size_t start = HWY_MIN(tile * step, PairBytes() - step) * kDepth;
-    return {Address(product.weights) + Offset(product, output, input) + start, step};
+  static TilePrefetch PrefetchForTile(const MatmulArgs& args, size_t output, size_t input,
+                                      size_t tile, size_t tiles) {
+    const size_t step = DivCeil(BytesPerInput(), tiles);
+    const size_t start = HWY_MIN(tile * step, BytesPerInput() - step) * kBlockK;
+    return {Address(args.weights) + Offset(args, output, input) + start, step};
   }
 
  private:
-  static constexpr size_t kStreamAhead = 2048;
-  static constexpr size_t kStreams = HWY_MIN(4, kGroup / (2 * hn::MaxLanes(DF())));
-  static constexpr size_t kMostTiles = 3;  // for more, widening each weight once is faster
+  static constexpr size_t kPrefetchBytes = 2048;
+  // Panels that a single row reads at once.
+  static constexpr size_t kStreams = HWY_MIN(4, kBlockN / (2 * hn::MaxLanes(DF())));
+  // MultiplyFewRows widens each weight once for every tile. Beyond this, widening into L1 is
+  // faster.
+  static constexpr size_t kMaxStreamingTiles = 3;
 
-  static HWY_INLINE size_t PairBytes() { return PairLanes() * sizeof(T); }
+  static HWY_INLINE size_t BytesPerInput() { return PanelWidth() * sizeof(T); }
 
-  static HWY_INLINE size_t Offset(const Product& product, size_t output, size_t input) {
-    return output / PairLanes() * product.stride + input * PairBytes();
+  static HWY_INLINE size_t Offset(const MatmulArgs& args, size_t output, size_t input) {
+    return output / PanelWidth() * args.stride + input * BytesPerInput();
   }
 
-  // Memory is the limit here, so weights go from it straight to the multipliers.
-  static void MultiplyFewRows(const Product& product) {
-    const size_t tiles = DivCeil(product.rows, kTileRows);
-    for (size_t output = 0; output < product.outputs;) {
-      // One row of one panel is only two chains of multiply-adds, too few to hide their latency.
-      // And a core reads several streams faster than one, best of all with no prefetches of ours.
-      const bool at_once =
-          product.rows == 1 && output + (kStreams - 1) * PairLanes() < product.outputs;
-      for (size_t input = 0; input < product.inputs; input += kDepth) {
-        const std::byte* weights = product.weights + Offset(product, output, input);
+  // Memory is the limit here, so weights are multiplied as they are loaded, with no copy in L1.
+  static void MultiplyFewRows(const MatmulArgs& args) {
+    const size_t tiles = DivCeil(args.rows, kTileRows);
+    for (size_t output = 0; output < args.outputs;) {
+      // A single row takes kStreams panels at once. One panel would be only two chains of
+      // multiply-adds, too few to hide their latency. A core also reads several streams faster than
+      // one, and fastest without software prefetches.
+      const bool several_panels =
+          args.rows == 1 && output + (kStreams - 1) * PanelWidth() < args.outputs;
+      for (size_t input = 0; input < args.inputs; input += kBlockK) {
+        const std::byte* weights = args.weights + Offset(args, output, input);
         for (size_t index = 0, row = 0; index < tiles; ++index) {
-          const size_t rows = DivCeil(product.rows - row, tiles - index);
-          const Tile tile{product.tokens.At(row, input),
+          const size_t rows = DivCeil(args.rows - row, tiles - index);
+          const Tile tile{args.tokens.FloatAt(row, input),
                           weights,
-                          product.stride,
-                          HWY_MIN(kDepth, product.inputs - input),
-                          product.sums + row * kGroup + output,
-                          tiles == 1 ? Ahead{Address(weights) + kStreamAhead, PairBytes()}
-                                     : Share(product, output, input + kDepth, index, tiles)};
-          if (at_once) {
+                          args.stride,
+                          HWY_MIN(kBlockK, args.inputs - input),
+                          args.sums + row * kBlockN + output,
+                          tiles == 1
+                              ? TilePrefetch{Address(weights) + kPrefetchBytes, BytesPerInput()}
+                              : PrefetchForTile(args, output, input + kBlockK, index, tiles)};
+          if (several_panels) {
             MultiplyTile<Type, 1, kStreams, 0>::Run(tile);
           } else {
             MultiplyRows<Type>(rows, tile);
@@ -103,7 +108,7 @@ struct PackedFloats {
           row += rows;
         }
       }
-      output += (at_once ? kStreams : 1) * PairLanes();
+      output += (several_panels ? kStreams : 1) * PanelWidth();
     }
   }
 
@@ -116,7 +121,7 @@ struct PackedFloats {
       for (size_t row = 0; row < rows.rows; ++row) {
         const size_t slot = Type::Slot(row) * sizeof(T);
         for (size_t col = first; col < end; ++col) {
-          visit(rows.Row(row) + col * sizeof(T), col * PairBytes() + slot);
+          visit(rows.Row(row) + col * sizeof(T), col * BytesPerInput() + slot);
         }
       }
     }

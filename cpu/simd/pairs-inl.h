@@ -1,7 +1,6 @@
 // The activations' formulas, on two vectors at once. A formula is one long chain of dependent
-// operations; this puts two chains in step, operation by operation, so that one runs while the
-// other waits, and each constant is fetched once for both. Compilers do not find that order
-// themselves.
+// operations. Interleaving two chains lets one run while the other waits, and loads each constant
+// once for both. Compilers do not find that order themselves.
 
 #if defined(SLUICE_CPU_SIMD_PAIRS_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef SLUICE_CPU_SIMD_PAIRS_INL_H_

@@ -9,7 +9,7 @@
 
 #include <hwy/highway.h>
 
-#include "cpu/kernels.h"
+#include "cpu/contracts/softmax.h"
 #include "cpu/simd/floats-inl.h"
 #include "sluice/activations-inl.h"
 

@@ -1,5 +1,5 @@
-// The register tile, and the cache blocking around it. Any weight format that can write one block
-// of a panel as f32 gets its many-rows kernel from here.
+// The f32 microkernel, which computes one register tile, and the cache blocking around it. A weight
+// format that can write one K block of a panel as f32 gets its kernel for many rows from here.
 
 #if defined(SLUICE_CPU_SIMD_TILE_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef SLUICE_CPU_SIMD_TILE_INL_H_
@@ -13,7 +13,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "cpu/kernels.h"
+#include "cpu/contracts/matmul.h"
 #include "cpu/simd/floats-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -39,23 +39,24 @@ HWY_INLINE void AddTo(float* sums, VF v) {
   hn::StoreU(hn::Add(hn::LoadU(DF(), sums), v), DF(), sums);
 }
 
-// Memory to prefetch during a tile: `step` more bytes for each input.
-struct Ahead {
+// What a tile prefetches while it computes: from `address` on, `step` bytes for each input.
+struct TilePrefetch {
   uintptr_t address;
   size_t step;
 };
 
 struct Tile {
-  const float* tokens;  // one block
-  const void* weights;  // the same block of a panel: [input][pair of vectors]
+  const float* tokens;  // one K block: [row][kBlockK]
+  const void* weights;  // the same K block of a panel: [input][output]
   size_t panel_bytes;   // to the next panel, in a tile of several
-  size_t depth;
+  size_t block_k;       // inputs in this K block: kBlockK, or fewer in the last
   float* sums;
-  Ahead ahead;
+  TilePrefetch ahead;
 };
 
-// sums += tokens * weights, for kRows tokens and kPanels panels of Type. It prefetches every so
-// many inputs, or never.
+// sums += tokens * weights, for kRows tokens and kPanels panels of Type. It prefetches weights once
+// in every kPrefetchEvery inputs, or never if that is 0. Accumulator kIndex belongs to row kIndex /
+// kVectors, and to vector kIndex % kVectors of the outputs.
 template <class Type, size_t kRows, size_t kPanels = 1, size_t kPrefetchEvery = 1,
           class Indices = std::make_index_sequence<kRows * 2 * kPanels>>
 struct MultiplyTile;
@@ -71,12 +72,12 @@ struct MultiplyTile<Type, kRows, kPanels, kPrefetchEvery, std::index_sequence<kI
   template <size_t kVector>
   static HWY_INLINE VF Weight(const Tile& tile, size_t k) {
     const size_t panel = kVector / 2 * (tile.panel_bytes / sizeof(T));
-    const T* pair = static_cast<const T*>(tile.weights) + panel + k * PairLanes();
+    const T* pair = static_cast<const T*>(tile.weights) + panel + k * PanelWidth();
     return Type::template LoadHalf<kVector % 2>(pair);
   }
 
   static HWY_INLINE void Step(const Tile& tile, size_t k, Accumulator<kIndex>&... sum) {
-    ((sum = Type::MulAdd(hn::Set(DF(), tile.tokens[kIndex / kVectors * kDepth + k]),
+    ((sum = Type::MulAdd(hn::Set(DF(), tile.tokens[kIndex / kVectors * kBlockK + k]),
                          Weight<kIndex % kVectors>(tile, k), sum)),
      ...);
   }
@@ -86,10 +87,10 @@ struct MultiplyTile<Type, kRows, kPanels, kPrefetchEvery, std::index_sequence<kI
     constexpr size_t kTokenBytes = kUnroll * kRows * sizeof(float);
     const DF d;
     uintptr_t weights_ahead = tile.ahead.address;
-    uintptr_t tokens_ahead = Address(tile.tokens + kRows * kDepth);  // the next tile's
+    uintptr_t tokens_ahead = Address(tile.tokens + kRows * kBlockK);  // the next tile's
     size_t k = 0;
     HWY_UNROLL(1)
-    for (; k + kUnroll <= tile.depth; k += kUnroll, tokens_ahead += kTokenBytes) {
+    for (; k + kUnroll <= tile.block_k; k += kUnroll, tokens_ahead += kTokenBytes) {
       for (size_t line = 0; line < kTokenBytes; line += kCacheLine) Prefetch(tokens_ahead + line);
       for (size_t i = 0; i < kUnroll; ++i) {
         if (kPrefetchEvery != 0 && i % HWY_MAX(kPrefetchEvery, 1) == 0) {
@@ -99,50 +100,54 @@ struct MultiplyTile<Type, kRows, kPanels, kPrefetchEvery, std::index_sequence<kI
         Step(tile, k + i, sum...);
       }
     }
-    for (; k < tile.depth; ++k) Step(tile, k, sum...);
-    (AddTo(tile.sums + kIndex / kVectors * kGroup + kIndex % kVectors * hn::Lanes(d), sum), ...);
+    for (; k < tile.block_k; ++k) Step(tile, k, sum...);
+    (AddTo(tile.sums + kIndex / kVectors * kBlockN + kIndex % kVectors * hn::Lanes(d), sum), ...);
   }
 };
 
-// Runs the one-panel tile that has `rows` rows, from 1 to kMost.
-template <class Type, size_t kMost = kTileRows>
+// Runs the one-panel tile that has `rows` rows, from 1 to kMaxRows.
+template <class Type, size_t kMaxRows = kTileRows>
 HWY_INLINE void MultiplyRows(size_t rows, const Tile& tile) {
-  if constexpr (kMost > 1) {
-    if (rows < kMost) return MultiplyRows<Type, kMost - 1>(rows, tile);
+  if constexpr (kMaxRows > 1) {
+    if (rows < kMaxRows) return MultiplyRows<Type, kMaxRows - 1>(rows, tile);
   }
-  MultiplyTile<Type, kMost>::Run(tile);
+  MultiplyTile<Type, kMaxRows>::Run(tile);
 }
 
-// One block of one panel stays in L1 while every tile of rows passes over it, and that block of the
-// tokens stays in L2 while every panel does. Meanwhile the next weights are fetched from memory, a
-// share in each tile. `Source` has:
+// The kernel for many rows. One K block of one panel stays in L1 while every tile of rows passes
+// over it, and that K block of the tokens stays in L2 while every panel does. Meanwhile each tile
+// prefetches a part of the next block of weights. `Source` has:
 //
-//   Expand(product, output, input, depth)        the block as [input][pair] f32, perhaps written to
-//                                                the workspace
-//   Share(product, output, input, tile, tiles)   that tile's share of the block's memory
-template <class Source, class Expanded = F32>
-void MultiplyManyRows(const Product& product) {
-  const size_t tiles = DivCeil(product.rows, kTileRows);
-  for (size_t input = 0; input < product.inputs; input += kDepth) {
-    const size_t depth = HWY_MIN(kDepth, product.inputs - input);
-    for (size_t output = 0; output < product.outputs; output += PairLanes()) {
-      const float* weights = Source::Expand(product, output, input, depth);
-      const bool last_panel = output + PairLanes() >= product.outputs;
-      const size_t next_output = last_panel ? 0 : output + PairLanes();
-      const size_t next_input = last_panel ? input + kDepth : input;
+//   BlockAsF32(args, output, input, block_k)
+//       The K block that starts at `input`, of the panel that starts at `output`, as
+//       [input][output] f32. It may be written to args.buffers.
+//   PrefetchForTile(args, output, input, tile, tiles)
+//       The part of such a block that tile number `tile`, of `tiles`, should prefetch.
+template <class Source, class Widened = F32>
+void MultiplyManyRows(const MatmulArgs& args) {
+  const size_t tiles = DivCeil(args.rows, kTileRows);
+  for (size_t input = 0; input < args.inputs; input += kBlockK) {
+    const size_t block_k = HWY_MIN(kBlockK, args.inputs - input);
+    for (size_t output = 0; output < args.outputs; output += PanelWidth()) {
+      const float* weights = Source::BlockAsF32(args, output, input, block_k);
+      const bool last_panel = output + PanelWidth() >= args.outputs;
+      const size_t next_output = last_panel ? 0 : output + PanelWidth();
+      const size_t next_input = last_panel ? input + kBlockK : input;
       for (size_t tile = 0, row = 0; tile < tiles; ++tile) {
-        // Even heights: a last tile of one or two rows would wait on its own multiply-adds.
-        const size_t rows = DivCeil(product.rows - row, tiles - tile);
-        const Tile work{product.tokens.At(row, input),
+        // Spread the rows evenly. A last tile of one or two rows would have too few independent
+        // multiply-adds to hide their latency.
+        const size_t rows = DivCeil(args.rows - row, tiles - tile);
+        const Tile work{args.tokens.FloatAt(row, input),
                         weights,
                         0,
-                        depth,
-                        product.sums + row * kGroup + output,
-                        Source::Share(product, next_output, next_input, tile, tiles)};
+                        block_k,
+                        args.sums + row * kBlockN + output,
+                        Source::PrefetchForTile(args, next_output, next_input, tile, tiles)};
+        // With many tiles each has little to prefetch, and one line in four inputs covers it.
         if (rows == kTileRows && 4 * work.ahead.step <= kCacheLine) {
-          MultiplyTile<Expanded, kTileRows, 1, 4>::Run(work);  // most of a long prompt
+          MultiplyTile<Widened, kTileRows, 1, 4>::Run(work);  // most of a long prompt
         } else {
-          MultiplyRows<Expanded>(rows, work);
+          MultiplyRows<Widened>(rows, work);
         }
         row += rows;
       }

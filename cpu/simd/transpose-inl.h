@@ -1,4 +1,4 @@
-// Turns rows of weights into the lanes of a panel.
+// Transposes rows of weights into a panel, where each row becomes a lane.
 
 #if defined(SLUICE_CPU_SIMD_TRANSPOSE_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef SLUICE_CPU_SIMD_TRANSPOSE_INL_H_
@@ -20,7 +20,7 @@ namespace sluice::cpu::HWY_NAMESPACE {
 using DTranspose = hwy::If<HWY_ARCH_X86, DF, hn::FixedTag<float, 4>>;
 inline constexpr size_t kTransposedRows = hn::MaxLanes(DTranspose());
 
-// Four elements each of row[0], row[4], ..., from element `at` on.
+// A vector of four elements from row[0], then four from row[4], and so on. Each starts at `at`.
 template <class Type, class D, class Row>
 HWY_INLINE hn::Vec<D> GatherFours(D d, const Row* row, size_t at) {
   if constexpr (hn::MaxLanes(D()) == 4) {
@@ -32,7 +32,7 @@ HWY_INLINE hn::Vec<D> GatherFours(D d, const Row* row, size_t at) {
   }
 }
 
-// Four elements of each of kTransposedRows rows, to as many lanes of four pairs of vectors.
+// to[i * PanelWidth() + r] = row[r][at + i], for i < 4 and r < kTransposedRows.
 template <class Type, class Row>
 HWY_INLINE void Transpose(const Row* row, size_t at, float* to) {
   const DTranspose d;
@@ -45,9 +45,9 @@ HWY_INLINE void Transpose(const Row* row, size_t at, float* to) {
   const auto ac23 = hn::InterleaveUpper(d, a, c);
   const auto be23 = hn::InterleaveUpper(d, b, e);
   hn::StoreU(hn::InterleaveLower(d, ac01, be01), d, to);
-  hn::StoreU(hn::InterleaveUpper(d, ac01, be01), d, to + PairLanes());
-  hn::StoreU(hn::InterleaveLower(d, ac23, be23), d, to + 2 * PairLanes());
-  hn::StoreU(hn::InterleaveUpper(d, ac23, be23), d, to + 3 * PairLanes());
+  hn::StoreU(hn::InterleaveUpper(d, ac01, be01), d, to + PanelWidth());
+  hn::StoreU(hn::InterleaveLower(d, ac23, be23), d, to + 2 * PanelWidth());
+  hn::StoreU(hn::InterleaveUpper(d, ac23, be23), d, to + 3 * PanelWidth());
 }
 
 }  // namespace sluice::cpu::HWY_NAMESPACE

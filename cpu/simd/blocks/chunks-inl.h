@@ -1,5 +1,6 @@
-// Walks packed or borrowed block weights a chunk at a time: kDepth inputs of one panel. A borrowed
-// chunk is packed on the way, into L1, so both kinds share their kernels and give the same bits.
+// Reads block weights a chunk at a time. A chunk is one K block of one panel, in the layout of
+// panel-inl.h. Borrowed weights are packed into L1 as they are read, so packed and borrowed weights
+// share their kernels, and give the same bits.
 
 #if defined(SLUICE_CPU_SIMD_BLOCKS_CHUNKS_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef SLUICE_CPU_SIMD_BLOCKS_CHUNKS_INL_H_
@@ -12,7 +13,7 @@
 
 #include <cstdint>
 
-#include "cpu/kernels.h"
+#include "cpu/contracts/matmul.h"
 #include "cpu/simd/blocks/panel-inl.h"
 
 #undef SLUICE_INLINE_LAMBDA
@@ -26,57 +27,65 @@ HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
 
 template <class F>
-struct Chunks {
-  static HWY_INLINE const std::byte* Get(const Product& product, size_t output, size_t input,
-                                         size_t depth, Lookahead<F>& ahead) {
-    const std::byte* first = product.weights + Offset(product, output, input);
-    if (product.packed) return first;
-    const Matrix rows{const_cast<std::byte*>(first), HWY_MIN(PairLanes(), product.outputs - output),
-                      depth, product.stride, F::kDtype};
-    BlockPanel<F>::PackAndFetch(rows, product.workspace->packed, ahead);
-    return product.workspace->packed;
+struct ChunkReader {
+  // The chunk that starts at `output` and `input`. If it is borrowed, it is valid until the next
+  // Get.
+  static HWY_INLINE const std::byte* Get(const MatmulArgs& args, size_t output, size_t input,
+                                         size_t block_k, Prefetcher<F>& ahead) {
+    const std::byte* first = args.weights + Offset(args, output, input);
+    if (args.packed) return first;
+    const Matrix rows{const_cast<std::byte*>(first), HWY_MIN(PanelWidth(), args.outputs - output),
+                      block_k, args.stride, F::kDtype};
+    BlockPanel<F>::PackAndPrefetch(rows, args.buffers->packed, ahead);
+    return args.buffers->packed;
   }
 
-  // For a walk that takes a chunk of each panel in turn.
-  static HWY_INLINE Lookahead<F> Below(const Product& product, size_t output, size_t input) {
-    if (input + kDepth >= product.inputs) return From(product, product.next, output, 0);
-    return From(product, product.weights, output, input + kDepth);
+  // A prefetcher for the next K block of the same panel; after the last, for that panel's first K
+  // block in the next call. For kernels that take one K block of every panel in turn.
+  static HWY_INLINE Prefetcher<F> PrefetchNextK(const MatmulArgs& args, size_t output,
+                                                size_t input) {
+    if (input + kBlockK >= args.inputs) return PrefetcherAt(args, args.next_weights, output, 0);
+    return PrefetcherAt(args, args.weights, output, input + kBlockK);
   }
 
-  // For a walk that finishes so many panels before the next ones. Memory is fastest when read in
-  // order, so borrowed rows are fetched a whole panel ahead.
-  static HWY_INLINE Lookahead<F> Following(const Product& product, size_t output, size_t input,
-                                           size_t panels = 1) {
-    if (product.packed && input + kDepth < product.inputs) return Below(product, output, input);
-    const size_t span = panels * PairLanes();
-    Lookahead<F> ahead = output + span < product.outputs
-                             ? From(product, product.weights, output + span, 0)
-                             : From(product, product.next, output % span, 0);
-    if (!product.packed) {
-      ahead.stride = product.stride / DivCeil(product.inputs, kDepth);
-      ahead.address += input / kDepth * PairLanes() * ahead.stride;
+  // For kernels that take all K blocks of `panels` panels before they go on. Packed weights are
+  // prefetched a chunk ahead, and after the last K block that is in the next panels. Borrowed
+  // weights are prefetched a whole panel ahead, because memory is fastest when read in order: each
+  // K block prefetches the next stretch of those rows.
+  static HWY_INLINE Prefetcher<F> PrefetchNextPanel(const MatmulArgs& args, size_t output,
+                                                    size_t input, size_t panels = 1) {
+    if (args.packed && input + kBlockK < args.inputs) return PrefetchNextK(args, output, input);
+    const size_t span = panels * PanelWidth();
+    Prefetcher<F> ahead = output + span < args.outputs
+                              ? PrefetcherAt(args, args.weights, output + span, 0)
+                              : PrefetcherAt(args, args.next_weights, output % span, 0);
+    if (!args.packed) {
+      ahead.stride = args.stride / DivCeil(args.inputs, kBlockK);
+      ahead.address += input / kBlockK * PanelWidth() * ahead.stride;
     }
     return ahead;
   }
 
  private:
-  static HWY_INLINE Lookahead<F> From(const Product& product, const std::byte* weights,
-                                      size_t output, size_t input) {
-    return {Address(weights) + Offset(product, output, input),
-            product.packed ? Lookahead<F>::kPieceBytes : product.stride,
-            weights != nullptr ? PairLanes() : 0};
+  static HWY_INLINE Prefetcher<F> PrefetcherAt(const MatmulArgs& args, const std::byte* weights,
+                                               size_t output, size_t input) {
+    return {Address(weights) + Offset(args, output, input),
+            args.packed ? Prefetcher<F>::kPieceBytes : args.stride,
+            weights != nullptr ? PanelWidth() : 0};
   }
 
-  static HWY_INLINE size_t Offset(const Product& product, size_t output, size_t input) {
-    const size_t bytes = input / kDepth * Lookahead<F>::kPieceBytes;
-    return product.packed ? output / PairLanes() * product.stride + bytes * PairLanes()
-                          : output * product.stride + bytes;
+  static HWY_INLINE size_t Offset(const MatmulArgs& args, size_t output, size_t input) {
+    const size_t bytes = input / kBlockK * Prefetcher<F>::kPieceBytes;
+    return args.packed ? output / PanelWidth() * args.stride + bytes * PanelWidth()
+                       : output * args.stride + bytes;
   }
 };
 
-// A chunk as runs, numbered from its start.
+// Decodes a chunk. `run` counts from the chunk's start, `quad` from the run's, and `vector` is 0 or
+// 1, for the first or the second half of the panel's outputs.
 template <class F>
 struct PackedRuns {
+  // Runs in a GGUF block. If there are several, the block is a whole chunk.
   static constexpr size_t kPerBlock = BlockPanel<F>::kValues / F::kRun;
 
   // Calls visit(run) for each of `runs`. A block's runs are unrolled, which turns the format's
@@ -101,10 +110,11 @@ struct PackedRuns {
   HWY_INLINE VF Min(size_t vector, size_t run) const {
     return F::Min(Block(vector, run), run % kPerBlock);
   }
-  // The min, had the bytes been centred.
-  HWY_INLINE VF CentredMin(size_t vector, size_t run) const {
-    if constexpr (F::kCentre == 0) return Min(vector, run);
-    return hn::NegMulAdd(Scale(vector, run), hn::Set(DF(), F::kCentre), Min(vector, run));
+  // The min to use once kByteZeroPoint has been subtracted from the codes:
+  //   scale * code - min = scale * (code - kByteZeroPoint) - (min - scale * kByteZeroPoint)
+  HWY_INLINE VF AdjustedMin(size_t vector, size_t run) const {
+    if constexpr (F::kByteZeroPoint == 0) return Min(vector, run);
+    return hn::NegMulAdd(Scale(vector, run), hn::Set(DF(), F::kByteZeroPoint), Min(vector, run));
   }
   HWY_INLINE BlockView Block(size_t vector, size_t run) const {
     return BlockPanel<F>::View(chunk, kPerBlock > 1 ? 0 : run, vector);

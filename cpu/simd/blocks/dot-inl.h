@@ -1,5 +1,5 @@
-// The int8 dot product of a run of weights with a token, and the rounding of tokens for it. Tokens
-// are within +-127. The dot product is exact on every target, for every value of the weights.
+// The int8 dot product of a run of weights with a token, and the quantization of tokens for it. A
+// token's values are from -127 to 127. The dot product is exact on every target, for any weights.
 
 #if defined(SLUICE_CPU_SIMD_BLOCKS_DOT_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef SLUICE_CPU_SIMD_BLOCKS_DOT_INL_H_
@@ -14,70 +14,75 @@
 #include <cstdint>
 #include <cstring>
 
-#include "cpu/kernels.h"
+#include "cpu/contracts/matmul.h"
 #include "cpu/simd/blocks/panel-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
 
 enum class DotKind {
-  kPairs,          // x86's maddubs: unsigned by signed bytes, two products to 16 bits
-  kUnsignedQuads,  // VNNI: the same, four products to 32 bits
-  kSignedQuads,    // Arm's sdot, and Highway's emulation of it
+  kMaddubs,  // x86's maddubs: unsigned by signed bytes, two products to 16 bits
+  kVnni,     // VNNI: the same, four products to 32 bits
+  kSdot,     // Arm's sdot, and Highway's emulation of it
 };
 
 #if !HWY_ARCH_X86
-inline constexpr DotKind kDotKind = DotKind::kSignedQuads;
+inline constexpr DotKind kDotKind = DotKind::kSdot;
 #elif HWY_TARGET <= HWY_AVX3_DL || (defined(SLUICE_TEST_NEWER_DOTS) && HWY_TARGET == HWY_SSE2)
-inline constexpr DotKind kDotKind = DotKind::kUnsignedQuads;
+inline constexpr DotKind kDotKind = DotKind::kVnni;
 #else
-inline constexpr DotKind kDotKind = DotKind::kPairs;
+inline constexpr DotKind kDotKind = DotKind::kMaddubs;
 #endif
 
-// Sums start at -kCentre times the token's sum, which takes the centre off every weight at once.
-// With kPairs, a run is summed in 16 bits. That may wrap on the way, but ends in range.
+// A run's dot product terms at the token's zero_point_correction, takes one Add for each quad, and
+// ends with Finish.
 template <class F>
 struct Dot {
   using DI = hn::RebindToSigned<DF>;
   using Sum = hn::Vec<DI>;
 
-  static constexpr bool kSumsPairs = kDotKind == DotKind::kPairs && F::kBits < 8;
+  // With maddubs, codes of under 8 bits are summed in the two 16-bit halves of each lane, and
+  // widened once for each run. A half may wrap on the way, but its final value is in range.
+  static constexpr bool kSumsIn16Bits = kDotKind == DotKind::kMaddubs && F::kBits < 8;
 
-  static_assert(!kSumsPairs ||
-                F::kRun / 2 * 127 * HWY_MAX(F::kCentre, (1 << F::kBits) - 1 - F::kCentre) <=
+  static_assert(!kSumsIn16Bits ||
+                F::kRun / 2 * 127 *
+                        HWY_MAX(F::kByteZeroPoint, (1 << F::kBits) - 1 - F::kByteZeroPoint) <=
                     INT16_MAX);
-  static_assert(!F::kHasMin || F::kRun == kInt8Values, "an Int8Block has room for one sum");
+  static_assert(!F::kHasMin || F::kRun == kInt8BlockValues, "an Int8Block has room for one sum");
 
-  // sum + weights . x, where x is the same in every lane.
+  // sum + dot(weights, x) in each lane, over its four bytes. x is the same in every lane.
   static HWY_INLINE Sum Add(Sum sum, Words weights, Words x) {
     const auto signed_w = hn::BitCast(DI8(), weights);
     const auto signed_x = hn::BitCast(DI8(), x);
-    if constexpr (kDotKind == DotKind::kSignedQuads) {
+    if constexpr (kDotKind == DotKind::kSdot) {
       return hn::SumOfMulQuadAccumulate(DI(), signed_w, signed_x, sum);
-    } else if constexpr (kDotKind == DotKind::kUnsignedQuads) {
+    } else if constexpr (kDotKind == DotKind::kVnni) {
       return hn::SumOfMulQuadAccumulate(DI(), hn::BitCast(DU8(), weights), signed_x, sum);
-    } else if constexpr (kSumsPairs) {
+    } else if constexpr (kSumsIn16Bits) {
       const auto pairs = hn::SatWidenMulPairwiseAdd(DI16(), hn::BitCast(DU8(), weights), signed_x);
-      return Pin(hn::BitCast(DI(), hn::Add(hn::BitCast(DI16(), sum), pairs)));
+      return KeepInOrder(hn::BitCast(DI(), hn::Add(hn::BitCast(DI16(), sum), pairs)));
     } else {
       // Two products of 255 and 127 would saturate, but not of 128 and 127: move the sign to x.
       const auto pairs =
           hn::SatWidenMulPairwiseAdd(DI16(), hn::BitCast(DU8(), hn::Abs(signed_w)),
                                      hn::IfNegativeThenNegOrUndefIfZero(signed_w, signed_x));
-      return Pin(hn::Add(sum, Widen(pairs)));
+      return KeepInOrder(hn::Add(sum, Widen(pairs)));
     }
   }
 
   static HWY_INLINE VF Finish(Sum sum) {
-    return hn::ConvertTo(DF(), kSumsPairs ? Widen(hn::BitCast(DI16(), sum)) : sum);
+    return hn::ConvertTo(DF(), kSumsIn16Bits ? Widen(hn::BitCast(DI16(), sum)) : sum);
   }
 
-  // An Encoder. Scales are f32, so that no range is lost, and a NaN becomes its block's scale.
+  // An InputEncoding's `encode`. Scales are f32, so that no range is lost, and a NaN becomes its
+  // block's scale.
   static void Encode(const Matrix& floats, const Tokens& to, size_t first_col) {
     for (size_t row = 0; row < floats.rows; ++row) {
       const auto* x = reinterpret_cast<const float*>(floats.Row(row));
-      Int8Block* block = to.BlockAt(row, first_col);
-      for (size_t col = 0; col < floats.cols; col += kInt8Values) EncodeBlock(x + col, *block++);
+      Int8Block* block = to.Int8BlockAt(row, first_col);
+      for (size_t col = 0; col < floats.cols; col += kInt8BlockValues)
+        EncodeBlock(x + col, *block++);
     }
   }
 
@@ -90,8 +95,9 @@ struct Dot {
     return hn::WidenMulPairwiseAdd(DI(), pairs, hn::Set(DI16(), int16_t{1}));
   }
 
-  // Compilers turn a chain of integer sums into a tree, whose leaves do not fit in registers.
-  static HWY_INLINE Sum Pin(Sum sum) {
+  // An optimization barrier. Without it, compilers reorder a chain of integer additions into a
+  // tree, whose partial sums do not fit in registers.
+  static HWY_INLINE Sum KeepInOrder(Sum sum) {
 #if HWY_ARCH_X86 && HWY_COMPILER_GCC
     asm("" : "+v"(sum.raw));
 #endif
@@ -103,14 +109,14 @@ struct Dot {
     const DI di;
     const size_t lanes = hn::Lanes(d);
     // As integers, magnitudes keep their order, and NaN is the greatest.
-    Sum most = hn::BitCast(di, hn::Set(d, FLT_MIN));
-    for (size_t i = 0; i < kInt8Values; i += lanes) {
-      most = hn::Max(most, hn::BitCast(di, hn::Abs(hn::LoadU(d, x + i))));
+    Sum max_bits = hn::BitCast(di, hn::Set(d, FLT_MIN));
+    for (size_t i = 0; i < kInt8BlockValues; i += lanes) {
+      max_bits = hn::Max(max_bits, hn::BitCast(di, hn::Abs(hn::LoadU(d, x + i))));
     }
-    const VF largest = hn::BitCast(d, hn::MaxOfLanes(di, most));
+    const VF largest = hn::BitCast(d, hn::MaxOfLanes(di, max_bits));
     block.scale = hn::GetLane(largest) * (1.0f / 127);
 
-    for (size_t run = 0; run < kInt8Values / F::kRun; ++run) {
+    for (size_t run = 0; run < kInt8BlockValues / F::kRun; ++run) {
       Sum sum = hn::Zero(di);
       for (size_t i = run * F::kRun; i < (run + 1) * F::kRun; i += lanes) {
         // The reciprocal of `largest` could overflow.
@@ -120,22 +126,27 @@ struct Dot {
         hn::StoreU(hn::DemoteTo(bytes, rounded), bytes, block.values + i);
         sum = hn::Add(sum, rounded);
       }
-      block.starts[run] = StartFor(sum);
+      block.zero_point_correction[run] = ZeroPointCorrection(sum);
       if constexpr (F::kHasMin) {
-        block.starts[1] = hwy::BitCastScalar<uint32_t>(static_cast<float>(hn::ReduceSum(di, sum)));
+        block.zero_point_correction[Int8Block::kSumIndex] =
+            hwy::BitCastScalar<uint32_t>(static_cast<float>(hn::ReduceSum(di, sum)));
       }
     }
   }
 
-  static HWY_INLINE uint32_t StartFor(Sum sum) {
+  // -kByteZeroPoint times the sum of a run's values, which are spread over the lanes of `sum`. With
+  // kSumsIn16Bits it is two 16-bit corrections: the lower for values 0 and 1 of every quad, and the
+  // upper for values 2 and 3.
+  static HWY_INLINE uint32_t ZeroPointCorrection(Sum sum) {
     const DI d;
-    if constexpr (kSumsPairs) {
-      const Words starts = hn::BitCast(DWords(), hn::Mul(sum, hn::Set(d, -F::kCentre)));
+    if constexpr (kSumsIn16Bits) {
+      const Words terms = hn::BitCast(DWords(), hn::Mul(sum, hn::Set(d, -F::kByteZeroPoint)));
       const auto upper = hn::TestBit(hn::Iota(DWords(), 0), hn::Set(DWords(), 2u));
-      const uint32_t second = hn::ReduceSum(DWords(), hn::IfThenElseZero(upper, starts));
-      return ((hn::ReduceSum(DWords(), starts) - second) & 0xFFFF) | second << 16;
+      const uint32_t second = hn::ReduceSum(DWords(), hn::IfThenElseZero(upper, terms));
+      return ((hn::ReduceSum(DWords(), terms) - second) & 0xFFFF) | second << 16;
     } else {
-      return static_cast<uint32_t>(hn::ReduceSum(d, sum)) * static_cast<uint32_t>(-F::kCentre);
+      return static_cast<uint32_t>(hn::ReduceSum(d, sum)) *
+             static_cast<uint32_t>(-F::kByteZeroPoint);
     }
   }
 };

@@ -1,5 +1,7 @@
-// Block weights at full precision: decoded to f32, to the bit as GGUF defines them. For many rows,
-// each chunk is decoded once, for the float tile.
+// Block weights at full precision: they are decoded to f32, exactly as GGUF defines them, and
+// multiplied by f32 tokens. One row decodes them in registers. For more rows, each chunk is decoded
+// once into L1, for the float microkernel. panel-inl.h defines runs and quads, and chunks-inl.h
+// chunks.
 
 #if defined(SLUICE_CPU_SIMD_BLOCKS_FULL_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef SLUICE_CPU_SIMD_BLOCKS_FULL_INL_H_
@@ -13,15 +15,16 @@
 #include <cstdint>
 #include <utility>
 
-#include "cpu/kernels.h"
+#include "cpu/contracts/matmul.h"
 #include "cpu/simd/blocks/chunks-inl.h"
 #include "cpu/simd/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
 
-// A weight is its byte, moved to the top of a lane and converted, times a scale that undoes the
-// move. Every product here is exact in f32, so a fused multiply-add changes nothing.
+// Decodes a weight by moving its byte to the top of a lane and converting that to f32. This gives
+// 2^24 times the byte, so Scale includes 2^-24. Every product here is exact in f32, so it does not
+// matter whether the multiply-add is fused.
 template <class F>
 struct Decoder {
   static HWY_INLINE VF Scale(PackedRuns<F> runs, size_t vector, size_t run) {
@@ -33,16 +36,17 @@ struct Decoder {
     return hn::Zero(DF());
   }
 
+  // Weight `index`, from 0 to 3, of a quad.
   static HWY_INLINE VF Weight(Words quad, size_t index, VF scale, VF min) {
     const hn::Repartition<uint8_t, DWords> bytes;
-    const auto centred =
-        hn::Sub(hn::BitCast(bytes, quad), hn::Set(bytes, uint8_t{F::kHasMin ? 0 : F::kCentre}));
+    const auto centred = hn::Sub(hn::BitCast(bytes, quad),
+                                 hn::Set(bytes, uint8_t{F::kHasMin ? 0 : F::kByteZeroPoint}));
     const VF value = TopByte(hn::BitCast(DWords(), centred), index);
     return F::kHasMin ? hn::MulSub(value, scale, min) : hn::Mul(value, scale);
   }
 
  private:
-  // 2^24 times SignedByte, for one operation less.
+  // 2^24 times SignedByte(words, index), which takes one operation less.
   static HWY_INLINE VF TopByte(Words words, size_t index) {
     const DWords d;
     Words top = index == 0 ? hn::ShiftLeft<24>(words) : Moved(words, 8 * index, 24, 0xFF000000);
@@ -56,39 +60,39 @@ struct Decoder {
   }
 };
 
-// sums += token * weights, for one chunk of kPanels panels. Weights go from the decoder straight to
-// the multipliers, in the float tile's order of summation.
+// sums += token * weights, for one token and kPanels panels. It decodes weights in registers, and
+// sums in the same order as the float microkernel.
 template <class F, size_t kPanels, class Indices = std::make_index_sequence<2 * kPanels>>
 struct DecodingTile;
 
 template <class F, size_t kPanels, size_t... kIndex>
 struct DecodingTile<F, kPanels, std::index_sequence<kIndex...>> {
-  static HWY_NOINLINE void Run(const Product& product, size_t output) {
-    for (size_t input = 0; input < product.inputs; input += kDepth) {
-      Sum(product, output, input, ZeroFor<kIndex>()...);
+  static HWY_NOINLINE void Run(const MatmulArgs& args, size_t output) {
+    for (size_t input = 0; input < args.inputs; input += kBlockK) {
+      Sum(args, output, input, ZeroFor<kIndex>()...);
     }
   }
 
  private:
-  static HWY_INLINE void Sum(const Product& product, size_t output, size_t input,
+  static HWY_INLINE void Sum(const MatmulArgs& args, size_t output, size_t input,
                              Accumulator<kIndex>... sum) {
-    const size_t depth = HWY_MIN(kDepth, product.inputs - input);
-    Lookahead<F> ahead[kPanels];
+    const size_t block_k = HWY_MIN(kBlockK, args.inputs - input);
+    Prefetcher<F> ahead[kPanels];
     PackedRuns<F> runs[kPanels];
     for (size_t panel = 0; panel < kPanels; ++panel) {
-      const size_t first = output + panel * PairLanes();
-      ahead[panel] = Chunks<F>::Following(product, first, input, kPanels);
-      runs[panel] = {Chunks<F>::Get(product, first, input, depth, ahead[panel])};
+      const size_t first = output + panel * PanelWidth();
+      ahead[panel] = ChunkReader<F>::PrefetchNextPanel(args, first, input, kPanels);
+      runs[panel] = {ChunkReader<F>::Get(args, first, input, block_k, ahead[panel])};
     }
-    const float* x = product.tokens.At(0, input);
+    const float* x = args.tokens.FloatAt(0, input);
     HWY_UNROLL(1)
-    for (size_t run = 0; run < depth / F::kRun; ++run) {
-      for (Lookahead<F>& next : ahead) next.Step(DivCeil(PairLanes() * F::kRun, kDepth));
+    for (size_t run = 0; run < block_k / F::kRun; ++run) {
+      for (Prefetcher<F>& next : ahead) next.Step(DivCeil(PanelWidth() * F::kRun, kBlockK));
       AddRun(runs, run, x + run * F::kRun, sum...,
              Decoder<F>::Scale(runs[kIndex / 2], kIndex % 2, run)...,
              Decoder<F>::Min(runs[kIndex / 2], kIndex % 2, run)...);
     }
-    (AddTo(product.sums + output + kIndex * hn::Lanes(DF()), sum), ...);
+    (AddTo(args.sums + output + kIndex * hn::Lanes(DF()), sum), ...);
   }
 
   static HWY_INLINE void AddRun(const PackedRuns<F>* runs, size_t run, const float* x,
@@ -116,38 +120,37 @@ struct DecodingTile<F, kPanels, std::index_sequence<kIndex...>> {
 
 template <class F>
 struct FullBlocks {
-  static void Multiply(const Product& product) {
-    if (product.rows > 1) return MultiplyManyRows<FullBlocks>(product);
-    // One panel is two chains of multiply-adds, too few to hide their latency. But the workspace
-    // holds only one borrowed panel.
+  static void Multiply(const MatmulArgs& args) {
+    if (args.rows > 1) return MultiplyManyRows<FullBlocks>(args);
+    // Take two panels at once: one is only two chains of multiply-adds, too few to hide their
+    // latency. Borrowed weights cannot, as WeightBuffers::packed holds one panel.
     size_t output = 0;
-    for (; product.packed && output + PairLanes() < product.outputs; output += 2 * PairLanes()) {
-      DecodingTile<F, 2>::Run(product, output);
+    for (; args.packed && output + PanelWidth() < args.outputs; output += 2 * PanelWidth()) {
+      DecodingTile<F, 2>::Run(args, output);
     }
-    for (; output < product.outputs; output += PairLanes())
-      DecodingTile<F, 1>::Run(product, output);
+    for (; output < args.outputs; output += PanelWidth()) DecodingTile<F, 1>::Run(args, output);
   }
 
   // For MultiplyManyRows.
-  static HWY_NOINLINE const float* Expand(const Product& product, size_t output, size_t input,
-                                          size_t depth) {
-    Lookahead<F> ahead = Chunks<F>::Below(product, output, input);
-    const PackedRuns<F> runs{Chunks<F>::Get(product, output, input, depth, ahead)};
-    float* floats = product.workspace->floats;
-    for (size_t run = 0; run < depth / F::kRun; ++run) {
+  static HWY_NOINLINE const float* BlockAsF32(const MatmulArgs& args, size_t output, size_t input,
+                                              size_t block_k) {
+    Prefetcher<F> ahead = ChunkReader<F>::PrefetchNextK(args, output, input);
+    const PackedRuns<F> runs{ChunkReader<F>::Get(args, output, input, block_k, ahead)};
+    float* floats = args.buffers->unpacked;
+    for (size_t run = 0; run < block_k / F::kRun; ++run) {
       HWY_UNROLL(1)
       for (size_t vector = 0; vector < 2; ++vector) {
-        ahead.Step(DivCeil(hn::Lanes(DF()) * F::kRun, kDepth));
-        Decode(runs, vector, run, floats + run * F::kRun * PairLanes() + vector * hn::Lanes(DF()));
+        ahead.Step(DivCeil(hn::Lanes(DF()) * F::kRun, kBlockK));
+        Decode(runs, vector, run, floats + run * F::kRun * PanelWidth() + vector * hn::Lanes(DF()));
       }
     }
     return floats;
   }
 
-  // Expand has asked for the next weights already.
-  static Ahead Share(const Product& product, size_t /*output*/, size_t /*input*/, size_t /*tile*/,
-                     size_t /*tiles*/) {
-    return {Address(product.workspace), 0};
+  // Nothing: BlockAsF32 has prefetched the next weights already.
+  static TilePrefetch PrefetchForTile(const MatmulArgs& args, size_t /*output*/, size_t /*input*/,
+                                      size_t /*tile*/, size_t /*tiles*/) {
+    return {Address(args.buffers), 0};
   }
 
  private:
@@ -159,7 +162,7 @@ struct FullBlocks {
       const Words bytes = runs.Quad(vector, run, quad);
       for (size_t i = 0; i < 4; ++i) {
         hn::StoreU(Decoder<F>::Weight(bytes, i, scale, min), DF(),
-                   to + (4 * quad + i) * PairLanes());
+                   to + (4 * quad + i) * PanelWidth());
       }
     }
   }

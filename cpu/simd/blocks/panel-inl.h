@@ -1,9 +1,13 @@
-// The panel layout of every block format. A GGUF block is one or two f16 scales and some 32-bit
-// words, and the bytes of a word belong to four consecutive inputs: the operand of an int8 dot
-// product. So packing only transposes. A packed block is [word][output] and then [f16][output], no
-// larger than in the file, and each lane of a vector decodes its own output's block.
+// The panel layout of every block format.
 //
-// F is one of the formats of backend/blocks/, as ForTarget in block_formats.cc adapts it.
+// A GGUF block is one or two f16 scales ("halves") and some 32-bit words. Packing only transposes
+// them: a packed block is [word][output] and then [half][output], and no larger than in the file.
+// One vector load then gives the same word of several outputs, and each lane decodes its own
+// output's block. With shifts and masks, it gets the codes of four consecutive inputs, a byte each.
+// That is a "quad": one lane's operand of an int8 dot product.
+//
+// F is one of the formats of backend/blocks/, as ForTarget in block_formats.cc adapts it. A "run"
+// is the F::kRun consecutive weights, 16 or 32, that share a scale.
 
 #if defined(SLUICE_CPU_SIMD_BLOCKS_PANEL_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef SLUICE_CPU_SIMD_BLOCKS_PANEL_INL_H_
@@ -18,7 +22,7 @@
 #include <cstring>
 
 #include "backend/dtype.h"
-#include "cpu/kernels.h"
+#include "cpu/contracts/matmul.h"
 #include "cpu/simd/floats-inl.h"
 #include "cpu/simd/transpose-inl.h"
 
@@ -28,6 +32,8 @@ namespace sluice::cpu::HWY_NAMESPACE {
 using DWords = hn::RebindToUnsigned<DF>;
 using Words = hn::Vec<DWords>;
 
+// Moved, Flipped, Spread and SignedByte are the operations that backend/blocks/all.h asks for.
+//
 // Each lane, shifted so that bit `from` lands on bit `to`, and masked.
 HWY_INLINE Words Moved(Words words, size_t from, size_t to, uint32_t mask) {
   const Words shifted = from >= to ? hn::ShiftRightSame(words, static_cast<int>(from - to))
@@ -39,8 +45,8 @@ HWY_INLINE Words Flipped(Words words, uint32_t mask) {
   return hn::Xor(words, hn::Set(DWords(), mask));
 }
 
-// Bits `from` to `from` + 3 of each lane, one in bit `to` of each of its bytes. Every byte gets a
-// copy of the byte that has those bits, and tests its own.
+// Moves bit `from` + i of each lane to bit `to` of its byte i, for i < 4, and clears the rest.
+// Every byte gets a copy of the byte that has those four bits, and tests its own bit.
 HWY_INLINE Words Spread(Words words, size_t from, size_t to) {
   const hn::Repartition<uint8_t, DWords> d;
   const uint32_t byte = 0x01010101u * static_cast<uint32_t>(from / 8);
@@ -58,22 +64,23 @@ HWY_INLINE VF SignedByte(Words words, size_t index) {
   return hn::ConvertTo(DF(), hn::ShiftRight<24>(hn::BitCast(hn::RebindToSigned<DF>(), top)));
 }
 
-// One packed block, for one of the two vectors of its panel.
+// The fields of one packed block, for the outputs in one of the panel's two vectors.
 struct BlockView {
   HWY_INLINE Words Word(size_t index) const {
-    return hn::LoadU(DWords(), words + index * PairLanes());
+    return hn::LoadU(DWords(), words + index * PanelWidth());
   }
-  HWY_INLINE VF Half(size_t index) const { return F16::Load(DF(), halves + index * PairLanes()); }
+  HWY_INLINE VF Half(size_t index) const { return F16::Load(DF(), halves + index * PanelWidth()); }
 
   const uint32_t* words;
   const uint16_t* halves;
 };
 
-// Prefetches kDepth inputs of a panel while others are worked on. All at once, their lines would
-// fill the core's miss queue and stall it; so they come in pieces, of one output's worth.
+// Prefetches one K block of a panel while another is being multiplied. Asking for all its lines at
+// once would fill the core's miss queue and stall it. So kernels call Step now and then, which asks
+// for the next `count` pieces. A piece is as large as one output's K block.
 template <class F>
-struct Lookahead {
-  static constexpr size_t kPieceBytes = BytesOf(F::kDtype, kDepth);
+struct Prefetcher {
+  static constexpr size_t kPieceBytes = BytesOf(F::kDtype, kBlockK);
 
   HWY_INLINE void Step(size_t count = 1) {
     if (pieces < count) return;
@@ -83,9 +90,9 @@ struct Lookahead {
     pieces -= count;
   }
 
-  uintptr_t address;
-  size_t stride;
-  size_t pieces;
+  uintptr_t address;  // of the next piece
+  size_t stride;      // bytes from one piece to the next
+  size_t pieces;      // still to prefetch
 };
 
 template <class F>
@@ -101,17 +108,17 @@ class BlockPanel {
   }
 
   static void Pack(const Matrix& rows, std::byte* panel) {
-    Lookahead<F> none{};
-    PackAndFetch(rows, panel, none);
+    Prefetcher<F> none{};
+    PackAndPrefetch(rows, panel, none);
   }
 
-  // Meanwhile fetches about half as many bytes. The last row stands in for those that the panel
-  // lacks.
-  static HWY_NOINLINE void PackAndFetch(const Matrix& rows, std::byte* HWY_RESTRICT panel,
-                                        Lookahead<F>& lookahead) {
-    Lookahead<F> ahead = lookahead;
+  // Packs, and meanwhile prefetches about half as many bytes as it packs. A partial panel is padded
+  // with copies of the last row.
+  static HWY_NOINLINE void PackAndPrefetch(const Matrix& rows, std::byte* HWY_RESTRICT panel,
+                                           Prefetcher<F>& prefetcher) {
+    Prefetcher<F> ahead = prefetcher;
     const size_t blocks = rows.cols / kValues;
-    for (size_t lane = 0; lane < PairLanes(); lane += kTransposedRows) {
+    for (size_t lane = 0; lane < PanelWidth(); lane += kTransposedRows) {
       const std::byte* row[kTransposedRows];
       for (size_t i = 0; i < kTransposedRows; ++i)
         row[i] = rows.Row(HWY_MIN(lane + i, rows.rows - 1));
@@ -119,7 +126,8 @@ class BlockPanel {
       for (size_t block = 0; block < blocks; ++block) {
         HWY_UNROLL(16)
         for (size_t next = 0; next < kWords; next += 4) {
-          if (next % 12 == 0 && block % 2 == 0) ahead.Step();
+          if (next % kWordsPerPrefetch == 0 && block % kBlocksPerPrefetch == 0) ahead.Step();
+          // Transpose takes four words. The last four may overlap those before.
           const size_t word = HWY_MIN(next, kWords - 4);
           Transpose<AnyWords>(row, block * kBytes + F::kWordsAt + 4 * word,
                               reinterpret_cast<float*>(panel + WordOffset(block, word, lane)));
@@ -132,7 +140,7 @@ class BlockPanel {
         }
       }
     }
-    lookahead = ahead;
+    prefetcher = ahead;
   }
 
   static void Unpack(const std::byte* panel, const Matrix& rows) {
@@ -153,6 +161,13 @@ class BlockPanel {
  private:
   static constexpr size_t kWords = (kBytes - 2 * F::kHalves) / 4;
 
+  // These pace PackAndPrefetch: a piece for every 12 words, in every second block. A K block is
+  // eight small blocks of under 12 words, or one large block of 35 to 52. Either way, that makes
+  // three to five pieces for each kTransposedRows rows: on AVX2, half of what is packed. The
+  // multiplication that follows prefetches the rest.
+  static constexpr size_t kWordsPerPrefetch = 12;
+  static constexpr size_t kBlocksPerPrefetch = 2;
+
   // Loads words, at any alignment, as the bits of floats.
   struct AnyWords {
     template <class D>
@@ -163,10 +178,10 @@ class BlockPanel {
   };
 
   static HWY_INLINE size_t WordOffset(size_t block, size_t word, size_t lane) {
-    return (block * kBytes + 4 * word) * PairLanes() + 4 * lane;
+    return (block * kBytes + 4 * word) * PanelWidth() + 4 * lane;
   }
   static HWY_INLINE size_t HalfOffset(size_t block, size_t half, size_t lane) {
-    return (block * kBytes + 4 * kWords + 2 * half) * PairLanes() + 2 * lane;
+    return (block * kBytes + 4 * kWords + 2 * half) * PanelWidth() + 2 * lane;
   }
 };
 
