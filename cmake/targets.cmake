@@ -13,19 +13,21 @@ if(NOT wanted)
   set(wanted ${default_targets})
 endif()
 
-# The best default target that Linux says this CPU runs. Elsewhere, and on Arm, all of them.
+# Where Linux does not say what the CPU runs, and on Arm, `native` is all the default targets.
 if(wanted STREQUAL "native")
   set(wanted ${default_targets})
-  if(EXISTS /proc/cpuinfo AND NOT CMAKE_CROSSCOMPILING)
-    file(STRINGS /proc/cpuinfo flags REGEX "^flags" LIMIT_COUNT 1)
-    foreach(pair IN ITEMS avx2:avx2 avx512vl:avx3 avx512_vbmi2:avx3_dl avx512_bf16:avx3_zen4)
-      string(REPLACE ":" ";" pair ${pair})
-      list(POP_FRONT pair flag)
-      if("${flags} " MATCHES " ${flag} ")
-        set(wanted ${pair})
-      endif()
-    endforeach()
+  if(NOT CMAKE_CROSSCOMPILING)
+    set(SLUICE_CPUINFO /proc/cpuinfo CACHE FILEPATH "Describes the CPU for SLUICE_TARGETS=native")
+    mark_as_advanced(SLUICE_CPUINFO)
+    include(${CMAKE_CURRENT_LIST_DIR}/native_target.cmake)
+    sluice_native_targets(wanted ${SLUICE_CPUINFO})
   endif()
+  list(APPEND wanted avx2)
+endif()
+
+# A CPU that lacks one feature of an AVX-512 target would otherwise fall all the way to sse2.
+if(wanted MATCHES "avx3|avx10")
+  list(APPEND wanted avx2)
 endif()
 
 if(NOT wanted STREQUAL "all")

@@ -19,7 +19,10 @@ class CpuBackend final : public Cpu {
       : target_(target), team_(options) {}
 
   const char* Name() const override { return target_.name; }
-  const char* Warning() const override { return nullptr; }
+  // A context has a lower target than the first only if its user named that one.
+  const char* Warning() const override {
+    return &target_ == &GetTarget(0) ? MissingTargetWarning() : nullptr;
+  }
   int32_t Threads() const override { return static_cast<int32_t>(team_.size()); }
 
   void Reserve(size_t rows, size_t cols) override {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstdio>
 #include <cstring>
 #include <iterator>
 
@@ -49,16 +50,31 @@ void WriteName(int64_t bit, char (&name)[sizeof(Target::name)]) {
                  [](char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; });
 }
 
+// The targets that this CPU runs, whether or not they were built.
+int64_t RunnableTargets() {
+  int64_t targets = hwy::SupportedTargets() | HWY_STATIC_TARGET;
+  // That call also overwrote the choice behind HWY_DYNAMIC_DISPATCH, without regard to targets
+  // that the host has disabled. Have Highway choose afresh.
+  hwy::GetChosenTarget().DeInit();
+
+  // avx3_zen4 is avx3_dl with the bf16 dot product. Highway reports it only on AMD, but every CPU
+  // that runs avx3_spr has its instructions. No kernel needs what avx3_spr adds, so this one build
+  // serves Sapphire Rapids and later too.
+  if ((targets & HWY_AVX3_SPR) != 0) targets |= HWY_AVX3_ZEN4;
+  return targets;
+}
+
+// The default build leaves these out, as the kernels gain little from them. So they are not missed.
+constexpr int64_t kOptionalTargets = HWY_SSSE3 | HWY_AVX3_SPR | HWY_AVX10_2;
+
+constexpr int64_t BestOf(int64_t targets) { return targets & -targets; }
+
 // Has no destructor, so a host may still call the library while it exits.
 struct List {
   List() {
-    const int64_t supported = hwy::SupportedTargets();
-    // That call also overwrote the choice behind HWY_DYNAMIC_DISPATCH, without regard to targets
-    // that the host has disabled. Have Highway choose afresh.
-    hwy::GetChosenTarget().DeInit();
-
+    const int64_t runnable = RunnableTargets();
     for (int i = 0; i < kTargetBits; ++i) {
-      const int64_t bit = (supported | HWY_STATIC_TARGET) & (int64_t{1} << i);
+      const int64_t bit = runnable & (int64_t{1} << i);
       const Built* built = std::find_if(std::begin(kBuilt), std::end(kBuilt),
                                         [&](const Built& entry) { return entry.bit == bit; });
       if (built == std::end(kBuilt)) continue;
@@ -66,10 +82,26 @@ struct List {
                         built->block_format};
       WriteName(bit, targets[count++].name);
     }
+    const int64_t best = BestOf(runnable & ~kOptionalTargets);
+    if (best != 0 && best < BestOf(runnable & HWY_TARGETS)) WarnOfMissing(best);
+  }
+
+  void WarnOfMissing(int64_t bit) {
+    char name[sizeof(Target::name)];
+    WriteName(bit, name);
+    const char* remedy =
+        (bit & (HWY_BROKEN_TARGETS)) != 0
+            ? "with a newer compiler, as Highway rejects this one for that target"
+            : "on this machine with -DSLUICE_TARGETS=native, or add that target to SLUICE_TARGETS";
+    std::snprintf(warning, sizeof(warning),
+                  "this CPU runs %s, but the best target for it in this build of Sluice is %s, "
+                  "which is slower. Rebuild %s",
+                  name, targets[0].name, remedy);
   }
 
   Target targets[std::size(kBuilt)] = {};
   size_t count = 0;
+  char warning[256] = {};
 };
 
 const List& GetList() {
@@ -84,6 +116,10 @@ size_t TargetCount() { return GetList().count; }
 const Target& GetTarget(size_t index) { return GetList().targets[index]; }
 
 const char* TargetName(size_t index) { return GetTarget(index).name; }
+
+const char* MissingTargetWarning() {
+  return GetList().warning[0] != '\0' ? GetList().warning : nullptr;
+}
 
 const char* WhyUnavailable(const char* name) {
   if (std::strcmp(name, "unknown") == 0) return nullptr;  // Highway's name for an unused bit

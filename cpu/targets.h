@@ -27,6 +27,10 @@ struct Target {
 // `index` is less than TargetCount().
 const Target& GetTarget(size_t index);
 
+// If this CPU runs a better target than any that was built, a sentence that names both and says
+// what to do. Otherwise null.
+const char* MissingTargetWarning();
+
 }  // namespace sluice::cpu
 
 #endif  // SLUICE_CPU_TARGETS_H_

@@ -35,6 +35,15 @@ endif()
 sluice_test(sluice_pool_test pool_test.cc)
 sluice_test(sluice_property_test fuzz/calls.cc property_test.cc)
 
+# This one tells Highway which CPU to detect, so it must share the library's copy of Highway.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  add_executable(sluice_target_test
+    target_test.cc $<TARGET_OBJECTS:sluice_core> ${PROJECT_SOURCE_DIR}/cuda/absent.cc)
+  sluice_own_target(sluice_target_test)
+  target_link_libraries(sluice_target_test PRIVATE sluice_highway GTest::gtest_main OpenMP::OpenMP_CXX)
+  add_test(NAME sluice_target_test COMMAND sluice_target_test)
+endif()
+
 # OpenMP may grant fewer threads than a context asks for.
 foreach(setting IN ITEMS OMP_DYNAMIC=true OMP_THREAD_LIMIT=1)
   add_test(NAME ${setting} COMMAND sluice_test --gtest_filter=Blocks.MixFreely*:Host.May*)
