@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
 
+#include <cctype>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -18,21 +19,26 @@ struct CpuModel {
   const char* name;
   int64_t detected;  // by hwy::SupportedTargets
   int64_t best;
-  const char* best_name;
 };
 
 constexpr int64_t kWestmere = HWY_SSE2 | HWY_SSSE3 | HWY_SSE4;
 constexpr int64_t kHaswell = kWestmere | HWY_AVX2;
 constexpr int64_t kIceLake = kHaswell | HWY_AVX3 | HWY_AVX3_DL;
 constexpr CpuModel kModels[] = {
-    {"Core2", HWY_SSE2 | HWY_SSSE3, HWY_SSE2, "sse2"},
-    {"Westmere", kWestmere, HWY_SSE4, "sse4"},
-    {"Haswell", kHaswell, HWY_AVX2, "avx2"},
-    {"Skylake", kHaswell | HWY_AVX3, HWY_AVX3, "avx3"},
-    {"IceLake", kIceLake, HWY_AVX3_DL, "avx3_dl"},
-    {"Zen4", kIceLake | HWY_AVX3_ZEN4, HWY_AVX3_ZEN4, "avx3_zen4"},
-    {"SapphireRapids", kIceLake | HWY_AVX3_SPR, HWY_AVX3_ZEN4, "avx3_zen4"},
+    {"Core2", HWY_SSE2 | HWY_SSSE3, HWY_SSE2},
+    {"Westmere", kWestmere, HWY_SSE4},
+    {"Haswell", kHaswell, HWY_AVX2},
+    {"Skylake", kHaswell | HWY_AVX3, HWY_AVX3},
+    {"IceLake", kIceLake, HWY_AVX3_DL},
+    {"Zen4", kIceLake | HWY_AVX3_ZEN4, HWY_AVX3_ZEN4},
+    {"SapphireRapids", kIceLake | HWY_AVX3_SPR, HWY_AVX3_ZEN4},
 };
+
+std::string NameOf(int64_t target) {
+  std::string name = hwy::TargetName(target);
+  for (char& c : name) c = static_cast<char>(std::tolower(c));
+  return name;
+}
 
 // Prints a context's backend and warning, and exits. A process detects its CPU only once.
 [[noreturn]] void ReportOn(const CpuModel& model, const char* backend) {
@@ -52,11 +58,13 @@ TEST_P(Targets, AreTheBestThatTheCpuRunsOrTheContextSaysSo) {
   if (((model.detected | HWY_STATIC_TARGET) & HWY_TARGETS & (model.best - 1)) != 0) {
     GTEST_SKIP() << "this build has a better target than the default ones";
   }
-  const std::string best = model.best_name;
+  const std::string best = NameOf(model.best);
+  const int64_t usable = model.detected & HWY_TARGETS;
+  const std::string next_best = NameOf(usable & -usable);
   const std::string expected =
       (HWY_TARGETS & model.best) != 0
           ? "^" + best + ": no warning"
-          : "^([a-z0-9_]+): this CPU runs " + best + ", but .* is \\1[,;].*ebuild";
+          : "^" + next_best + ": this CPU runs " + best + ", but .* is " + next_best + ",.*Rebuild";
   EXPECT_EXIT(ReportOn(model, "cpu"), testing::ExitedWithCode(0), expected);
 }
 
