@@ -15,6 +15,7 @@ option(SLUICE_BUILD_BENCHMARKS "Build the benchmarks (needs Google Benchmark)" O
 option(SLUICE_BUILD_EXAMPLES "Build the examples, the demo and the sweep" OFF)
 option(SLUICE_BUILD_PYTHON "Build and install the Python module instead of the library" OFF)
 option(SLUICE_TEST_EMULATOR "Also run the tests on the CUDA sources, emulated on an x86-64 CPU" OFF)
+option(SLUICE_TEST_NEWER_DOTS "For tests only: sse2 emulates the VNNI and bf16 kernels" OFF)
 set(SLUICE_CUDA AUTO CACHE STRING "Build the CUDA backend: ON, OFF, or AUTO for if there is nvcc")
 set(SLUICE_SANITIZERS "" CACHE STRING "What to pass to -fsanitize=, such as address,undefined")
 set(SLUICE_TARGETS "" CACHE STRING "Highway targets to build, such as sse2;avx2, all or native")
@@ -36,9 +37,11 @@ add_library(sluice_core OBJECT
   cpu/elementwise.cc
   cpu/forks.cc
   cpu/layers.cc
+  cpu/row_scaling.cc
   cpu/simd/block_formats.cc
   cpu/simd/float_formats.cc
   cpu/simd/maps.cc
+  cpu/simd/scaling.cc
   cpu/simd/softmax.cc
   cpu/softmax.cc
   cpu/targets.cc

@@ -18,8 +18,10 @@ template <class D, class V>
 SLUICE_FORMULA V Weight(D d, const LogitScale& scale, V score, V top) {
   // The difference of two floats can overflow; half of it cannot.
   const V half_gap = MulAdd(score, Set(d, 0.5f), Mul(top, Set(d, -0.5f)));
-  const V exponent = AtLeast(Mul(half_gap, Set(d, scale.factor)), Set(d, -44.0f));  // gives 0
+  // Weights below 10^-31 become 0, so that neither they nor the probabilities are subnormal. The
+  // clamp is where `power` is 0.
+  const V exponent = AtLeast(Mul(half_gap, Set(d, scale.factor)), Set(d, -36.0f));
   V power = Set(d, 0.0f);
-  const V fraction = Exp2OfProduct(d, exponent, Set(d, 2 * kLog2E), power);
+  const V fraction = Exp2OfProduct(d, exponent, Set(d, 2 * kLog2E), power, 0x1p23f, -23);
   return Mul(fraction, power);
 }

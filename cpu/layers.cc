@@ -7,6 +7,7 @@
 // A linear layer skips the second phase. Inputs and hidden are stored in the InputEncoding of the
 // layer that reads them, so each is rounded once. The results of gate and up are never stored
 // whole: a task computes one region of each, and activates it while it is in the core's own cache.
+// Each of the first two phases ends by scaling up rows that have tiny values: see row_scaling.h.
 
 #include "cpu/layers.h"
 
@@ -27,7 +28,8 @@ constexpr size_t kMaxBlockRows = 264;
 constexpr size_t kMaxTokenBytes = size_t{32} << 20;
 // Enough tasks that the threads finish a phase at about the same time.
 constexpr size_t kRegionsPerThread = 8;
-constexpr size_t kRowsPerLoad = 8;
+// In the phases that work on whole rows.
+constexpr size_t kRowsPerTask = 8;
 // A smaller call does not repay waking the other threads.
 constexpr size_t kParallelMultiplyAdds = size_t{1} << 17;
 
@@ -155,14 +157,14 @@ class Call {
 
     worker_scratch_ = scratch.data();
     std::byte* next = worker_scratch_ + team_.size() * WorkerScratchBytes();
-    const auto take = [&](const CpuWeights& reader, size_t cols) {
+    const auto take = [&](const CpuWeights& reader, size_t cols, bool* scaled_up) {
       const size_t pitch = reader.encoding().row_bytes;
       return Tokens{std::exchange(next, next + block_rows_ * TokenBytes(reader, cols)), pitch,
-                    block_rows_ * pitch};
+                    block_rows_ * pitch, scaled_up};
     };
-    inputs_ = take(first_, x_.cols);
-    gate_inputs_ = gate_has_own_inputs_ ? take(*gate_, x_.cols) : inputs_;
-    hidden_ = take(down_, hidden_cols_);
+    inputs_ = take(first_, x_.cols, scaled_up_[0]);
+    gate_inputs_ = gate_has_own_inputs_ ? take(*gate_, x_.cols, scaled_up_[1]) : inputs_;
+    hidden_ = take(down_, hidden_cols_, scaled_up_[2]);
     if (copy_x) {
       const Matrix copy{next, x_.rows, x_.cols, x_.RowBytes(), x_.dtype};
       CopyRows(x_, copy);
@@ -173,9 +175,9 @@ class Call {
   void LoadInputs(Worker& worker, const Matrix& x) const {
     const Map widen = WidenMap(down_.target(), x.dtype);
     auto* scratch = reinterpret_cast<std::byte*>(ScratchOf(worker).buffers->unpacked);
-    worker.Phase(DivCeil(x.rows, kRowsPerLoad), [&](size_t task) {
-      const size_t row = task * kRowsPerLoad;
-      const size_t rows = std::min(kRowsPerLoad, x.rows - row);
+    worker.Phase(DivCeil(x.rows, kRowsPerTask), [&](size_t task) {
+      const size_t row = task * kRowsPerTask;
+      const size_t rows = std::min(kRowsPerTask, x.rows - row);
       for (size_t col = 0; col < x.cols; col += kBlockK) {
         const Matrix staging{scratch, rows, std::min(kBlockK, x.cols - col),
                              kBlockK * sizeof(float)};
@@ -186,6 +188,9 @@ class Call {
         if (gate_has_own_inputs_)
           StoreEncoded(gate_->encoding(), gate_inputs_.FromRow(row), col, staging, load);
       }
+      first_.scaler().ScaleUpTinyRows(inputs_.FromRow(row), rows, x.cols);
+      if (gate_has_own_inputs_)
+        gate_->scaler().ScaleUpTinyRows(gate_inputs_.FromRow(row), rows, x.cols);
     });
   }
 
@@ -224,6 +229,12 @@ class Call {
       StoreEncoded(down_.encoding(), hidden_.FromRow(region.first_row), region.first_output, up,
                    [&](const Matrix& to) { activate(gate, up, to); });
     });
+    // This needs whole rows, so it waits for all the regions.
+    worker.Phase(DivCeil(rows, kRowsPerTask), [&](size_t task) {
+      const size_t row = task * kRowsPerTask;
+      down_.scaler().ScaleUpTinyRows(hidden_.FromRow(row), std::min(kRowsPerTask, rows - row),
+                                     hidden_cols_);
+    });
   }
 
   void ComputeOutput(Worker& worker, const Matrix& out) const {
@@ -255,6 +266,7 @@ class Call {
   Tokens inputs_{};
   Tokens gate_inputs_{};
   Tokens hidden_{};
+  bool scaled_up_[3][kMaxBlockRows];  // for those three
 };
 
 }  // namespace
@@ -266,9 +278,9 @@ size_t MaxLayerScratch(const Team& team, size_t rows, size_t cols) {
   const size_t blocked =
       std::min(SaturatingMulAdd(std::min(rows, kMaxBlockRows), row_bytes),
                std::max(kMaxTokenBytes, SaturatingMulAdd(kMaxTileRows, row_bytes)));
-  const size_t with_workspaces = SaturatingMulAdd(team.size(), sizeof(WeightBuffers), blocked);
+  const size_t with_buffers = SaturatingMulAdd(team.size(), sizeof(WeightBuffers), blocked);
   return SaturatingMulAdd(rows, SaturatingMulAdd(cols, sizeof(float)),
-                          with_workspaces);  // x's copy
+                          with_buffers);  // x's copy
 }
 
 void RunLayers(const Team& team, Buffer& scratch, const Ffn& ffn, const Matrix& x,

@@ -7,6 +7,7 @@
 
 #include "cpu/contracts/elementwise.h"
 #include "cpu/contracts/matmul.h"
+#include "cpu/contracts/scaling.h"
 #include "cpu/contracts/softmax.h"
 
 namespace sluice::cpu {
@@ -20,6 +21,7 @@ struct Target {
   char name[24];
   const MapKernels* maps;          // indexed by FloatIndex
   const SoftmaxKernel* softmaxes;  // likewise
+  const ScalingKernels* scaling;
   FormatSelector* float_format;
   FormatSelector* block_format;
 };

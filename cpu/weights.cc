@@ -1,9 +1,15 @@
 #include "cpu/weights.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 namespace sluice::cpu {
+namespace {
+
+bool IsFinite(float value) { return std::isfinite(value); }
+
+}  // namespace
 
 CpuWeights::CpuWeights(const Target& target, const Team& team, const Matrix& matrix,
                        const sluice_weights_options& options)
@@ -36,13 +42,15 @@ void CpuWeights::Read(const Matrix& out) const {
 
 Matrix CpuWeights::Multiply(const Tokens& tokens, const OutputRegion& region, const std::byte* next,
                             float* sums, WeightBuffers* buffers) const {
-  alignas(64) float start[kBlockN] = {};
+  alignas(64) float bias[kBlockN] = {};
   if (bias_.data() != nullptr) {
-    std::memcpy(start, bias_.data() + region.first_output * sizeof(float),
+    std::memcpy(bias, bias_.data() + region.first_output * sizeof(float),
                 region.outputs * sizeof(float));
   }
   for (size_t row = 0; row < region.rows; ++row) {
-    std::memcpy(sums + row * kBlockN, start, sizeof(start));
+    std::memcpy(sums + row * kBlockN, bias, sizeof(bias));
+    if (tokens.scaled_up[region.first_row + row])
+      target_.scaling->scale_up(sums + row * kBlockN, region.outputs);
   }
 
   if (inputs != 0) {
@@ -59,8 +67,39 @@ Matrix CpuWeights::Multiply(const Tokens& tokens, const OutputRegion& region, co
                           sums,
                           buffers};
     format_.multiply(args);
+    for (size_t row = 0; row < region.rows; ++row) {
+      if (args.tokens.scaled_up[row]) ScaleDownRow(args, row, bias);
+    }
   }
-  return {reinterpret_cast<std::byte*>(sums), region.rows, region.outputs, sizeof(start)};
+  return {reinterpret_cast<std::byte*>(sums), region.rows, region.outputs, sizeof(bias)};
+}
+
+// Turns the sums of a token that was scaled up into those of the token itself.
+void CpuWeights::ScaleDownRow(const MatmulArgs& args, size_t row, const float* bias) const {
+  float* sums = args.sums + row * kBlockN;
+  const bool overflowed = !std::all_of(sums, sums + args.outputs, IsFinite);
+  target_.scaling->scale_down(sums, args.outputs);
+  if (!overflowed) return;
+
+  // Huge weights or a huge bias can overflow only because of the scaling. So compute those outputs
+  // again without it. Other threads are reading the token, so each K block is restored in a copy.
+  alignas(kCacheLine) float unscaled_sums[kBlockN];
+  alignas(kCacheLine) std::byte block[kBlockK * sizeof(float)];
+  std::memcpy(unscaled_sums, bias, sizeof(unscaled_sums));
+  MatmulArgs part = args;
+  part.tokens.data = block;
+  part.rows = 1;
+  part.sums = unscaled_sums;
+  for (size_t col = 0; col < inputs; col += kBlockK) {
+    part.inputs = std::min(kBlockK, inputs - col);
+    part.weights = args.weights + BytesOf(dtype, col) * (args.packed ? target_.panel_width() : 1);
+    std::memcpy(block, args.tokens.Row(row, col), args.tokens.row_bytes);
+    scaler().ScaleDown(block, part.inputs);
+    format_.multiply(part);
+  }
+  for (size_t i = 0; i < args.outputs; ++i) {
+    if (!IsFinite(sums[i])) sums[i] = unscaled_sums[i];
+  }
 }
 
 }  // namespace sluice::cpu

@@ -7,6 +7,7 @@
 #include "backend/backend.h"
 #include "backend/buffer.h"
 #include "cpu/contracts/matmul.h"
+#include "cpu/row_scaling.h"
 #include "cpu/targets.h"
 #include "cpu/team.h"
 
@@ -38,6 +39,7 @@ class CpuWeights final : public Weights {
   const Target& target() const { return target_; }
   TileShape tile_shape() const { return {target_.panel_width(), format_.tile_rows}; }
   const InputEncoding& encoding() const { return format_.encoding; }
+  RowScaler scaler() const { return {*target_.scaling, format_.encoding}; }
 
   // Computes tokens * transpose(weights) + bias for `region` into `sums`, and returns a view of
   // them. `next` is the weights that this thread multiplies next, to prefetch, or null.
@@ -54,6 +56,7 @@ class CpuWeights final : public Weights {
   size_t Panels() const { return DivCeil(outputs, target_.panel_width()); }
   std::byte* Panel(size_t index) const { return panels_.data() + index * panel_bytes_; }
   Matrix RowsOfPanel(const Matrix& matrix, size_t index) const;
+  void ScaleDownRow(const MatmulArgs& args, size_t row, const float* bias) const;
 
   const Target& target_;
   const WeightFormat format_;

@@ -10,13 +10,20 @@ add_library(sluice_suite OBJECT
   host_test.cc
   interface_test.cc
   linear_test.cc
+  range_test.cc
   refusal_test.cc
   softmax_test.cc
+  subnormal_test.cc
   support_test.cc)
 sluice_own_target(sluice_suite)
 # GoogleTest's headers take longer to compile than most of these files.
 set_target_properties(sluice_suite PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 5)
 target_link_libraries(sluice_suite PRIVATE GTest::gtest OpenMP::OpenMP_CXX)
+
+if(SLUICE_TEST_NEWER_DOTS)
+  target_include_directories(sluice_core BEFORE PRIVATE newer_dots)
+  target_compile_definitions(sluice_suite PRIVATE SLUICE_TEST_NEWER_DOTS)
+endif()
 
 function(sluice_test name)
   add_executable(${name} ${ARGN})

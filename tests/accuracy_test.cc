@@ -55,7 +55,7 @@ TEST_P(Activations, HoldTheirBoundsAtTheWorstKnownInputs) {
 TEST_P(Activations, HoldTheirBoundsAtTheEdges) {
   std::vector<float> x = {NAN};
   for (const float edge : {0.0f, FLT_TRUE_MIN, FLT_MIN, 0x1p-20f, 3.0f, 3.75f, 6.0f, 7.0f, 9.95f,
-                           10.0f, 13.26f, 20.0f, 44.0f, 85.95f, 0x1p64f, FLT_MAX}) {
+                           10.0f, 12.98f, 13.0f, 13.26f, 20.0f, 44.0f, 85.95f, 0x1p64f, FLT_MAX}) {
     for (const float near : {std::nextafter(edge, 0.0f), edge, std::nextafter(edge, INFINITY)}) {
       x.insert(x.end(), {near, -near});
     }

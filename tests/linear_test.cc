@@ -151,6 +151,16 @@ TEST_P(Linear, RoundsTiesSubnormalsOverflowsAndNansAsIeeeDoes) {
   }
 }
 
+#ifdef SLUICE_TEST_NEWER_DOTS
+// Shows that the build has replaced the library's header, without which it would test nothing new.
+TEST_P(Linear, RoundsItsInputsOnTheEmulatedBf16DotProduct) {
+  if (backend() != "sse2") GTEST_SKIP() << "only sse2 emulates it";
+  const Weights ones(context, OneRow({1, 1}, SLUICE_BF16), nullptr, SLUICE_PACK,
+                     SLUICE_PRECISION_FAST);
+  EXPECT_EQ(Run(ones, OneRow({1.001f, 0}), 1).Get(0, 0), 1);
+}
+#endif
+
 TEST_P(Linear, ReadsEvery16BitWeight) {
   for (const sluice_dtype dtype : {SLUICE_F16, SLUICE_BF16}) {
     const Values all = EveryValue(dtype);

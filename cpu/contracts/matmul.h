@@ -72,8 +72,11 @@ struct Tokens {
   std::byte* data;
   size_t row_bytes;    // from one row to the next, within a K block
   size_t block_bytes;  // from one K block to the next
+  bool* scaled_up;     // for each row; see cpu/row_scaling.h. Kernels do not read it.
 
-  Tokens FromRow(size_t row) const { return {data + row * row_bytes, row_bytes, block_bytes}; }
+  Tokens FromRow(size_t row) const {
+    return {data + row * row_bytes, row_bytes, block_bytes, scaled_up + row};
+  }
   // The start of that row, in the K block that has input `col`.
   std::byte* Row(size_t row, size_t col) const {
     return data + col / kBlockK * block_bytes + row * row_bytes;
@@ -86,11 +89,15 @@ struct Tokens {
   }
 };
 
+// Which f32 values an encoded token has: its inputs, the scales of its Int8Blocks, or none.
+enum class EncodedFloats { kInputs, kInt8Scales, kNone };
+
 // The form in which a kernel reads its tokens, such as int8 or bf16. The default is plain f32.
 struct InputEncoding {
   // Encodes `floats`, and stores them in `to` from row 0 and input `first_col`. They must fit
   // within one K block, and `first_col` is a multiple of kInt8BlockValues. Null for f32.
   void (*encode)(const Matrix& floats, const Tokens& to, size_t first_col) = nullptr;
+  EncodedFloats floats = EncodedFloats::kInputs;
   size_t row_bytes = kBlockK * sizeof(float);  // as in Tokens
 };
 

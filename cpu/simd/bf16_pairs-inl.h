@@ -55,7 +55,8 @@ class Bf16Pairs : public F32 {
       // Both rows have room for a whole last vector.
       for (size_t col = 0; col < floats.cols; col += lanes) {
         const VF x = hn::LoadU(d, from + col);
-        const auto too_large = hn::And(hn::IsFinite(x), hn::Gt(hn::Abs(x), largest));
+        const auto too_large =
+            hn::And(hn::IsFinite(x), hn::RebindMask(d, hn::Gt(MagnitudeBits(x), Bits(largest))));
         BF16::Store(hn::IfThenElse(too_large, hn::CopySignToAbs(largest, x), x), pairs + col);
       }
     }

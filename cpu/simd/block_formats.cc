@@ -51,7 +51,7 @@ WeightFormat FormatFor(sluice_precision precision) {
           Panel::Unpack,
           FastBlocks<F>::Multiply,
           kInt8TileRows,
-          {Dot<F>::Encode, kInt8RowBytes}};
+          {Dot<F>::Encode, EncodedFloats::kInt8Scales, kInt8RowBytes}};
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include "cpu/contracts/matmul.h"
 #include "cpu/simd/bf16_pairs-inl.h"
 #include "cpu/simd/borrowed_floats-inl.h"
+#include "cpu/simd/dot_instructions-inl.h"
 #include "cpu/simd/packed_floats-inl.h"
 #include "cpu/simd/tile-inl.h"
 
@@ -32,13 +33,16 @@ WeightFormat FormatFor(sluice_storage storage) {
 WeightFormat FloatFormat(const Matrix& matrix, const sluice_weights_options& options) {
   if (matrix.dtype == SLUICE_F32) return FormatFor<F32>(options.storage);
   if (matrix.dtype == SLUICE_F16) return FormatFor<F16>(options.storage);
-#if HWY_NATIVE_DOT_BF16 || (defined(SLUICE_TEST_NEWER_DOTS) && HWY_TARGET == HWY_SSE2)
-  if (options.precision == SLUICE_PRECISION_FAST && options.storage == SLUICE_PACK &&
-      matrix.cols % 2 == 0) {
-    return {
-        Bf16Pairs::Pack, Bf16Pairs::Unpack, Bf16Pairs::Multiply, kTileRows, {Bf16Pairs::Encode}};
+  if constexpr (kHasBf16Dot) {
+    if (options.precision == SLUICE_PRECISION_FAST && options.storage == SLUICE_PACK &&
+        matrix.cols % 2 == 0) {
+      return {Bf16Pairs::Pack,
+              Bf16Pairs::Unpack,
+              Bf16Pairs::Multiply,
+              kTileRows,
+              {Bf16Pairs::Encode, EncodedFloats::kNone}};
+    }
   }
-#endif
   return FormatFor<BF16>(options.storage);
 }
 

@@ -30,6 +30,15 @@ namespace hn = hwy::HWY_NAMESPACE;
 using DF = hn::CappedTag<float, kMaxLanes>;
 using VF = hn::Vec<DF>;
 
+// Floats as signed integers. Magnitudes keep their order that way, and NaN is the greatest.
+using DBits = hn::RebindToSigned<DF>;
+using VBits = hn::Vec<DBits>;
+HWY_INLINE VBits Bits(VF x) { return hn::BitCast(DBits(), x); }
+HWY_INLINE VBits MagnitudeBits(VF x) { return Bits(hn::Abs(x)); }
+HWY_INLINE VF FromBits(VBits bits) { return hn::BitCast(DF(), bits); }
+// The bits of 2^exponent; of infinity for 128.
+constexpr int32_t PowerBits(int exponent) { return (exponent + 127) << 23; }
+
 HWY_INLINE size_t PairLanes() { return 2 * hn::Lanes(DF()); }
 // Outputs in a matmul panel.
 HWY_INLINE size_t PanelWidth() { return PairLanes(); }
@@ -107,7 +116,8 @@ struct BF16 : PlainFloats {
   }
   static HWY_INLINE void Store(VF v, T* to) {
     // Rounding could carry a NaN's payload into its sign.
-    v = hn::IfThenElse(hn::IsNaN(v), hn::BitCast(DF(), hn::Set(DU(), 0x7FC00000u)), v);
+    const auto nan = hn::Gt(MagnitudeBits(v), hn::Set(DBits(), PowerBits(128)));
+    v = hn::IfThenElse(hn::RebindMask(DF(), nan), hn::BitCast(DF(), hn::Set(DU(), 0x7FC00000u)), v);
     const hn::Rebind<T, DF> narrow;
     hn::StoreU(hn::TruncateTo(narrow, hn::ShiftRight<16>(Round(v))), narrow, to);
   }

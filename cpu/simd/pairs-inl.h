@@ -23,6 +23,7 @@ struct Tag {};
 using Pair = hn::Vec2<DF>;
 template <class D>
 using Vec = Pair;
+using Formula = Pair (*)(Tag, Pair);
 
 HWY_INLINE Pair Set(Tag /*d*/, float c) {
   return hn::Create2(DF(), hn::Set(DF(), c), hn::Set(DF(), c));

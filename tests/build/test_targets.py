@@ -7,7 +7,8 @@ import pytest
 SSE4 = "sse sse2 pni ssse3 sse4_1 sse4_2 pclmulqdq aes"
 AVX2 = f"{SSE4} avx avx2 abm bmi1 bmi2 fma f16c"
 AVX3 = f"{AVX2} avx512f avx512vl avx512dq avx512bw avx512cd"
-AVX3_DL = f"{AVX3} avx512_vnni vpclmulqdq avx512vbmi avx512_vbmi2 vaes avx512_vpopcntdq avx512_bitalg gfni"
+AVX3_DL = f"{AVX3} avx512_vnni vpclmulqdq avx512vbmi avx512_vbmi2"
+AVX3_DL += " vaes avx512_vpopcntdq avx512_bitalg gfni"
 BF16 = f"{AVX3_DL} avx512_bf16"
 X86 = {"sse2", "ssse3", "sse4", "avx2", "avx3", "avx3_dl", "avx3_zen4", "avx3_spr", "avx10_2"}
 

@@ -10,31 +10,19 @@
 
 #include <hwy/highway.h>
 
-#include <cfloat>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 
 #include "cpu/contracts/matmul.h"
 #include "cpu/simd/blocks/panel-inl.h"
+#include "cpu/simd/dot_instructions-inl.h"
+#include "cpu/simd/subnormals-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
 
-enum class DotKind {
-  kMaddubs,  // x86's maddubs: unsigned by signed bytes, two products to 16 bits
-  kVnni,     // VNNI: the same, four products to 32 bits
-  kSdot,     // Arm's sdot, and Highway's emulation of it
-};
-
-#if !HWY_ARCH_X86
-inline constexpr DotKind kDotKind = DotKind::kSdot;
-#elif HWY_TARGET <= HWY_AVX3_DL || (defined(SLUICE_TEST_NEWER_DOTS) && HWY_TARGET == HWY_SSE2)
-inline constexpr DotKind kDotKind = DotKind::kVnni;
-#else
-inline constexpr DotKind kDotKind = DotKind::kMaddubs;
-#endif
-
-// A run's dot product terms at the token's zero_point_correction, takes one Add for each quad, and
+// A run's dot product starts at the token's zero_point_correction, takes one Add for each quad, and
 // ends with Finish.
 template <class F>
 struct Dot {
@@ -75,8 +63,7 @@ struct Dot {
     return hn::ConvertTo(DF(), kSumsIn16Bits ? Widen(hn::BitCast(DI16(), sum)) : sum);
   }
 
-  // An InputEncoding's `encode`. Scales are f32, so that no range is lost, and a NaN becomes its
-  // block's scale.
+  // An InputEncoding's `encode`. Scales are f32, so that no range is lost.
   static void Encode(const Matrix& floats, const Tokens& to, size_t first_col) {
     for (size_t row = 0; row < floats.rows; ++row) {
       const auto* x = reinterpret_cast<const float*>(floats.Row(row));
@@ -106,21 +93,50 @@ struct Dot {
 
   static HWY_INLINE void EncodeBlock(const float* x, Int8Block& block) {
     const DF d;
+    VBits max_bits = hn::Zero(DBits());
+    for (size_t i = 0; i < kInt8BlockValues; i += hn::Lanes(d)) {
+      max_bits = hn::Max(max_bits, MagnitudeBits(hn::LoadU(d, x + i)));
+    }
+    max_bits = hn::MaxOfLanes(DBits(), max_bits);
+    const int32_t bits = hn::GetLane(max_bits);
+    if (HWY_LIKELY(bits >= PowerBits(-100) && bits < PowerBits(128))) {
+      Quantize(x, FromBits(max_bits), block);
+    } else if (bits == 0 || bits >= PowerBits(128)) {
+      // No scale can represent an infinity beside finite values, so it is treated as NaN.
+      block = {{}, bits == 0 ? 0 : NAN, {}};
+    } else {
+      QuantizeTiny(x, FromBits(max_bits), block);
+    }
+  }
+
+  // The scale may be subnormal. ScaleDown makes it without an assist, and even if the CPU is set to
+  // flush subnormals; cpu/row_scaling.h then brings it back into range before it is used.
+  static HWY_NOINLINE void QuantizeTiny(const float* x, VF largest, Int8Block& block) {
+    const DF d;
+    float scaled[kInt8BlockValues];
+    for (size_t i = 0; i < kInt8BlockValues; i += hn::Lanes(d)) {
+      hn::StoreU(ScaleUp(hn::LoadU(d, x + i)), d, scaled + i);
+    }
+    Quantize(scaled, ScaleUp(largest), block);
+    block.scale = hn::GetLane(ScaleDown(hn::Set(d, block.scale)));
+  }
+
+  // `largest` is the greatest magnitude in x, in every lane.
+  static HWY_INLINE void Quantize(const float* x, VF largest, Int8Block& block) {
+    const DF d;
     const DI di;
     const size_t lanes = hn::Lanes(d);
-    // As integers, magnitudes keep their order, and NaN is the greatest.
-    Sum max_bits = hn::BitCast(di, hn::Set(d, FLT_MIN));
-    for (size_t i = 0; i < kInt8BlockValues; i += lanes) {
-      max_bits = hn::Max(max_bits, hn::BitCast(di, hn::Abs(hn::LoadU(d, x + i))));
-    }
-    const VF largest = hn::BitCast(d, hn::MaxOfLanes(di, max_bits));
     block.scale = hn::GetLane(largest) * (1.0f / 127);
+    // Values below largest / 2^9 round to 0. Zeroing them first keeps subnormals from the division.
+    const VBits negligible = hn::Sub(Bits(largest), hn::Set(di, 9 << 23));
 
     for (size_t run = 0; run < kInt8BlockValues / F::kRun; ++run) {
       Sum sum = hn::Zero(di);
       for (size_t i = run * F::kRun; i < (run + 1) * F::kRun; i += lanes) {
-        // The reciprocal of `largest` could overflow.
-        const VF unit = hn::Div(hn::LoadU(d, x + i), largest);
+        const VF value = hn::LoadU(d, x + i);
+        const MF zero = hn::RebindMask(d, hn::Lt(MagnitudeBits(value), negligible));
+        // The reciprocal of a huge `largest` would be subnormal.
+        const VF unit = hn::Div(ZeroWhere(zero, value), largest);
         const Sum rounded = hn::NearestInt(hn::Mul(unit, hn::Set(d, 127.0f)));
         const hn::Rebind<int8_t, DF> bytes;
         hn::StoreU(hn::DemoteTo(bytes, rounded), bytes, block.values + i);

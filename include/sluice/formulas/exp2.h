@@ -15,11 +15,12 @@ SLUICE_FORMULA V NearestPower(D d, V a, V b, V& power, float offset = 0) {
   return Sub(shifted, shifter);
 }
 
-// scale 2^(a b) is the result times `power`, to 1e-7 relative before rounding. Callers fuse that
-// last product into their next step. `scale` is a power of two, and costs nothing.
+// The result times `power` is scale 2^(a b + offset), to 1e-7 relative before rounding. Callers
+// fuse that last product into their next step. `scale` is a power of two, and costs nothing. With
+// scale = 2^-offset, `power` becomes 0 that much sooner, before a later product can be subnormal.
 template <class D, class V>
-SLUICE_FORMULA V Exp2OfProduct(D d, V a, V b, V& power, float scale = 1.0f) {
-  const V f = MulSub(a, b, NearestPower(d, a, b, power));
+SLUICE_FORMULA V Exp2OfProduct(D d, V a, V b, V& power, float scale = 1.0f, float offset = 0) {
+  const V f = MulSub(a, b, NearestPower(d, a, b, power, offset));
   return Horner(d, f, scale, scale * 0x1.62e42ap-1f, scale * 0x1.ebf9c2p-3f, scale * 0x1.c6b6d8p-5f,
                 scale * 0x1.3ce8acp-7f, scale * 0x1.5bda4p-10f);
 }
