@@ -6,7 +6,8 @@ target_link_libraries(sluice_yardsticks PUBLIC
   sluice_support sluice::sluice sluice_highway benchmark::benchmark OpenMP::OpenMP_CXX)
 sluice_own_target(sluice_yardsticks)
 
-add_executable(sluice_bench activations.cc contest.cc main.cc onednn.cc report.cc vector_math.cc)
+add_executable(sluice_bench
+  activations.cc contest.cc main.cc onednn.cc report.cc tiny.cc vector_math.cc)
 add_executable(sluice_bench_ffn ffn/ggml.cc ffn/main.cc ffn/onednn.cc ffn/results.cc ffn/sluice.cc)
 foreach(target IN ITEMS sluice_bench sluice_bench_ffn)
   sluice_own_target(${target})

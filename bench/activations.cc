@@ -56,14 +56,12 @@ void AddGates() {
   }
 }
 
-// Where a formula clamps, or meets numbers too small to be normal.
+// Where a formula clamps. tiny.cc has the inputs near zero.
 void AddRanges() {
   for (const auto& [f, function] : kActivations) {
-    for (const auto& [range, centre, spread] : {std::tuple{"subnormal", 0.0f, 1e-39f},
-                                                {"tiny", 0, 1e-20f},
-                                                {"huge", 0, 1e37f},
+    for (const auto& [range, centre, spread] : {std::tuple{"huge", 0.0f, 1e37f},
                                                 {"near-10", -9.93f, 0.03f},
-                                                {"near-13", -13.1f, 0.05f},
+                                                {"near-13", -12.95f, 0.1f},
                                                 {"near-44", -43.7f, 0.1f},
                                                 {"near-86", -86, 0.7f}}) {
       AddOn(std::string("range/") + function + "/" + range, kElements, "elements",

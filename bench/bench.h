@@ -33,6 +33,7 @@ void Add(const std::string& name, double amount, const char* unit,
 
 void AddActivations();
 void AddContest();
+void AddTinyInputs();
 
 }  // namespace sluice::bench
 

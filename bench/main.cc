@@ -50,6 +50,7 @@ int main(int argc, char** argv) {
     }
     bench::AddContest();
     bench::AddActivations();
+    bench::AddTinyInputs();
     bench::Report report;
     return benchmark::RunSpecifiedBenchmarks(&report) > 0 ? 0 : 2;
   } catch (const std::exception& error) {

@@ -1,4 +1,4 @@
-"""Turns a benchmark run into the tables of docs/performance.md and its two pictures."""
+"""Turns a benchmark run into the tables and two pictures of the page for this kind of CPU."""
 
 import argparse
 import json
@@ -12,6 +12,7 @@ from typing import Any
 
 import matplotlib
 import matplotlib.pyplot as plt
+from pages import cpu_kind, write_page
 
 COLOURS = {
     "Sluice": "#d1342f",
@@ -147,26 +148,22 @@ def main() -> None:
     results = read_suite(args.run / "suite.json")
     pytorch = json.loads((args.run / "pytorch.json").read_text())
 
-    page = args.docs / "performance.md"
-    text = page.read_text(encoding="utf-8")
     made = tables(results, pytorch, (args.run / "suite.txt").read_text())
     made["machine"] = (args.run / "machine.txt").read_text().strip()
     ffn = (args.run / "ffn.txt").read_text(encoding="utf-8")
     made["ffn-machine"] = f"`{ffn.splitlines()[0]}`"
     made.update(re.findall(r"<!-- ([\w-]+) -->\n(.*?)\n<!-- end -->", ffn, re.DOTALL))
-    for name, content in made.items():
-        before, rest = text.split(f"<!-- {name} -->")
-        after = rest.split("<!-- end -->", 1)[1]
-        text = f"{before}<!-- {name} -->\n{content}\n<!-- end -->{after}"
-    page.write_text(text, encoding="utf-8")
+    backend = json.loads((args.run / "suite.json").read_text())["context"]["backend"]
+    kind = cpu_kind((args.run / "cpuinfo.txt").read_text())
+    folder = write_page(args.docs, f"{kind}-{backend}", made)
 
     # PyTorch ran in another process, so it is placed by its ratio to Sluice there.
     for function, r in pytorch["functions"].items():
         rate = r["rate"] / r["sluice"] * results[f"contest/{function}/Sluice"].rate
         results[f"contest/{function}/PyTorch"] = Result(rate, r["ULP"], curve=r["curve"])
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "sluice"})
-    draw_speed_against_error(results, args.docs / "speed-against-error.svg")
-    draw_error_against_x(results, args.docs / "error-against-x.svg")
+    draw_speed_against_error(results, folder / "speed-against-error.svg")
+    draw_error_against_x(results, folder / "error-against-x.svg")
 
 
 if __name__ == "__main__":

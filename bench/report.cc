@@ -27,6 +27,18 @@ constexpr Target kTargets[] = {
     {"large/Gelu", "limit/memcpy", 0.85},
 };
 
+// The most that the cases of a group in tiny.cc may be slowed by some inputs.
+struct TinyTarget {
+  const char* group;
+  const char* inputs;
+  double most;
+};
+
+constexpr TinyTarget kTinyTargets[] = {
+    {"activation", "1e-20", 2},  {"activation", "1e-40", 2}, {"softmax", "1e-40", 2},
+    {"float-layer", "1e-40", 2}, {"float-layer", "1%", 1.2}, {"block-layer", "zeros", 1.2},
+};
+
 void Print(const std::string& what, double measured, const char* relation, double wanted) {
   const bool met = *relation == '<' ? measured < wanted : measured >= wanted;
   std::printf("%-58s %9.2f %2s %6.2f  %s\n", what.c_str(), measured, relation, wanted,
@@ -65,13 +77,37 @@ double Report::Best(const std::string& name) const {
   return best;
 }
 
+double Report::TinySlowdown(const Result& result) const {
+  if (result.name.rfind("tiny/", 0) != 0) return 0;
+  const std::string usual = result.name.substr(0, result.name.rfind('/')) + "/usual";
+  return result.name == usual ? 0 : Best(usual) / result.Median();
+}
+
+void Report::PrintTinyTargets() const {
+  for (const auto& [group, inputs, most] : kTinyTargets) {
+    const std::string prefix = std::string("tiny/") + group + "/";
+    double worst = 0;
+    for (const auto& [index, result] : results_) {
+      if (result.name.rfind(prefix, 0) == 0 &&
+          result.name.substr(result.name.rfind('/') + 1) == inputs) {
+        worst = std::max(worst, TinySlowdown(result));
+      }
+    }
+    if (worst != 0)
+      Print("the slowest " + prefix + inputs + ", over usual inputs", worst, "<", most);
+  }
+}
+
 void Report::Finalize() {
   std::printf("\n%-36s %9s %9s %9s  %-18s %s\n", "Benchmark", "median", "least", "most",
               "10^9 a second", "worst error");
   for (const auto& [index, result] : results_) {
-    std::printf("%-36s %9.3f %9.3f %9.3f  %-18s %s\n", result.name.c_str(), result.Median(),
+    std::printf("%-36s %9.3f %9.3f %9.3f  %-18s %s", result.name.c_str(), result.Median(),
                 result.rates.front(), result.rates.back(), result.unit.c_str(),
                 result.error.c_str());
+    if (const double slowdown = TinySlowdown(result); slowdown != 0)
+      std::printf("%.2f times the usual time", slowdown);
+    std::printf("\n");
   }
 
   std::printf("\n%-58s %9s %9s\n", "Target, on medians", "measured", "wanted");
@@ -89,6 +125,7 @@ void Report::Finalize() {
     slowdown = std::max(slowdown, Best("contest/" + function + "/Sluice") / result.Median());
   }
   if (slowdown != 0) Print("the slowest range, over usual inputs", slowdown, "<", 2);
+  PrintTinyTargets();
 }
 
 }  // namespace sluice::bench

@@ -29,6 +29,10 @@ class Report : public benchmark::BenchmarkReporter {
   // The best median of the benchmark `name` and those under "name/"; 0 if none ran.
   double Best(const std::string& name) const;
 
+  // How many times slower a result of tiny.cc is than its case's usual inputs; 0 if it is not one.
+  double TinySlowdown(const Result& result) const;
+  void PrintTinyTargets() const;
+
   std::map<int64_t, Result> results_;  // in the order of registration
 };
 
