@@ -1,41 +1,50 @@
 #include "cpu/row_scaling.h"
 
 #include <algorithm>
+#include <type_traits>
 
 namespace sluice::cpu {
 
-// Calls visit(floats, count) on the f32 values in one K block of a token. It may change them.
+// Calls visit(floats, count) on each stretch of the f32 values in the first token. If `visit` takes
+// a pointer that is not const, its changes are kept.
 template <class Visit>
-void RowScaler::WithFloats(std::byte* block, size_t inputs, const Visit& visit) const {
-  if (floats_ == EncodedFloats::kInputs) return visit(reinterpret_cast<float*>(block), inputs);
-  if (floats_ == EncodedFloats::kNone) return;
-  auto* int8_blocks = reinterpret_cast<Int8Block*>(block);
-  const size_t count = inputs / kInt8BlockValues;
-  float scales[kBlockK / kInt8BlockValues];
-  for (size_t i = 0; i < count; ++i) scales[i] = int8_blocks[i].scale;
-  visit(scales, count);
-  for (size_t i = 0; i < count; ++i) int8_blocks[i].scale = scales[i];
+void RowScaler::WithFloats(const Tokens& token, size_t inputs, const Visit& visit) const {
+  if (floats_ == EncodedFloats::kInputs) {
+    for (size_t col = 0; col < inputs; col += kBlockK) {
+      visit(token.FloatAt(0, col), std::min(kBlockK, inputs - col));
+    }
+  } else if (floats_ == EncodedFloats::kInt8Scales) {
+    constexpr size_t kGathered = 256;
+    float scales[kGathered];
+    const size_t blocks = inputs / kInt8BlockValues;
+    for (size_t first = 0; first < blocks; first += kGathered) {
+      const size_t count = std::min(kGathered, blocks - first);
+      const auto scale = [&](size_t i) -> float& {
+        return token.Int8BlockAt(0, (first + i) * kInt8BlockValues)->scale;
+      };
+      for (size_t i = 0; i < count; ++i) scales[i] = scale(i);
+      visit(scales, count);
+      if constexpr (!std::is_invocable_v<Visit, const float*, size_t>) {
+        for (size_t i = 0; i < count; ++i) scale(i) = scales[i];
+      }
+    }
+  }
 }
 
 void RowScaler::ScaleUpTinyRows(const Tokens& tokens, size_t rows, size_t inputs) const {
   for (size_t row = 0; row < rows; ++row) {
-    const auto for_each_block = [&](const auto& visit) {
-      for (size_t col = 0; col < inputs; col += kBlockK) {
-        WithFloats(tokens.Row(row, col), std::min(kBlockK, inputs - col), visit);
-      }
-    };
     Magnitudes whole;
-    for_each_block([&](const float* floats, size_t count) {
+    WithFloats(tokens.FromRow(row), inputs, [&](const float* floats, size_t count) {
       const Magnitudes part = kernels_.measure(floats, count);
       whole = {whole.any_tiny || part.any_tiny, whole.any_large || part.any_large};
     });
     tokens.scaled_up[row] = whole.any_tiny && !whole.any_large;
-    if (tokens.scaled_up[row]) for_each_block(kernels_.scale_up);
+    if (tokens.scaled_up[row]) WithFloats(tokens.FromRow(row), inputs, kernels_.scale_up);
   }
 }
 
-void RowScaler::ScaleDown(std::byte* block, size_t inputs) const {
-  WithFloats(block, inputs, kernels_.scale_down);
+void RowScaler::ScaleDown(const Tokens& token, size_t inputs) const {
+  WithFloats(token, inputs, kernels_.scale_down);
 }
 
 }  // namespace sluice::cpu

@@ -23,12 +23,12 @@ class RowScaler {
   // which in tokens.scaled_up.
   void ScaleUpTinyRows(const Tokens& tokens, size_t rows, size_t inputs) const;
 
-  // Restores one K block of a token that was scaled up.
-  void ScaleDown(std::byte* block, size_t inputs) const;
+  // Restores the first token, which was scaled up.
+  void ScaleDown(const Tokens& token, size_t inputs) const;
 
  private:
   template <class Visit>
-  void WithFloats(std::byte* block, size_t inputs, const Visit& visit) const;
+  void WithFloats(const Tokens& token, size_t inputs, const Visit& visit) const;
 
   const ScalingKernels& kernels_;
   EncodedFloats floats_;

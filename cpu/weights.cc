@@ -94,7 +94,7 @@ void CpuWeights::ScaleDownRow(const MatmulArgs& args, size_t row, const float* b
     part.inputs = std::min(kBlockK, inputs - col);
     part.weights = args.weights + BytesOf(dtype, col) * (args.packed ? target_.panel_width() : 1);
     std::memcpy(block, args.tokens.Row(row, col), args.tokens.row_bytes);
-    scaler().ScaleDown(block, part.inputs);
+    scaler().ScaleDown(part.tokens, part.inputs);
     format_.multiply(part);
   }
   for (size_t i = 0; i < args.outputs; ++i) {

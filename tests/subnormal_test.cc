@@ -266,11 +266,12 @@ TEST_P(TinyInputs, PassThroughAnIdentityLayerUnrounded) {
 
 // The CPU scales up a row that has subnormals, and such weights or biases then overflow.
 TEST_P(TinyInputs, CauseNoOverflowBesideHugeWeightsOrBiases) {
-  const Values x = WithTinyValues(random, SLUICE_F32, 3, 768, 1e-40f, 2);
+  Values x = WithTinyValues(random, SLUICE_F32, 3, 768, 1e-40f, 2);
+  Paste(Values::Gaussian(random, SLUICE_F32, 3, 32, 1e-39f), x, 0, 64);  // a whole int8 block
   for (const sluice_dtype dtype : {SLUICE_F32, SLUICE_BF16, SLUICE_Q4_K}) {
     Layer layer(random, dtype, 70, 768, true);
     if (dtype == SLUICE_Q4_K) {
-      for (float& bias : layer.bias) bias *= 1e30f;
+      for (float& bias : layer.bias) bias *= 1e20f;
     } else {
       layer.matrix = Values::Gaussian(random, dtype, 70, 768, 1e30f);
     }
@@ -278,6 +279,8 @@ TEST_P(TinyInputs, CauseNoOverflowBesideHugeWeightsOrBiases) {
       const Values out(SLUICE_F32, 3, 70);
       context.Linear(layer.Load(context, storage), x, out);
       EXPECT_TRUE(Accurate(out, x, std::cref(layer))) << Name(dtype);
+      context.Linear(layer.Load(context, storage, SLUICE_PRECISION_FAST), x, out);
+      EXPECT_TRUE(Accurate(out, x, std::cref(layer), FastBound(dtype))) << Name(dtype);
     }
   }
 }

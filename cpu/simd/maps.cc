@@ -69,6 +69,8 @@ HWY_INLINE Pair MulPairWithoutAssist(Pair a, Pair b) {
 // A main loop checks the first vector of one pair in this many, starting with the first. The period
 // is odd, so that it does not keep to the same columns of rows whose length is a power of two.
 constexpr size_t kPairsPerSample = 31;
+// Relu2 is only two instructions, so a sample costs it more.
+constexpr size_t kPairsPerRelu2Sample = 255;
 
 // MapNearZero hands back to a main loop after this many pairs in a row have nothing near zero.
 constexpr int kOrdinaryPairs = 256;
@@ -122,7 +124,9 @@ class Mapper {
   // Where a main loop that has just sampled element i takes its next sample, or ends.
   template <Mode kMode>
   static HWY_INLINE size_t NextSample(size_t i, size_t count) {
-    return AvoidsAssists(kMode) ? HWY_MIN(i + kPairsPerSample * PairLanes(), count) : count;
+    constexpr size_t kPairs =
+        kF == SLUICE_RELU2 && kMode == Mode::kActivate ? kPairsPerRelu2Sample : kPairsPerSample;
+    return AvoidsAssists(kMode) ? HWY_MIN(i + kPairs * PairLanes(), count) : count;
   }
 
   // This and the main loops below return how many elements they did before they had to stop.

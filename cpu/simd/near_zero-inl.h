@@ -101,7 +101,10 @@ HWY_INLINE pairs::Pair ActivateWithoutAssist(pairs::Pair x, bool& met_near_zero)
   const VF x0 = hn::Get2<0>(x), x1 = hn::Get2<1>(x);
   const MF near0 = IsBelow(x0, NearZeroExponent(kF)), near1 = IsBelow(x1, NearZeroExponent(kF));
   if constexpr (!IsConstantNearZero(kF)) {
-    met_near_zero = hn::AllTrue(d, hn::And(near0, near1));
+    // The bits of 2^kTinyExponent are a power of two, so there one comparison serves both vectors.
+    met_near_zero = hn::AllTrue(d, NearZeroExponent(kF) == kTinyExponent
+                                       ? IsBelow(hn::Or(x0, x1), kTinyExponent)
+                                       : hn::And(near0, near1));
     if (met_near_zero) return hn::Create2(d, NearZero<kF>(x0), NearZero<kF>(x1));
   }
   met_near_zero = !hn::AllFalse(d, hn::Or(near0, near1));
