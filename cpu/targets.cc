@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstdio>
 #include <cstring>
 #include <iterator>
 
@@ -16,9 +17,10 @@ namespace sluice::cpu {
   namespace space {                                   \
   extern const MapKernels kMaps[kFloatTypes];         \
   extern const SoftmaxKernel kSoftmaxes[kFloatTypes]; \
-  FormatTable FloatFormat;                            \
-  FormatTable BlockFormat;                            \
-  size_t GetPairLanes();                              \
+  extern const ScalingKernels kScaling;               \
+  FormatSelector FloatFormat;                         \
+  FormatSelector BlockFormat;                         \
+  size_t GetLanes();                                  \
   }
 HWY_VISIT_TARGETS(SLUICE_DECLARE)
 #undef SLUICE_DECLARE
@@ -29,22 +31,20 @@ struct Built {
   int64_t bit;
   const MapKernels* maps;
   const SoftmaxKernel* softmaxes;
-  FormatTable* float_format;
-  FormatTable* block_format;
-  size_t (*pair)();  // runs the target's instructions
+  const ScalingKernels* scaling;
+  FormatSelector* float_format;
+  FormatSelector* block_format;
+  size_t (*lanes)();  // may be called only if the CPU runs the target
 };
 
-#define SLUICE_ENTRY(target, space) \
-  {target,                          \
-   space::kMaps,                    \
-   space::kSoftmaxes,               \
-   space::FloatFormat,              \
-   space::BlockFormat,              \
-   space::GetPairLanes},
+#define SLUICE_ENTRY(target, space)                          \
+  {target,           space::kMaps,       space::kSoftmaxes,  \
+   &space::kScaling, space::FloatFormat, space::BlockFormat, \
+   space::GetLanes},
 constexpr Built kBuilt[] = {HWY_VISIT_TARGETS(SLUICE_ENTRY)};
 #undef SLUICE_ENTRY
 
-// Highway gives each target a bit, and the better of two the lower.
+// Highway gives each target a bit. Better targets have lower bits.
 constexpr int kTargetBits = 63;
 
 void WriteName(int64_t bit, char (&name)[sizeof(Target::name)]) {
@@ -53,27 +53,60 @@ void WriteName(int64_t bit, char (&name)[sizeof(Target::name)]) {
                  [](char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; });
 }
 
+// The targets that this CPU runs, whether or not they were built.
+int64_t RunnableTargets() {
+  int64_t targets = hwy::SupportedTargets() | HWY_STATIC_TARGET;
+  // That call also overwrote the choice behind HWY_DYNAMIC_DISPATCH, without regard to targets
+  // that the host has disabled. Have Highway choose afresh.
+  hwy::GetChosenTarget().DeInit();
+
+  // avx3_zen4 is avx3_dl with the bf16 dot product. Highway reports it only on AMD, but every CPU
+  // that runs avx3_spr has its instructions. No kernel needs what avx3_spr adds, so this one build
+  // serves Sapphire Rapids and later too.
+  if ((targets & HWY_AVX3_SPR) != 0) targets |= HWY_AVX3_ZEN4;
+  return targets;
+}
+
+// The default build leaves these out, as the kernels gain little from them. So they are not missed.
+constexpr int64_t kOptionalTargets = HWY_SSSE3 | HWY_AVX3_SPR | HWY_AVX10_2;
+
+constexpr int64_t BestOf(int64_t targets) { return targets & -targets; }
+
 // Has no destructor, so a host may still call the library while it exits.
 struct List {
   List() {
-    const int64_t supported = hwy::SupportedTargets();
-    // That call also overwrote the choice behind HWY_DYNAMIC_DISPATCH, without regard to targets
-    // that the host has disabled. Have Highway choose afresh.
-    hwy::GetChosenTarget().DeInit();
-
+    const int64_t runnable = RunnableTargets();
     for (int i = 0; i < kTargetBits; ++i) {
-      const int64_t bit = (supported | HWY_STATIC_TARGET) & (int64_t{1} << i);
+      const int64_t bit = runnable & (int64_t{1} << i);
       const Built* built = std::find_if(std::begin(kBuilt), std::end(kBuilt),
                                         [&](const Built& entry) { return entry.bit == bit; });
       if (built == std::end(kBuilt)) continue;
-      targets[count] = {built->pair(),      {}, built->maps, built->softmaxes, built->float_format,
+      targets[count] = {built->lanes(),     {},
+                        built->maps,        built->softmaxes,
+                        built->scaling,     built->float_format,
                         built->block_format};
       WriteName(bit, targets[count++].name);
     }
+    const int64_t best = BestOf(runnable & ~kOptionalTargets);
+    if (best != 0 && best < BestOf(runnable & HWY_TARGETS)) WarnOfMissing(best);
+  }
+
+  void WarnOfMissing(int64_t bit) {
+    char name[sizeof(Target::name)];
+    WriteName(bit, name);
+    const char* remedy =
+        (bit & (HWY_BROKEN_TARGETS)) != 0
+            ? "with a newer compiler, as Highway rejects this one for that target"
+            : "on this machine with -DSLUICE_TARGETS=native, or add that target to SLUICE_TARGETS";
+    std::snprintf(warning, sizeof(warning),
+                  "this CPU runs %s, but the best target for it in this build of Sluice is %s, "
+                  "which is slower. Rebuild %s",
+                  name, targets[0].name, remedy);
   }
 
   Target targets[std::size(kBuilt)] = {};
   size_t count = 0;
+  char warning[256] = {};
 };
 
 const List& GetList() {
@@ -88,6 +121,10 @@ size_t TargetCount() { return GetList().count; }
 const Target& GetTarget(size_t index) { return GetList().targets[index]; }
 
 const char* TargetName(size_t index) { return GetTarget(index).name; }
+
+const char* MissingTargetWarning() {
+  return GetList().warning[0] != '\0' ? GetList().warning : nullptr;
+}
 
 const char* WhyUnavailable(const char* name) {
   if (std::strcmp(name, "unknown") == 0) return nullptr;  // Highway's name for an unused bit

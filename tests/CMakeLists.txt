@@ -10,13 +10,20 @@ add_library(sluice_suite OBJECT
   host_test.cc
   interface_test.cc
   linear_test.cc
+  range_test.cc
   refusal_test.cc
   softmax_test.cc
+  subnormal_test.cc
   support_test.cc)
 sluice_own_target(sluice_suite)
 # GoogleTest's headers take longer to compile than most of these files.
 set_target_properties(sluice_suite PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 5)
 target_link_libraries(sluice_suite PRIVATE GTest::gtest OpenMP::OpenMP_CXX)
+
+if(SLUICE_TEST_NEWER_DOTS)
+  target_include_directories(sluice_core BEFORE PRIVATE newer_dots)
+  target_compile_definitions(sluice_suite PRIVATE SLUICE_TEST_NEWER_DOTS)
+endif()
 
 function(sluice_test name)
   add_executable(${name} ${ARGN})
@@ -34,6 +41,15 @@ if(SLUICE_SANITIZERS)
 endif()
 sluice_test(sluice_pool_test pool_test.cc)
 sluice_test(sluice_property_test fuzz/calls.cc property_test.cc)
+
+# This one tells Highway which CPU to detect, so it must share the library's copy of Highway.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  add_executable(sluice_target_test
+    target_test.cc $<TARGET_OBJECTS:sluice_core> ${PROJECT_SOURCE_DIR}/cuda/absent.cc)
+  sluice_own_target(sluice_target_test)
+  target_link_libraries(sluice_target_test PRIVATE sluice_highway GTest::gtest_main OpenMP::OpenMP_CXX)
+  add_test(NAME sluice_target_test COMMAND sluice_target_test)
+endif()
 
 # OpenMP may grant fewer threads than a context asks for.
 foreach(setting IN ITEMS OMP_DYNAMIC=true OMP_THREAD_LIMIT=1)
