@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <fstream>
 #include <locale>
+#include <vector>
 
 namespace sluice::cpu {
 namespace {
@@ -13,38 +14,67 @@ std::ifstream Open(const std::string& path) {
   return file;
 }
 
-// No quota reads as 0 or -1: the file is missing, or says "max" (v2) or -1 (v1).
-int32_t WithinQuota(int32_t threads, const std::string& directory, bool v2) {
-  int64_t quota = 0;
-  int64_t period = 0;
-  if (v2) {
-    Open(directory + "/cpu.max") >> quota >> period;
-  } else {
-    Open(directory + "/cpu.cfs_quota_us") >> quota;
-    Open(directory + "/cpu.cfs_period_us") >> period;
-  }
-  if (quota <= 0 || period <= 0) return threads;
-  return static_cast<int32_t>(std::min<int64_t>(threads, (quota - 1) / period + 1));
-}
+struct Group {
+  std::string directory;
+  bool v2;
+};
 
-}  // namespace
-
-int32_t WithinCgroupQuota(int32_t threads, const std::string& root) {
-  // Each line is "id:controllers:path". Under v2 there are no controllers.
+// The process's group for `controller`, and all its ancestors. Some directories may not exist: a
+// container can see the host's path for its group, while the group itself is mounted at the top.
+std::vector<Group> GroupsOf(const std::string& controller, const std::string& root) {
+  std::vector<Group> groups;
+  // Each line is "id:controllers:path". Under v2 the list of controllers is empty.
   std::ifstream memberships = Open(root + "/proc/self/cgroup");
   std::string id, controllers, path;
   while (std::getline(memberships, id, ':') && std::getline(memberships, controllers, ':') &&
          std::getline(memberships, path)) {
     const bool v2 = controllers.empty();
-    if (!v2 && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
-    const std::string mount = root + (v2 ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu");
-    // A container may see the host's path, with its own group mounted at the top.
+    if (!v2 && ("," + controllers + ",").find("," + controller + ",") == std::string::npos)
+      continue;
+    std::string mount = root + "/sys/fs/cgroup";
+    if (!v2) mount += "/" + controller;
     path += '/';
     for (size_t slash = 0; (slash = path.find('/', slash)) != std::string::npos; ++slash) {
-      threads = WithinQuota(threads, mount + path.substr(0, slash), v2);
+      groups.push_back({mount + path.substr(0, slash), v2});
     }
   }
+  return groups;
+}
+
+}  // namespace
+
+int32_t WithinCgroupQuota(int32_t threads, const std::string& root) {
+  for (const Group& group : GroupsOf("cpu", root)) {
+    // No quota reads as 0 or -1: the file is missing, or says "max" (v2) or -1 (v1).
+    int64_t quota = 0;
+    int64_t period = 0;
+    if (group.v2) {
+      Open(group.directory + "/cpu.max") >> quota >> period;
+    } else {
+      Open(group.directory + "/cpu.cfs_quota_us") >> quota;
+      Open(group.directory + "/cpu.cfs_period_us") >> period;
+    }
+    if (quota <= 0 || period <= 0) continue;
+    threads = static_cast<int32_t>(std::min<int64_t>(threads, (quota - 1) / period + 1));
+  }
   return threads;
+}
+
+uint64_t WithinCgroupMemory(uint64_t bytes, const std::string& root) {
+  // With no limit the file is missing, or says "max" (v2) or a number near 2^63 (v1).
+  const auto apply = [&](const std::string& file) {
+    uint64_t limit = 0;
+    if (Open(file) >> limit) bytes = std::min(bytes, limit);
+  };
+  for (const Group& group : GroupsOf("memory", root)) {
+    if (group.v2) {
+      apply(group.directory + "/memory.max");   // above this, the process is killed
+      apply(group.directory + "/memory.high");  // and above this, stalled
+    } else {
+      apply(group.directory + "/memory.limit_in_bytes");
+    }
+  }
+  return bytes;
 }
 
 }  // namespace sluice::cpu
