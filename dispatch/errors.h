@@ -2,26 +2,25 @@
 #ifndef SLUICE_DISPATCH_ERRORS_H_
 #define SLUICE_DISPATCH_ERRORS_H_
 
-#include <new>
-
 #include "backend/failure.h"
 #include "sluice/sluice.h"
 
 namespace sluice {
 
-// Sets this thread's sluice_last_error, and returns `status`.
-sluice_status Report(const char* function, sluice_status status, const char* message) noexcept;
+// For a catch block: returns the status for the exception being handled, and sets this thread's
+// sluice_last_error. If the thread is being cancelled instead, it lets the unwinding go on.
+sluice_status ReportCurrentException(const char* function);
 
-// Runs the body of the entry point named `function`.
+// Runs the body of the entry point named `function`. No C++ exception leaves it. It is not
+// noexcept, because pthread_cancel and pthread_exit unwind the stack too, and abort if they are
+// stopped.
 template <class Body>
-sluice_status Guard(const char* function, const Body& body) noexcept {
+sluice_status Guard(const char* function, const Body& body) {
   try {
     body();
     return SLUICE_OK;
-  } catch (const Failure& failure) {
-    return Report(function, failure.status, failure.message);
-  } catch (const std::bad_alloc&) {
-    return Report(function, SLUICE_OUT_OF_MEMORY, "out of memory");
+  } catch (...) {
+    return ReportCurrentException(function);
   }
 }
 
