@@ -1,85 +1,104 @@
 #include "cpu/team.h"
 
-#include <hwy/cache_control.h>
 #include <omp.h>
 
 #include <algorithm>
 #include <cfenv>
-#include <thread>
 
 #include "cpu/cgroup.h"
 #include "cpu/cpu.h"
 #include "cpu/forks.h"
+#include "cpu/openmp.h"
 
 namespace sluice::cpu {
 namespace {
 
-// These are OMP_NUM_THREADS, OMP_THREAD_LIMIT and the affinity mask.
-int32_t DefaultThreads() {
-  int threads = std::min({omp_get_max_threads(), omp_get_num_procs(), kMaxThreads});
-#if _OPENMP >= 200805  // which MSVC's is not
-  threads = std::min(threads, omp_get_thread_limit());
+int32_t WithinOpenMpLimit(int32_t threads) {
+#if _OPENMP >= 200805                                   // which MSVC's is not
+  threads = std::min(threads, omp_get_thread_limit());  // OMP_THREAD_LIMIT
 #endif
-  return WithinCgroupQuota(threads);
+  return threads;
 }
 
-// A team of the default size fills the machine, so only one of them runs at a time.
-std::atomic<bool> machine_taken{false};
+int32_t TeamSize(const sluice_context_options& options) {
+  if (options.threads > 0) {
+    return options.parallel_for != nullptr ? options.threads : WithinOpenMpLimit(options.threads);
+  }
+  // The first is OMP_NUM_THREADS, and the second the affinity mask.
+  const int32_t threads = std::min({omp_get_max_threads(), omp_get_num_procs(), kMaxThreads});
+  return WithinCgroupQuota(WithinOpenMpLimit(threads));
+}
 
+// A try-lock on the machine's cores, so that only one team of the default size runs at a time.
+//
+// The lock records the fork depth of its holder. So a child does not inherit it from a thread that
+// was in a call when the parent forked, and that would never release it.
+class MachineLock {
+ public:
+  MachineLock() = default;
+  MachineLock(const MachineLock&) = delete;
+  MachineLock& operator=(const MachineLock&) = delete;
+  ~MachineLock() {
+    if (held_) holder_depth_ = kFree;
+  }
+
+  bool TryLock() {
+    held_ = holder_depth_.exchange(ForkDepth()) != ForkDepth();
+    return held_;
+  }
+
+ private:
+  static constexpr int kFree = -1;
+  static inline std::atomic<int> holder_depth_{kFree};
+
+  bool held_ = false;
+};
+
+// What the threads of one call share.
 struct Job {
   // A sluice_task.
-  static void Work(void* data, int32_t index) {
+  static void RunWorker(void* data, int32_t index) {
     Job& job = *static_cast<Job*>(data);
-    std::fenv_t own;
-    std::fegetenv(&own);
-    std::fesetenv(&job.callers);
+    std::fenv_t own_modes;
+    std::fegetenv(&own_modes);
+    std::fesetenv(&job.caller_modes);
     Worker worker(index, job.counters);
     job.call(job.body, worker);
-    std::fesetenv(&own);
+    std::fesetenv(&own_modes);
   }
 
   TaskCounters counters;
   void (*call)(const void* body, Worker& worker);
   const void* body;
-  std::fenv_t callers;
+  std::fenv_t caller_modes;
 };
 
 }  // namespace
 
 Team::Team(const sluice_context_options& options)
-    : size_(options.threads > 0 ? options.threads : DefaultThreads()),
-      default_size_(options.threads == 0),
-      parallel_for_(options.parallel_for),
-      pool_(options.pool),
-      fork_depth_(parallel_for_ != nullptr ? ForkDepth() : 0) {}
-
-void Worker::AwaitEarlierPhases() const {
-  // Most waits last microseconds. In a longer one, the awaited thread may need this core.
-  constexpr int kSpinsBeforeYield = 1000;
-  for (int spins = 0; counters_.finished.load(std::memory_order_acquire) < begin_;) {
-    if (spins < kSpinsBeforeYield) {
-      ++spins;
-      hwy::Pause();
-    } else {
-      std::this_thread::yield();
-    }
+    : size_(TeamSize(options)), fills_machine_(options.threads == 0) {
+  if (options.parallel_for != nullptr) {
+    pool_ = std::make_shared<LentPool>(options.parallel_for, options.pool);
   }
 }
 
 void Team::Run(void (*call)(const void* body, Worker& worker), const void* body) const {
   Job job{{}, call, body, {}};
-  const bool lent = parallel_for_ != nullptr;
-  if (size_ == 1 || ForkDepth() != fork_depth_ ||
-      (!lent && (omp_in_parallel() || (default_size_ && machine_taken.exchange(true))))) {
+  const auto threads = static_cast<int32_t>(size());
+  MachineLock machine;
+  bool alone = threads == 1;
+  if (!alone && pool_ == nullptr) {
+    // Either would put more threads on the cores than there are cores.
+    alone = omp_in_parallel() || (fills_machine_ && !machine.TryLock());
+  }
+  if (alone) {
     Worker worker(0, job.counters);
     return call(body, worker);
   }
 
-  std::fegetenv(&job.callers);
-  if (lent) return parallel_for_(pool_, static_cast<int32_t>(size_), Job::Work, &job);
-#pragma omp parallel num_threads(int(size_))
-  Job::Work(&job, omp_get_thread_num());
-  if (default_size_) machine_taken = false;
+  std::fegetenv(&job.caller_modes);
+  if (pool_ != nullptr) return pool_->Run(threads, Job::RunWorker, &job);
+  RunOnOpenMp(threads, Job::RunWorker, &job);
 }
 
 }  // namespace sluice::cpu

@@ -1,15 +1,18 @@
 // The library as a guest in another program's process.
 
 #include <omp.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <cfenv>
 #include <cfloat>
+#include <csignal>
 #include <filesystem>
 #include <functional>
 #include <iterator>
+#include <set>
 #include <thread>
 
 #ifdef __x86_64__
@@ -24,6 +27,68 @@ namespace {
 ptrdiff_t ThreadsInProcess() {
   return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
 }
+
+// How many threads call() starts and leaves running. Threads that end meanwhile hide none.
+int ThreadsStartedBy(const std::function<void()>& call) {
+  using Tasks = std::filesystem::directory_iterator;
+  const std::set<std::filesystem::path> before(Tasks("/proc/self/task"), Tasks{});
+  call();
+  int started = 0;
+  for (const auto& task : Tasks("/proc/self/task")) started += before.count(task) == 0;
+  return started;
+}
+
+// Runs check() in a forked child, and fails if an expectation fails there or the child hangs.
+void InForkedChild(const std::function<void()>& check) {
+  std::fflush(stdout);
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    check();
+    std::fflush(stdout);
+    _exit(testing::Test::HasFailure() ? 1 : 0);
+  }
+  int status = -1;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
+}
+
+// While this exists, another thread is in the middle of a call on a default context. One page of
+// that call's input is unreadable, and the handler of the fault waits for the destructor.
+class PausedCall {
+ public:
+  explicit PausedCall(const std::string& backend) {
+    paused_ = released_ = false;
+    struct sigaction pause = {};
+    pause.sa_handler = [](int /*signal*/) {
+      paused_ = true;
+      while (!released_) usleep(100);
+    };
+    sigaction(SIGSEGV, &pause, &old_handler_);
+    Protect(PROT_NONE);
+    thread_ = std::thread([this, backend] { Context(backend).Activate(SLUICE_TANH, x_, x_); });
+    while (!paused_) std::this_thread::yield();
+  }
+
+  ~PausedCall() {
+    Protect(PROT_READ | PROT_WRITE);
+    released_ = true;
+    thread_.join();
+    sigaction(SIGSEGV, &old_handler_, nullptr);
+  }
+
+ private:
+  void Protect(int access) const {
+    const size_t page = sysconf(_SC_PAGESIZE);
+    uint8_t* middle = x_.Row(x_.rows() / 2);
+    EXPECT_EQ(mprotect(middle - reinterpret_cast<uintptr_t>(middle) % page, page, access), 0);
+  }
+
+  static inline std::atomic<bool> paused_, released_;
+  const Values x_{SLUICE_F32, 1024, 1024};
+  struct sigaction old_handler_ = {};
+  std::thread thread_;
+};
 
 // As a library built with -ffast-math leaves a thread.
 class FlushToZero {
@@ -114,22 +179,14 @@ TEST_P(Host, GetsNoNestedThreadsEvenIfItAllowsThem) {
 
 TEST_P(Host, GetsOneTeamAtATimeForAllItsDefaultContexts) {
   SLUICE_CPU_ONLY();
+  Context own(backend());
+  if (own.threads() == 1) GTEST_SKIP() << "the default here is one thread";
   const Values expected = Run(context);
-  const Values values(SLUICE_F32, 2048, 4096);
-  const auto written = [&](int64_t row) {
-    return *static_cast<volatile uint8_t*>(values.Row(row) + 3) != 0xFF;
-  };
-  const Values source = Values::Gaussian(random, SLUICE_F32, 2048, 128);
-  const Weights weights = Layer(random, SLUICE_F32, 4096, 128).Load(context);
-  std::thread second([&] {
-    Context own(backend());
-    while (!written(0)) std::this_thread::yield();
-    const ptrdiff_t before = ThreadsInProcess();
-    EXPECT_TRUE(SameBits(Run(own), expected));
-    EXPECT_TRUE(ThreadsInProcess() <= before || written(2047));
-  });
-  Context(backend()).Linear(weights, source, values);
-  second.join();
+  const PausedCall other(backend());
+  // A new thread has no OpenMP workers yet, so a team would have to start some.
+  std::thread([&] {
+    EXPECT_EQ(ThreadsStartedBy([&] { EXPECT_TRUE(SameBits(Run(own), expected)); }), 0);
+  }).join();
 }
 
 SLUICE_SUITE_OF(Flushing, LayerFixture);
@@ -175,14 +232,56 @@ TEST_P(Flushing, LeavesTheLayersTheirBounds) {
 TEST_P(Host, MayForkAndCallInTheChild) {
   SLUICE_CPU_ONLY();
   const Values expected = Run(context);
-  const pid_t child = fork();
-  if (child == 0) {
-    alarm(60);
-    _exit(SameBits(Run(context), expected) ? 0 : 1);
-  }
-  int status = -1;
-  ASSERT_EQ(waitpid(child, &status, 0), child);
-  EXPECT_EQ(status, 0);
+  InForkedChild([&] { EXPECT_TRUE(SameBits(Run(context), expected)); });
+}
+
+// The parent's OpenMP workers do not exist in the child, nor the child's in the grandchild.
+TEST_P(Host, GetsAllItsThreadsInEachGenerationOfForks) {
+  SLUICE_CPU_ONLY();
+  Context inherited(backend(), 3);
+  const Values expected = Run(inherited);
+  const auto check = [&] {
+    EXPECT_EQ(inherited.threads(), 3);
+    EXPECT_EQ(ThreadsStartedBy([&] { Run(inherited); }), 2);
+    for (int i = 0; i < 20; ++i) EXPECT_TRUE(SameBits(Run(inherited), expected));
+  };
+  InForkedChild([&] {
+    check();
+    InForkedChild(check);
+  });
+}
+
+#ifndef KMP_VERSION_MAJOR  // LLVM's OpenMP is not asked whether a thread has used it
+TEST_P(Host, SharesItsThreadsInAChildOfAThreadThatNeverUsedOpenMp) {
+  SLUICE_CPU_ONLY();
+  std::thread([&] {
+    InForkedChild([&] {
+      Context own(backend(), 3);
+      EXPECT_EQ(ThreadsStartedBy([&] { Run(own); }), 2);
+      std::atomic<int> team{0};
+      const auto own_region = [&] {
+#pragma omp parallel num_threads(3)
+        ++team;
+      };
+      EXPECT_EQ(ThreadsStartedBy(own_region), 0);
+      EXPECT_EQ(team, 3);
+    });
+  }).join();
+}
+#endif
+
+TEST_P(Host, GetsADefaultTeamInAChildForkedDuringAnotherCall) {
+  SLUICE_CPU_ONLY();
+  Context own(backend());
+  if (own.threads() == 1) GTEST_SKIP() << "the default here is one thread";
+  const PausedCall other(backend());
+  InForkedChild([&] { EXPECT_EQ(ThreadsStartedBy([&] { Run(own); }), own.threads() - 1); });
+}
+
+// CTest also runs this under OMP_THREAD_LIMIT=1.
+TEST_P(Host, MayLimitOpenMpAndIsToldTheTrueCount) {
+  SLUICE_CPU_ONLY();
+  EXPECT_EQ(Context(backend(), 3).threads(), std::min(3, omp_get_thread_limit()));
 }
 
 }  // namespace

@@ -1,12 +1,17 @@
 // A host's own threads in place of OpenMP's. This program also runs under ThreadSanitizer, which
 // cannot see through OpenMP, so every context here has a lent pool.
 
+#include <pthread.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
+#include <functional>
+#include <stdexcept>
 #include <thread>
 #include <vector>
 
+#include "cpu/worker.h"
 #include "tests/fixture.h"
 
 namespace sluice::test {
@@ -31,6 +36,32 @@ struct Pool {
   bool serial = false;
   int calls = 0;
   int32_t last_count = 0;
+};
+
+// A pool that does whatever its test says.
+struct ScriptedPool {
+  Context Lend(const std::string& backend) {
+    const sluice_parallel_for run = [](void* self, int32_t /*count*/, sluice_task task,
+                                       void* data) {
+      static_cast<ScriptedPool*>(self)->script([=](int32_t index) { task(data, index); });
+    };
+    return Context({sizeof(sluice_context_options), backend.c_str(), 2, 0, run, this});
+  }
+
+  using Task = std::function<void(int32_t index)>;
+  std::function<void(const Task&)> script;
+};
+
+// An activation that is large enough to go to the pool.
+struct LargeCall {
+  sluice_status On(const Context& context) const {
+    const sluice_matrix from = x, to = out;
+    return sluice_activate(context.get(), SLUICE_RELU, &from, &to);
+  }
+  bool Finished() const { return std::memcmp(out.Row(0), x.Row(0), x.RowBytes()) == 0; }
+
+  const Values x = OneRow(std::vector<float>(1 << 20, 1));
+  const Values out{SLUICE_F32, 1, 1 << 20};
 };
 
 class PoolFixture : public testing::TestWithParam<std::string> {
@@ -121,11 +152,121 @@ TEST_P(LentPool, IsLeftAloneAfterAForkButANewOneIsUsed) {
     Context made = fresh.Lend(backend(), 2);
     const bool right = SameBits(RunAll(inherited, Load(inherited)), expected) &&
                        SameBits(RunAll(made, Load(made)), expected);
-    _exit(right && old.calls == 0 && fresh.calls == 4 ? 0 : 1);
+    const bool counts_true = inherited.threads() == 1 && made.threads() == 2;
+    _exit(right && counts_true && old.calls == 0 && fresh.calls == 4 ? 0 : 1);
   }
   int status = -1;
   ASSERT_EQ(waitpid(child, &status, 0), child);
   EXPECT_EQ(status, 0);
+}
+
+TEST_P(LentPool, MayThrowAnythingAndTheContextStillWorks) {
+  ScriptedPool pool;
+  const Context context = pool.Lend(backend());
+  const LargeCall call;
+  pool.script = [](auto& /*task*/) { throw std::runtime_error("the queue is full"); };
+  EXPECT_TRUE(Refused(call.On(context), "the queue is full", SLUICE_DEVICE_ERROR));
+  pool.script = [](auto& /*task*/) { throw 7; };
+  EXPECT_TRUE(Refused(call.On(context), "not a std::exception", SLUICE_DEVICE_ERROR));
+  pool.script = [](auto& /*task*/) { throw std::bad_alloc(); };
+  EXPECT_TRUE(Refused(call.On(context), "out of memory", SLUICE_OUT_OF_MEMORY));
+  EXPECT_TRUE(call.out.Untouched());
+
+  pool.script = [](auto& task) { task(0), task(1); };
+  EXPECT_EQ(call.On(context), SLUICE_OK);
+  EXPECT_TRUE(call.Finished());
+}
+
+// SLUICE_OUT_OF_MEMORY would promise that nothing was written.
+TEST_P(LentPool, ThatRunsOutOfMemoryAfterATaskIsNotARefusal) {
+  ScriptedPool pool{[](auto& task) {
+    task(0);
+    throw std::bad_alloc();
+  }};
+  EXPECT_TRUE(Refused(LargeCall().On(pool.Lend(backend())), "bad_alloc", SLUICE_DEVICE_ERROR));
+}
+
+TEST_P(LentPool, MayThrowWhileATaskRuns) {
+  for (int attempt = 0; attempt < 20; ++attempt) {
+    const LargeCall call;
+    std::thread thread;
+    std::atomic<bool> about_to_start{false};
+    ScriptedPool pool{[&](auto& task) {
+      thread = std::thread([&, task] {
+        about_to_start = true;
+        task(0);
+      });
+      while (!about_to_start) std::this_thread::yield();
+      throw std::runtime_error("no second thread");
+    }};
+    EXPECT_EQ(call.On(pool.Lend(backend())), SLUICE_DEVICE_ERROR);
+    // The task either did the whole call before that returned, or never writes.
+    const bool finished = call.Finished();
+    thread.join();
+    EXPECT_TRUE(finished || call.out.Untouched());
+  }
+}
+
+TEST_P(LentPool, MayRunATaskLongAfterItThrew) {
+  const LargeCall failed, next;
+  ScriptedPool::Task queued;
+  {
+    ScriptedPool pool{[&](auto& task) {
+      queued = task;
+      throw std::runtime_error("the queue is full");
+    }};
+    const Context context = pool.Lend(backend());
+    EXPECT_EQ(failed.On(context), SLUICE_DEVICE_ERROR);
+    pool.script = [&](auto& task) {
+      queued(0);
+      EXPECT_TRUE(next.out.Untouched());
+      task(0), task(1);
+    };
+    EXPECT_EQ(next.On(context), SLUICE_OK);
+  }
+  queued(1);
+  EXPECT_TRUE(failed.out.Untouched());
+  EXPECT_TRUE(next.Finished());
+}
+
+// pthread_cancel and pthread_exit unwind the stack, and abort the process if that is stopped.
+TEST_P(LentPool, MayEndTheCallingThread) {
+  const LargeCall call;
+  ScriptedPool::Task queued;
+  ScriptedPool pool{[&](auto& task) {
+    queued = task;
+    pthread_cancel(pthread_self());
+    pthread_testcancel();
+  }};
+  const Context context = pool.Lend(backend());
+  std::function<void()> body = [&] { call.On(context); };
+  const auto start = [](void* function) -> void* {
+    (*static_cast<std::function<void()>*>(function))();
+    return nullptr;
+  };
+  pthread_t thread;
+  void* result = nullptr;
+  ASSERT_EQ(pthread_create(&thread, nullptr, start, &body), 0);
+  ASSERT_EQ(pthread_join(thread, &result), 0);
+  EXPECT_EQ(result, PTHREAD_CANCELED);
+  queued(0);
+  EXPECT_TRUE(call.out.Untouched());
+}
+
+TEST(Worker, RunsEveryTaskHoweverOftenItClaimsTheNext) {
+  for (const int claims : {0, 1, 2, 3}) {
+    cpu::TaskCounters counters;
+    cpu::Worker worker(0, counters);
+    std::vector<size_t> ran;
+    const auto task = [&](size_t index) {
+      ran.push_back(index);
+      for (int i = 0; i < claims; ++i) EXPECT_EQ(worker.ClaimNext(), index + 1);
+    };
+    worker.Phase(3, task);
+    ASSERT_EQ(ran, (std::vector<size_t>{0, 1, 2})) << "the next phase would wait for ever";
+    worker.Phase(2, task);
+    EXPECT_EQ(ran, (std::vector<size_t>{0, 1, 2, 0, 1}));
+  }
 }
 
 }  // namespace
