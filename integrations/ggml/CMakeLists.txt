@@ -1,6 +1,9 @@
 # libggml-sluice.so, for the ggml in SLUICE_LLAMA_SOURCE.
 
-add_library(ggml-sluice MODULE claims.cc compute.cc device.cc report.cc weights.cc)
+# The library does not export its cgroup reader, so the backend compiles that file too.
+add_library(ggml-sluice MODULE
+  buffers.cc claims.cc compute.cc device.cc hints.cc library.cc memory.cc report.cc weights.cc
+  ${PROJECT_SOURCE_DIR}/cpu/cgroup.cc)
 sluice_own_target(ggml-sluice)
 target_link_libraries(ggml-sluice PRIVATE sluice::sluice ${CMAKE_DL_LIBS})
 target_include_directories(ggml-sluice SYSTEM PRIVATE ${SLUICE_GGML_INCLUDES})

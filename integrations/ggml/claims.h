@@ -10,12 +10,13 @@
 
 namespace sluice::ggml {
 
-// Tells the Report about a product or a gate that it declines.
+// ggml's supports_op. Each matmul or GLU that it declines goes into the Report, with the reason.
 bool Claims(const ggml_tensor& op);
 
-// For an operation that only names memory, and computes nothing.
+// Whether the operation only reinterprets memory, and computes nothing.
 bool IsView(const ggml_tensor& op);
 
+// The activation of a GLU's gate, if Sluice has it.
 std::optional<sluice_activation> ActivationOf(const ggml_tensor& glu);
 
 }  // namespace sluice::ggml

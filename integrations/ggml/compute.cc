@@ -8,6 +8,7 @@
 #include <string>
 
 #include "integrations/ggml/claims.h"
+#include "integrations/ggml/library.h"
 #include "integrations/ggml/report.h"
 #include "integrations/ggml/weights.h"
 
@@ -19,12 +20,13 @@ float* RowAt(const ggml_tensor& t, int64_t i1, int64_t i2 = 0, int64_t i3 = 0) {
                                   i3 * t.nb[3]);
 }
 
-sluice_matrix Slice(const ggml_tensor& t, int64_t i2, int64_t i3) {
+sluice_matrix MatrixAt(const ggml_tensor& t, int64_t i2, int64_t i3) {
   return View(RowAt(t, 0, i2, i3), t.ne[1], t.ne[0], t.ne[1] == 1 ? 0 : t.nb[1]);
 }
 
-// The distance between all the rows of a tensor, if they are evenly spaced and apart; else 0.
-int64_t EvenStride(const ggml_tensor& t) {
+// The bytes from each row to the next, if that is the same across dimensions 1 to 3 and no rows
+// overlap; else 0.
+int64_t UniformRowStride(const ggml_tensor& t) {
   size_t stride = 0;
   size_t rows = 1;
   for (int dim = 1; dim < GGML_MAX_DIMS; rows *= t.ne[dim++]) {
@@ -35,34 +37,37 @@ int64_t EvenStride(const ggml_tensor& t) {
   return static_cast<int64_t>(rows == 1 ? t.ne[0] * sizeof(float) : stride);
 }
 
+// Dimensions 1 to 3 as the rows of one matrix. They must have a uniform stride.
 sluice_matrix AllRows(const ggml_tensor& t) {
-  return View(RowAt(t, 0), ggml_nrows(&t), t.ne[0], EvenStride(t));
+  return View(RowAt(t, 0), ggml_nrows(&t), t.ne[0], UniformRowStride(t));
 }
 
-// Whether one call does the whole of this operation.
-bool IsOneProduct(const ggml_tensor& op) {
-  return op.op == GGML_OP_MUL_MAT && ggml_is_matrix(op.src[0]) && EvenStride(*op.src[1]) != 0;
+// Whether this is a MUL_MAT that one sluice_linear can do: one weight matrix, and evenly spaced
+// rows.
+bool IsSingleMatmul(const ggml_tensor& op) {
+  return op.op == GGML_OP_MUL_MAT && ggml_is_matrix(op.src[0]) && UniformRowStride(*op.src[1]) != 0;
 }
 
-void Multiply(Context& context, const ggml_tensor& op) {
+void RunMatmul(Context& context, const ggml_tensor& op) {
   const ggml_tensor& weight = *op.src[0];
   const ggml_tensor& x = *op.src[1];
-  if (IsOneProduct(op)) return context.Linear(*Layer(context, weight), AllRows(x), AllRows(op));
+  if (IsSingleMatmul(op))
+    return context.Linear(*MatmulWeights(context, op), AllRows(x), AllRows(op));
   for (int64_t i3 = 0; i3 < x.ne[3]; ++i3) {
     for (int64_t i2 = 0; i2 < x.ne[2]; ++i2) {
-      // Each matrix of the weight serves several consecutive ones of x.
+      // ggml's broadcast: each matrix of the weight serves several consecutive matrices of x.
       const int64_t index =
           i3 / (x.ne[3] / weight.ne[3]) * weight.ne[2] + i2 / (x.ne[2] / weight.ne[2]);
-      context.Linear(*Layer(context, weight, index), Slice(x, i2, i3), Slice(op, i2, i3));
+      context.Linear(*MatmulWeights(context, op, index), MatrixAt(x, i2, i3), MatrixAt(op, i2, i3));
     }
   }
 }
 
-// ggml requires a gate's operands to have evenly spaced rows.
-void Gate(Context& context, const ggml_tensor& op) {
+// ggml requires a GLU's operands to have evenly spaced rows.
+void RunGlu(Context& context, const ggml_tensor& op) {
   sluice_matrix gate = AllRows(*op.src[0]);
   sluice_matrix up = op.src[1] != nullptr ? AllRows(*op.src[1]) : gate;
-  if (op.src[1] == nullptr) {  // they are the two halves of each row
+  if (op.src[1] == nullptr) {  // gate and up are the two halves of each row
     gate.cols = up.cols = op.ne[0];
     const bool swapped = ggml_get_op_params_i32(&op, 1) != 0;
     (swapped ? gate : up).data = RowAt(*op.src[0], 0) + op.ne[0];
@@ -71,39 +76,62 @@ void Gate(Context& context, const ggml_tensor& op) {
 }
 
 // A graph may hold branches that this run does not take.
-bool IsWanted(const ggml_tensor& op) {
+bool NeedsCompute(const ggml_tensor& op) {
   return (op.flags & GGML_TENSOR_FLAG_COMPUTE) != 0 && !ggml_is_empty(&op);
 }
 
-// Runs nodes `first` to `first` + 3 as one FFN, if they are one and nothing else needs its insides.
-bool TryFfn(Context& context, const ggml_cgraph& graph, int first) {
-  if (first + 3 >= graph.n_nodes) return false;
+// Whether an eval callback may read the inputs of this node. With a callback set, ggml's scheduler
+// passes views of its graph that each end at a node that the callback asked for. Such a view has a
+// size and a uid of 0; the scheduler's own splits have a uid, and a whole graph has a size.
+bool MayBeObserved(const ggml_cgraph& graph, int index) {
+  return graph.size == 0 && graph.uid == 0 && index == graph.n_nodes - 1;
+}
+
+constexpr int kFfnNodes = 4;  // gate and up in either order, GLU, down
+
+// Runs the nodes from `first` as one sluice_ffn, if they form a gated FFN. That call never writes
+// the results of gate, up and the GLU, so nothing else may read those.
+bool TryFusedFfn(Context& context, const ggml_cgraph& graph, int first) {
+  const int last = first + kFfnNodes - 1;
+  if (last >= graph.n_nodes) return false;
   ggml_tensor* const* node = graph.nodes + first;
   const ggml_tensor& glu = *node[2];
   const ggml_tensor& down = *node[3];
-  if (glu.op != GGML_OP_GLU || !IsOneProduct(down) || down.src[1] != &glu || !IsWanted(down)) {
+  if (glu.op != GGML_OP_GLU || !IsSingleMatmul(down) || down.src[1] != &glu ||
+      !NeedsCompute(down)) {
     return false;
   }
   const ggml_tensor* gate = glu.src[0];
   const ggml_tensor* up = glu.src[1];
   if ((gate != node[0] || up != node[1]) && (gate != node[1] || up != node[0])) return false;
-  if (!IsOneProduct(*gate) || !IsOneProduct(*up) || gate->src[1] != up->src[1]) return false;
-  for (int i = 0; i < 3; ++i) {
-    if (!ggml_node_has_n_uses(&graph, first + i, 1)) return false;
+  if (!IsSingleMatmul(*gate) || !IsSingleMatmul(*up) || gate->src[1] != up->src[1]) return false;
+  for (int i = first; i < last; ++i) {
+    if (!ggml_node_has_n_uses(&graph, i, 1)) return false;
   }
-  context.Ffn(*ActivationOf(glu), &*Layer(context, *gate->src[0]), *Layer(context, *up->src[0]),
-              *Layer(context, *down.src[0]), AllRows(*up->src[1]), AllRows(down));
+  if (MayBeObserved(graph, last)) {
+    Report::Get().Decline(down, "an eval callback may read its input, so its FFN is not fused");
+    return false;
+  }
+  context.Ffn(*ActivationOf(glu), &*MatmulWeights(context, *gate), *MatmulWeights(context, *up),
+              *MatmulWeights(context, down), AllRows(*up->src[1]), AllRows(down));
   return true;
 }
 
 }  // namespace
 
-// Each expert multiplies all the tokens that chose it at once.
-void Runner::MultiplyByExperts(Context& context, const ggml_tensor& op) {
+void Runner::SetThreads(int threads) {
+  constexpr int kMostThreads = 1024;  // that a context accepts
+  // ggml's CPU backend reads 0 or less in the same way.
+  threads_ = threads > 0 ? std::min(threads, kMostThreads) : GGML_DEFAULT_N_THREADS;
+}
+
+// For each expert: gathers the tokens routed to it, multiplies them at once, and scatters the
+// results.
+void Runner::RunMatmulId(Context& context, const ggml_tensor& op) {
   const ggml_tensor& experts = *op.src[0];
   const ggml_tensor& x = *op.src[1];
   const ggml_tensor& choices = *op.src[2];
-  uses_.clear();
+  routes_.clear();
   for (int64_t token = 0; token < choices.ne[1]; ++token) {
     for (int64_t choice = 0; choice < choices.ne[0]; ++choice) {
       int32_t expert;
@@ -117,15 +145,16 @@ void Runner::MultiplyByExperts(Context& context, const ggml_tensor& op) {
       if (expert < 0 || expert >= experts.ne[2]) {
         throw std::out_of_range(experts.name + (" has no expert " + std::to_string(expert)));
       }
-      uses_.push_back({expert, token, choice});
+      routes_.push_back({expert, token, choice});
     }
   }
-  std::sort(uses_.begin(), uses_.end(), [](Use a, Use b) { return a.expert < b.expert; });
+  std::sort(routes_.begin(), routes_.end(), [](Route a, Route b) { return a.expert < b.expert; });
 
   const int64_t inputs = x.ne[0];
   const int64_t outputs = op.ne[0];
-  for (auto first = uses_.begin(), last = first; first != uses_.end(); first = last) {
-    last = std::find_if(first, uses_.end(), [&](Use use) { return use.expert != first->expert; });
+  for (auto first = routes_.begin(), last = first; first != routes_.end(); first = last) {
+    last = std::find_if(first, routes_.end(),
+                        [&](Route route) { return route.expert != first->expert; });
     const int64_t rows = last - first;
     gathered_.resize(std::max<size_t>(gathered_.size(), rows * inputs));
     results_.resize(std::max<size_t>(results_.size(), rows * outputs));
@@ -133,7 +162,7 @@ void Runner::MultiplyByExperts(Context& context, const ggml_tensor& op) {
       std::copy_n(RowAt(x, first[i].choice % x.ne[1], first[i].token), inputs,
                   gathered_.data() + i * inputs);
     }
-    context.Linear(*Layer(context, experts, first->expert), View(gathered_.data(), rows, inputs),
+    context.Linear(*MatmulWeights(context, op, first->expert), View(gathered_.data(), rows, inputs),
                    View(results_.data(), rows, outputs));
     for (int64_t i = 0; i < rows; ++i) {
       std::copy_n(results_.data() + i * outputs, outputs,
@@ -147,17 +176,17 @@ void Runner::Run(const ggml_cgraph& graph) {
   Report& report = Report::Get();
   for (int i = 0; i < graph.n_nodes; ++i) {
     const ggml_tensor& op = *graph.nodes[i];
-    if (IsView(op) || !IsWanted(op)) continue;
-    if (TryFfn(context, graph, i)) {
-      i += 3;
-      report.operations += 3;
+    if (IsView(op) || !NeedsCompute(op)) continue;
+    if (TryFusedFfn(context, graph, i)) {
+      i += kFfnNodes - 1;
+      report.operations += kFfnNodes - 1;
       ++report.fused;
     } else if (op.op == GGML_OP_MUL_MAT) {
-      Multiply(context, op);
+      RunMatmul(context, op);
     } else if (op.op == GGML_OP_MUL_MAT_ID) {
-      MultiplyByExperts(context, op);
+      RunMatmulId(context, op);
     } else if (op.op == GGML_OP_GLU && ActivationOf(op)) {
-      Gate(context, op);
+      RunGlu(context, op);
     } else {
       throw std::invalid_argument(std::string("cannot run ") + ggml_op_desc(&op));
     }

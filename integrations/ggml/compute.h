@@ -12,25 +12,29 @@
 
 namespace sluice::ggml {
 
+// The state of one ggml backend instance.
 class Runner {
  public:
-  void SetThreads(int threads) { threads_ = threads; }
+  // Takes any count that ggml's CPU backend does.
+  void SetThreads(int threads);
 
   void Run(const ggml_cgraph& graph);
 
  private:
-  // One use of an expert: a token, and which of its choices.
-  struct Use {
+  // `token` goes to `expert`, which is entry `choice` in that token's list of experts.
+  struct Route {
     int32_t expert;
     int64_t token;
     int64_t choice;
   };
 
-  void MultiplyByExperts(Context& context, const ggml_tensor& op);
+  void RunMatmulId(Context& context, const ggml_tensor& op);
 
   int threads_ = GGML_DEFAULT_N_THREADS;
-  std::map<int, Context> contexts_;  // llama.cpp has one count for prompts, and one for generating
-  std::vector<Use> uses_;
+  // By thread count: llama.cpp has one for prompts, and one for generation.
+  std::map<int, Context> contexts_;
+  // Scratch for MUL_MAT_ID.
+  std::vector<Route> routes_;
   std::vector<float> gathered_, results_;
 };
 

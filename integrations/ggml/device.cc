@@ -9,10 +9,11 @@
 #include <string>
 #include <utility>
 
+#include "integrations/ggml/buffers.h"
 #include "integrations/ggml/claims.h"
 #include "integrations/ggml/compute.h"
+#include "integrations/ggml/library.h"
 #include "integrations/ggml/report.h"
-#include "integrations/ggml/weights.h"
 
 namespace sluice::ggml {
 namespace {
@@ -62,7 +63,7 @@ ggml_backend_dev_t GetDevice(ggml_backend_reg_t registry, size_t /*index*/) {
     calls.get_props = Describe;
     calls.init_backend = StartBackend;
     calls.get_buffer_type = BufferType;
-    calls.buffer_from_host_ptr = WrapMemory;
+    calls.buffer_from_host_ptr = BufferFromHostMemory;
     calls.supports_op = [](auto /*device*/, const ggml_tensor* op) { return Claims(*op); };
     calls.supports_buft = [](auto /*device*/, auto type) {
       return ggml_backend_buft_is_host(type);
@@ -80,8 +81,9 @@ void* FindFunction(ggml_backend_reg_t /*registry*/, const char* name) {
   return wanted ? reinterpret_cast<void*>(set_threads) : nullptr;
 }
 
-// Nothing protects ggml's ABI: its structs and numbers change from one commit to the next.
-void CheckGgml() {
+// Throws unless this is the ggml that the backend was built for. ggml has no stable ABI: its
+// structs and enumerators change from one commit to the next.
+void CheckGgmlVersion() {
   constexpr size_t kCommitDigits = 7;
   const bool commits_known =
       *SLUICE_GGML_COMMIT != '\0' && std::strcmp(ggml_commit(), "unknown") != 0;
@@ -113,9 +115,10 @@ void CheckNoGpu() {
 
 ggml_backend_reg_t Register() {
   try {
-    CheckGgml();
+    CheckGgmlVersion();
     CheckNoGpu();
     Report::Get().backend = CpuBackend();
+    if (const char* warning = CpuBackendWarning()) Report::Get().WarnOnce(warning);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "sluice: the backend is not in use: %s\n", error.what());
     return nullptr;

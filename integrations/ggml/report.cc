@@ -26,6 +26,12 @@ Report::~Report() {
   }
 }
 
+void Report::WarnOnce(const std::string& warning) {
+  const std::lock_guard<std::mutex> lock(mutex_);
+  if (warnings_.insert(warning).second)
+    std::fprintf(stderr, "sluice: warning: %s\n", warning.c_str());
+}
+
 void Report::Decline(const ggml_tensor& op, const std::string& reason) {
   if (!verbose_) return;
   const std::lock_guard<std::mutex> lock(mutex_);

@@ -1,4 +1,4 @@
-// What SLUICE_VERBOSE=1 prints at exit.
+// What the backend tells the user: warnings at once, and with SLUICE_VERBOSE=1 a summary at exit.
 #ifndef SLUICE_INTEGRATIONS_GGML_REPORT_H_
 #define SLUICE_INTEGRATIONS_GGML_REPORT_H_
 
@@ -20,7 +20,11 @@ class Report {
   Report& operator=(const Report&) = delete;
   ~Report();
 
-  // ggml asks about an operation many times, so they are counted by their first operand's name.
+  // Prints a warning, unless the same one has been printed before.
+  void WarnOnce(const std::string& warning);
+
+  // Records why `op` was declined. ggml asks about each operation many times, so the summary counts
+  // the distinct names of first operands.
   void Decline(const ggml_tensor& op, const std::string& reason);
 
   const char* backend = nullptr;  // set once the backend is in use
@@ -33,7 +37,8 @@ class Report {
 
   bool verbose_;
   std::mutex mutex_;
-  std::map<std::string, std::set<std::string>> declined_;
+  std::map<std::string, std::set<std::string>> declined_;  // reason -> names
+  std::set<std::string> warnings_;
 };
 
 }  // namespace sluice::ggml

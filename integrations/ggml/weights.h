@@ -1,35 +1,29 @@
-// The buffers that hold Sluice's share of a model.
-//
-// They are plain host memory, so that ggml can run on them whatever Sluice declines. Weights in a
-// mapped file are packed as they load, and their pages released: the file still backs them if ggml
-// ever looks. Any other weights are borrowed. Either way, one copy is resident.
+// A ggml weight tensor as Sluice's weights: packed once, or borrowed for one call.
 #ifndef SLUICE_INTEGRATIONS_GGML_WEIGHTS_H_
 #define SLUICE_INTEGRATIONS_GGML_WEIGHTS_H_
 
-#include <ggml-backend.h>
+#include <ggml.h>
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "sluice/sluice.hpp"
 
 namespace sluice::ggml {
 
-// $SLUICE_BACKEND if that is a CPU's, else the best for this CPU. Throws if it is mistyped.
-const char* CpuBackend();
+// One entry for each matrix of a tensor: dimension 2 counts first, then dimension 3. A packed
+// tensor's `extra` points to this.
+using PackedTensor = std::vector<Weights>;
 
-bool HasFormat(ggml_type type);
+// Runs on the calling thread alone.
+PackedTensor Pack(const ggml_tensor& tensor);
 
-ggml_backend_buffer_type_t BufferType(ggml_backend_dev_t device);
-ggml_backend_buffer_t WrapMemory(ggml_backend_dev_t device, void* data, size_t bytes,
-                                 size_t largest_tensor);
-bool IsOurs(ggml_backend_buffer_t buffer);
-
-// One matrix of a weight tensor, for the length of a call. `index` counts over its upper
-// dimensions.
-class Layer {
+// Matrix `index` of the weight of a MUL_MAT or MUL_MAT_ID, at a precision that the operation
+// allows. Keep it no longer than one call.
+class MatmulWeights {
  public:
-  Layer(Context& context, const ggml_tensor& tensor, int64_t index = 0);
+  MatmulWeights(Context& context, const ggml_tensor& matmul, int64_t index = 0);
 
   const Weights& operator*() const { return borrowed_ ? *borrowed_ : *packed_; }
 

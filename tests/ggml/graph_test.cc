@@ -1,139 +1,22 @@
 // Graphs built through ggml's own API give the same results with Sluice as on ggml's CPU backend.
 
-#include <dlfcn.h>
-#include <ggml-backend-impl.h>
-#include <ggml-cpp.h>
-#include <ggml-cpu.h>
-#include <gtest/gtest.h>
-#include <sys/mman.h>
-#include <unistd.h>
+#include "tests/ggml/graph.h"
 
-#include <cstdio>
-#include <cstring>
+#include <cmath>
 #include <functional>
-#include <memory>
-#include <string>
-#include <vector>
+#include <utility>
 
-#include "tests/support/layer.h"
-
-namespace {
-const char* pretended_version = nullptr;
-}
-
-// Stands before ggml's own, so that a test can be another version.
-const char* ggml_version() {
-  if (pretended_version != nullptr) return pretended_version;
-  return reinterpret_cast<const char* (*)()>(dlsym(RTLD_NEXT, "ggml_version"))();
+// Stands before the library's own, to count the backend's calls.
+sluice_status sluice_ffn(sluice_context* context, sluice_activation f,
+                         const sluice_gate_options* options, const sluice_weights* gate,
+                         const sluice_weights* up, const sluice_weights* down,
+                         const sluice_matrix* x, const sluice_matrix* out) {
+  ++sluice::test::ffn_calls;
+  return SLUICE_ORIGINAL(sluice_ffn)(context, f, options, gate, up, down, x, out);
 }
 
 namespace sluice::test {
 namespace {
-
-ggml_backend_dev_t SluiceDevice() {
-  static ggml_backend_reg_t registry = ggml_backend_load(SLUICE_GGML_BACKEND);
-  return ggml_backend_reg_dev_get(registry, 0);
-}
-
-enum class Place { kStock, kAllocated, kMappedFile };
-
-// Builds a graph from random tensors, which are the same in each Place, and runs it.
-class Graph {
- public:
-  explicit Graph(Place place) : place_(place) {}
-
-  operator ggml_context*() const { return context_.get(); }  // NOLINT(google-explicit-constructor)
-
-  ggml_tensor* Weight(ggml_type type, int64_t inputs, int64_t outputs, int64_t ne2 = 1,
-                      int64_t ne3 = 1) {
-    ggml_tensor* tensor = ggml_new_tensor_4d(*this, type, inputs, outputs, ne2, ne3);
-    const Values floats = Values::Gaussian(random_, SLUICE_F32, ggml_nrows(tensor), inputs, 0.06f);
-    std::vector<char> bytes(ggml_nbytes(tensor));
-    ggml_quantize_chunk(type, floats.floats(), bytes.data(), 0, floats.rows(), inputs, nullptr);
-    Store(tensor, bytes.data(), place_);
-    ggml_backend_buffer_set_usage(tensor->buffer, GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
-    return tensor;
-  }
-
-  // An intermediate, so that the allocator is free to reuse its memory.
-  ggml_tensor* Input(int64_t ne0, int64_t ne1, int64_t ne2 = 1, int64_t ne3 = 1) {
-    ggml_tensor* tensor = ggml_new_tensor_4d(*this, GGML_TYPE_F32, ne0, ne1, ne2, ne3);
-    Store(tensor, Values::Gaussian(random_, SLUICE_F32, ggml_nrows(tensor), ne0).floats());
-    return ggml_scale(*this, tensor, 1.5f);
-  }
-
-  ggml_tensor* Indices(const std::vector<int32_t>& values, int64_t ne0) {
-    ggml_tensor* tensor = ggml_new_tensor_2d(*this, GGML_TYPE_I32, ne0, values.size() / ne0);
-    Store(tensor, values.data());
-    return tensor;
-  }
-
-  // Fills `taken`, and `fused` by whether the products before each gate were never written.
-  Row Run(ggml_tensor* result) {
-    ggml_set_output(result);
-    ggml_cgraph* graph = ggml_new_graph(*this);
-    ggml_build_forward_expand(graph, result);
-    const ggml_backend_ptr sluice(ggml_backend_dev_init(SluiceDevice(), nullptr));
-    const ggml_backend_ptr cpu(ggml_backend_cpu_init());
-    ggml_backend_t backends[] = {sluice.get(), cpu.get()};
-    const int skipped = place_ == Place::kStock;
-    ggml_backend_cpu_set_n_threads(cpu.get(), 2);
-    reinterpret_cast<ggml_backend_set_n_threads_t>(ggml_backend_reg_get_proc_address(
-        ggml_backend_dev_backend_reg(SluiceDevice()), "ggml_backend_set_n_threads"))(sluice.get(),
-                                                                                     2);
-    const ggml_backend_sched_ptr scheduler(
-        ggml_backend_sched_new(backends + skipped, nullptr, 2 - skipped, 256, false, true));
-    EXPECT_TRUE(ggml_backend_sched_alloc_graph(scheduler.get(), graph));
-
-    std::vector<const float*> last_gates;
-    for (int i = 0; i < ggml_graph_n_nodes(graph); ++i) {
-      ggml_tensor* node = ggml_graph_node(graph, i);
-      if (ggml_backend_sched_get_tensor_backend(scheduler.get(), node) != sluice.get()) continue;
-      if (node->view_src != nullptr) continue;
-      ++taken;
-      ggml_backend_buffer_clear(node->buffer, 0);
-      if (node->op == GGML_OP_GLU) {
-        last_gates.push_back(static_cast<float*>(node->data) + ggml_nelements(node) - 1);
-      }
-    }
-    EXPECT_EQ(ggml_backend_sched_graph_compute(scheduler.get(), graph), GGML_STATUS_SUCCESS);
-    for (const float* value : last_gates) fused += *value == 0;
-    const auto* data = static_cast<const float*>(result->data);
-    return {data, data + ggml_nelements(result)};
-  }
-
-  int taken = 0;
-  int fused = 0;
-
- private:
-  void Store(ggml_tensor* tensor, const void* bytes, Place place = Place::kStock) {
-    const size_t size = ggml_nbytes(tensor);
-    if (place == Place::kMappedFile) {
-      std::FILE* file = std::tmpfile();
-      std::fwrite(bytes, 1, size, file);
-      std::fflush(file);
-      void* data = mmap(nullptr, size, PROT_READ, MAP_SHARED, fileno(file), 0);
-      std::fclose(file);
-      mappings_.emplace_back(data, [size](void* mapping) { munmap(mapping, size); });
-      buffers_.emplace_back(
-          ggml_backend_dev_buffer_from_host_ptr(SluiceDevice(), data, size, size));
-    } else {
-      buffers_.emplace_back(ggml_backend_buft_alloc_buffer(
-          place == Place::kStock ? ggml_backend_cpu_buffer_type()
-                                 : ggml_backend_dev_buffer_type(SluiceDevice()),
-          size));
-    }
-    ggml_backend_buffer_t buffer = buffers_.back().get();
-    ggml_backend_tensor_alloc(buffer, tensor, ggml_backend_buffer_get_base(buffer));
-    if (place != Place::kMappedFile) ggml_backend_tensor_set(tensor, bytes, 0, size);
-  }
-
-  Place place_;
-  Random random_{1};
-  ggml_context_ptr context_{ggml_init({1 << 20, nullptr, true})};
-  std::vector<std::shared_ptr<void>> mappings_;
-  std::vector<ggml_backend_buffer_ptr> buffers_;
-};
 
 void ExpectAgreement(int taken, int fused, const std::function<ggml_tensor*(Graph&)>& build) {
   Graph stock(Place::kStock);
@@ -257,17 +140,123 @@ TEST(Ggml, DoesNotFuseWhatSomethingElseReads) {
   });
 }
 
-TEST(Ggml, RunsFfnsInARowOverReusedMemory) {
-  const auto build = [](Graph& g) {
+bool Overlap(const ggml_tensor* a, const ggml_tensor* b) {
+  const auto start = [](const ggml_tensor* t) { return reinterpret_cast<uintptr_t>(t->data); };
+  return start(a) < start(b) + ggml_nbytes(b) && start(b) < start(a) + ggml_nbytes(a);
+}
+
+// ggml's allocator takes an FFN's input for dead once gate and up have run, and may put the output
+// there. A fused FFN is then still reading it.
+TEST(Ggml, FusesFfnsWhoseOutputReusesTheirInput) {
+  std::vector<std::pair<ggml_tensor*, ggml_tensor*>> ends;
+  const auto build = [&](Graph& g) {
+    ends.clear();
     ggml_tensor* x = g.Input(256, 300);
     for (const ggml_glu_op op : {GGML_GLU_OP_SWIGLU, GGML_GLU_OP_GEGLU_ERF}) {
-      x = ggml_mul_mat(g, g.Weight(GGML_TYPE_F32, 256, 256), Ffn(g, GGML_TYPE_F32, op, x).down);
+      ends.emplace_back(x, Ffn(g, GGML_TYPE_F32, op, x).down);
+      x = ggml_mul_mat(g, g.Weight(GGML_TYPE_F32, 256, 256), ends.back().second);
     }
     return x;
   };
   Graph stock(Place::kStock), graph(Place::kMappedFile);
-  EXPECT_LT(Distance(graph.Run(build(graph)), stock.Run(build(stock))), kInt8LayerBound);
+  const Row expected = stock.Run(build(stock));
+  EXPECT_LT(Distance(graph.Run(build(graph)), expected), kInt8LayerBound);
   EXPECT_EQ(graph.taken, 10);
+  EXPECT_EQ(graph.fused, 2);
+  // The first FFN's input is in the CPU backend's buffer, and the second's in Sluice's.
+  EXPECT_TRUE(Overlap(ends[1].first, ends[1].second));
+}
+
+// llama-imatrix asks for each product, and reads its input.
+TEST(Ggml, ShowsAnEvalCallbackTheInputOfTheDownProjection) {
+  struct Observer {
+    ggml_tensor* wanted;
+    Row input;
+  };
+  const auto observe = [](Graph& g) {
+    const Ffn first(g, GGML_TYPE_Q8_0, GGML_GLU_OP_SWIGLU, g.Input(256, 5));
+    const Ffn second(g, GGML_TYPE_Q8_0, GGML_GLU_OP_SWIGLU, first.down);
+    Observer observer{second.down, {}};
+    g.callback_data = &observer;
+    g.callback = [](ggml_tensor* node, bool ask, void* data) {
+      Observer& self = *static_cast<Observer*>(data);
+      if (ask) return node == self.wanted;
+      const auto* input = static_cast<const float*>(node->src[1]->data);
+      self.input.assign(input, input + ggml_nelements(node->src[1]));
+      return true;
+    };
+    g.Run(second.down);
+    return observer.input;
+  };
+  Graph stock(Place::kStock), graph(Place::kMappedFile);
+  const Row expected = observe(stock);
+  ASSERT_EQ(expected.size(), 512u * 5);
+  EXPECT_LT(Distance(observe(graph), expected), kInt8LayerBound);
+  EXPECT_EQ(graph.fused, 1);
+}
+
+// ggml then computes a fast Walsh-Hadamard transform, and does not read the matrix.
+TEST(Ggml, LeavesAProductWithTheHadamardHintToGgml) {
+  ExpectAgreement(0, 0, [](Graph& g) {
+    ggml_tensor* weight = g.Weight(GGML_TYPE_F32, 256, 256);
+    ggml_tensor* product = ggml_mul_mat(g, weight, g.Input(256, 3));
+    ggml_mul_mat_set_hint(product, GGML_HINT_SRC0_IS_HADAMARD);
+    return product;
+  });
+}
+
+TEST(Ggml, LeavesToGgmlAProductWithAParameterThatItDoesNotKnow) {
+  ExpectAgreement(0, 0, [](Graph& g) {
+    ggml_tensor* weight = g.Weight(GGML_TYPE_F32, 256, 20);
+    ggml_tensor* product = ggml_mul_mat(g, weight, g.Input(256, 3));
+    product->op_params[std::size(product->op_params) - 1] = 1;
+    return product;
+  });
+}
+
+// ggml's CPU backend ignores ggml_prec_set_src, so the reference has it decode the weights to f32.
+TEST_P(EachType, RoundsInputsNoFurtherThanAskedFor) {
+  enum Kind { kProduct, kExperts, kFfn };
+  for (const ggml_prec least : {GGML_PREC_F32, GGML_PREC_BF16, GGML_PREC_F16}) {
+    // These weights' inputs may be rounded to bf16, which ggml ranks above f16.
+    if (GetParam() == GGML_TYPE_BF16 && least != GGML_PREC_F32) continue;
+    for (const Kind kind : {kProduct, kExperts, kFfn}) {
+      const auto run = [&](Place place) {
+        Graph g(place);
+        const auto multiply = [&](ggml_tensor* x) {
+          ggml_tensor* weight = g.Weight(GetParam(), 256, 256);
+          if (place == Place::kStock) weight = ggml_cast(g, weight, GGML_TYPE_F32);
+          ggml_tensor* product = kind == kExperts ? ggml_mul_mat_id(g, weight, x, g.Indices({0}, 1))
+                                                  : ggml_mul_mat(g, weight, x);
+          EXPECT_TRUE(ggml_prec_set_src(product, least, 1));
+          EXPECT_TRUE(ggml_prec_set_acc(product, GGML_PREC_F32));
+          return product;
+        };
+        ggml_tensor* x = g.Input(256, 1);
+        ggml_tensor* y = multiply(x);
+        if (kind == kFfn) y = multiply(ggml_swiglu_split(g, y, multiply(x)));
+        Row result = g.Run(y);
+        EXPECT_EQ(g.fused, kind == kFfn && place != Place::kStock);
+        return result;
+      };
+      const Row expected = run(Place::kStock);
+      for (const Place place : {Place::kAllocated, Place::kMappedFile}) {
+        EXPECT_LT(Distance(run(place), expected), kLayerBound) << least << ", kind " << kind;
+      }
+    }
+  }
+}
+
+TEST(Ggml, TakesAnyThreadCountThatGgmlTakes) {
+  const auto run = [](int threads) {
+    Graph g(Place::kMappedFile);
+    g.threads = threads;
+    ggml_tensor* weight = g.Weight(GGML_TYPE_Q8_0, 256, 20);
+    // The input is a leaf, so ggml has nothing to run and starts no threads.
+    return g.Run(ggml_mul_mat(g, weight, g.Input(256, 3)->src[0]));
+  };
+  const Row expected = run(2);
+  for (const int threads : {-1, 0, 1, 5000}) EXPECT_EQ(run(threads), expected) << threads;
 }
 
 // ggml then reads pages that Sluice has packed and released.
@@ -286,55 +275,6 @@ TEST(Ggml, LeavesToGgmlWhatItDoesNotHave) {
     ggml_tensor* product = ggml_mul_mat(g, weight, g.Input(256, 3));
     return ggml_swiglu_oai(g, product, product, 1.702f, 7);
   });
-}
-
-TEST(Ggml, PacksOnlyWhatAFileBacks) {
-  Graph mapped(Place::kMappedFile);
-  EXPECT_NE(mapped.Weight(GGML_TYPE_Q4_0, 256, 64)->extra, nullptr);
-
-  // Releasing these pages would zero them.
-  const Values memory(SLUICE_F32, 64, 256);
-  const ggml_backend_buffer_ptr buffer(
-      ggml_backend_dev_buffer_from_host_ptr(SluiceDevice(), memory.Row(0), 65536, 65536));
-  ggml_tensor* tensor = ggml_new_tensor_2d(mapped, GGML_TYPE_F32, 256, 64);
-  ggml_backend_tensor_alloc(buffer.get(), tensor, memory.Row(0));
-  EXPECT_EQ(tensor->extra, nullptr);
-  EXPECT_TRUE(memory.Untouched());
-}
-
-TEST(Ggml, LeavesInItsFileWhatMemoryCannotHold) {
-  const int64_t rows = sysconf(_SC_PHYS_PAGES);
-  const int64_t cols = sysconf(_SC_PAGESIZE) / 2;
-  const size_t bytes = rows * cols * 2;
-  std::FILE* file = std::tmpfile();  // empty: touching the mapping would fault
-  void* data = mmap(nullptr, bytes, PROT_READ, MAP_SHARED, fileno(file), 0);
-  std::fclose(file);
-  const ggml_backend_buffer_ptr buffer(
-      ggml_backend_dev_buffer_from_host_ptr(SluiceDevice(), data, bytes, bytes));
-  const Graph graph(Place::kStock);
-  ggml_tensor* tensor = ggml_new_tensor_2d(graph, GGML_TYPE_F16, cols, rows);
-  ggml_backend_tensor_alloc(buffer.get(), tensor, data);
-  EXPECT_EQ(tensor->extra, nullptr);
-  munmap(data, bytes);
-}
-
-TEST(Ggml, StandsAsideWhereThereIsAGpu) {
-  const auto load_beside_a_gpu = [] {
-    static ggml_backend_device gpu = *ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
-    gpu.iface.get_type = [](ggml_backend_dev_t) { return GGML_BACKEND_DEVICE_TYPE_GPU; };
-    ggml_backend_device_register(&gpu);
-    _exit(ggml_backend_load(SLUICE_GGML_BACKEND) == nullptr ? 0 : 1);
-  };
-  GTEST_FLAG_SET(death_test_style, "threadsafe");
-  EXPECT_EXIT(load_beside_a_gpu(), testing::ExitedWithCode(0), "llama.cpp has a GPU");
-}
-
-TEST(Ggml, DeclinesAnotherVersionWithAMessage) {
-  pretended_version = "0.0.7";
-  testing::internal::CaptureStderr();
-  EXPECT_EQ(ggml_backend_load(SLUICE_GGML_BACKEND), nullptr);
-  EXPECT_NE(testing::internal::GetCapturedStderr().find("but this is 0.0.7"), std::string::npos);
-  pretended_version = nullptr;
 }
 
 }  // namespace

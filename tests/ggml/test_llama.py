@@ -6,7 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gguf
 import pytest
+from tiny_model import LAYERS, write_model
 
 ROOT = Path(__file__).parents[2]
 sys.path.insert(0, str(ROOT / "integrations/ggml"))
@@ -35,10 +37,27 @@ def test_perplexity_and_memory_hold_and_ffns_are_fused(format):
     result = compare.compare(model(format), BACKEND, threads=2, rounds=0, windows=2)
     # Both sides round their inputs. Over so few tokens, that alone moves perplexity by about 0.5%.
     assert result.drift < 0.02
-    assert result.fused >= 60 or "gpt2" in model(format).name  # whose FFN has no gate
+    # Every FFN of each call: one to warm up, and the two windows. Where the model is the fallback,
+    # GPT-2, none has a gate; test_every_gated_ffn_is_fused needs no download.
+    tensors = gguf.GGUFReader(model(format)).tensors
+    assert result.fused == 3 * sum(tensor.name.endswith("ffn_gate.weight") for tensor in tensors)
     assert result.operations > 100
     stock, sluice = result.figures["memory"]
     assert sluice < 1.1 * stock
+
+
+def test_every_gated_ffn_is_fused(tmp_path):
+    write_model(tmp_path / "dense.gguf", experts=False)
+    result = compare.compare(tmp_path / "dense.gguf", BACKEND, threads=2, rounds=0, windows=0)
+    assert result.fused == LAYERS  # in the one call that warms up
+
+
+def test_it_generates_with_a_thread_count_of_minus_one():
+    script = GENERATE.replace("verbose=False", "n_threads=-1, verbose=False")
+    command = [sys.executable, "-c", script, model("Q4_K_M"), BACKEND, "mapped"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert "Paris" in result.stdout
 
 
 @pytest.mark.parametrize("loading", ["mapped", "read", "locked"])

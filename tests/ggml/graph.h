@@ -1,0 +1,135 @@
+// Builds a ggml graph, and runs it through ggml's scheduler with or without Sluice.
+#ifndef SLUICE_TESTS_GGML_GRAPH_H_
+#define SLUICE_TESTS_GGML_GRAPH_H_
+
+#include <dlfcn.h>
+#include <ggml-backend-impl.h>
+#include <ggml-cpp.h>
+#include <ggml-cpu.h>
+#include <gtest/gtest.h>
+#include <sys/mman.h>
+
+#include <cstdio>
+#include <memory>
+#include <vector>
+
+#include "tests/support/layer.h"
+
+// The shared library's definition of a function that this program defines too.
+#define SLUICE_ORIGINAL(function) reinterpret_cast<decltype(&function)>(dlsym(RTLD_NEXT, #function))
+
+namespace sluice::test {
+
+inline int ffn_calls = 0;  // of sluice_ffn
+
+inline ggml_backend_dev_t SluiceDevice() {
+  static ggml_backend_reg_t registry = ggml_backend_load(SLUICE_GGML_BACKEND);
+  return ggml_backend_reg_dev_get(registry, 0);
+}
+
+enum class Place { kStock, kAllocated, kMappedFile };
+
+// Builds a graph from random tensors, which are the same in each Place, and runs it.
+class Graph {
+ public:
+  explicit Graph(Place place) : place_(place) {}
+
+  operator ggml_context*() const { return context_.get(); }  // NOLINT(google-explicit-constructor)
+
+  ggml_tensor* Weight(ggml_type type, int64_t inputs, int64_t outputs, int64_t ne2 = 1,
+                      int64_t ne3 = 1) {
+    ggml_tensor* tensor = ggml_new_tensor_4d(*this, type, inputs, outputs, ne2, ne3);
+    const Values floats = Values::Gaussian(random_, SLUICE_F32, ggml_nrows(tensor), inputs, 0.06f);
+    std::vector<char> bytes(ggml_nbytes(tensor));
+    ggml_quantize_chunk(type, floats.floats(), bytes.data(), 0, floats.rows(), inputs, nullptr);
+    Store(tensor, bytes.data(), place_);
+    ggml_backend_buffer_set_usage(tensor->buffer, GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
+    return tensor;
+  }
+
+  // An intermediate, so that the allocator is free to reuse its memory.
+  ggml_tensor* Input(int64_t ne0, int64_t ne1, int64_t ne2 = 1, int64_t ne3 = 1) {
+    ggml_tensor* tensor = ggml_new_tensor_4d(*this, GGML_TYPE_F32, ne0, ne1, ne2, ne3);
+    Store(tensor, Values::Gaussian(random_, SLUICE_F32, ggml_nrows(tensor), ne0).floats());
+    return ggml_scale(*this, tensor, 1.5f);
+  }
+
+  ggml_tensor* Indices(const std::vector<int32_t>& values, int64_t ne0) {
+    ggml_tensor* tensor = ggml_new_tensor_2d(*this, GGML_TYPE_I32, ne0, values.size() / ne0);
+    Store(tensor, values.data());
+    return tensor;
+  }
+
+  // Sets `taken` and `fused`.
+  Row Run(ggml_tensor* result) {
+    ggml_set_output(result);
+    ggml_cgraph* graph = ggml_new_graph(*this);
+    ggml_build_forward_expand(graph, result);
+    const ggml_backend_ptr sluice(ggml_backend_dev_init(SluiceDevice(), nullptr));
+    const ggml_backend_ptr cpu(ggml_backend_cpu_init());
+    ggml_backend_t backends[] = {sluice.get(), cpu.get()};
+    const int skipped = place_ == Place::kStock;
+    ggml_backend_cpu_set_n_threads(cpu.get(), threads);
+    reinterpret_cast<ggml_backend_set_n_threads_t>(ggml_backend_reg_get_proc_address(
+        ggml_backend_dev_backend_reg(SluiceDevice()), "ggml_backend_set_n_threads"))(sluice.get(),
+                                                                                     threads);
+    const ggml_backend_sched_ptr scheduler(
+        ggml_backend_sched_new(backends + skipped, nullptr, 2 - skipped, 256, false, true));
+    EXPECT_TRUE(ggml_backend_sched_alloc_graph(scheduler.get(), graph));
+
+    ggml_backend_sched_set_eval_callback(scheduler.get(), callback, callback_data);
+
+    for (int i = 0; i < ggml_graph_n_nodes(graph); ++i) {
+      ggml_tensor* node = ggml_graph_node(graph, i);
+      if (ggml_backend_sched_get_tensor_backend(scheduler.get(), node) != sluice.get()) continue;
+      if (node->view_src != nullptr) continue;
+      ++taken;
+      ggml_backend_buffer_clear(node->buffer, 0xFF);  // what is never written reads as NaN
+    }
+    ffn_calls = 0;
+    EXPECT_EQ(ggml_backend_sched_graph_compute(scheduler.get(), graph), GGML_STATUS_SUCCESS);
+    fused = ffn_calls;
+    const auto* data = static_cast<const float*>(result->data);
+    return {data, data + ggml_nelements(result)};
+  }
+
+  int threads = 2;
+  ggml_backend_sched_eval_callback callback = nullptr;
+  void* callback_data = nullptr;
+
+  int taken = 0;  // operations that the scheduler gave to Sluice
+  int fused = 0;  // FFNs that ran as one call
+
+ private:
+  void Store(ggml_tensor* tensor, const void* bytes, Place place = Place::kStock) {
+    const size_t size = ggml_nbytes(tensor);
+    if (place == Place::kMappedFile) {
+      std::FILE* file = std::tmpfile();
+      std::fwrite(bytes, 1, size, file);
+      std::fflush(file);
+      void* data = mmap(nullptr, size, PROT_READ, MAP_SHARED, fileno(file), 0);
+      std::fclose(file);
+      mappings_.emplace_back(data, [size](void* mapping) { munmap(mapping, size); });
+      buffers_.emplace_back(
+          ggml_backend_dev_buffer_from_host_ptr(SluiceDevice(), data, size, size));
+    } else {
+      buffers_.emplace_back(ggml_backend_buft_alloc_buffer(
+          place == Place::kStock ? ggml_backend_cpu_buffer_type()
+                                 : ggml_backend_dev_buffer_type(SluiceDevice()),
+          size));
+    }
+    ggml_backend_buffer_t buffer = buffers_.back().get();
+    ggml_backend_tensor_alloc(buffer, tensor, ggml_backend_buffer_get_base(buffer));
+    if (place != Place::kMappedFile) ggml_backend_tensor_set(tensor, bytes, 0, size);
+  }
+
+  Place place_;
+  Random random_{1};
+  ggml_context_ptr context_{ggml_init({1 << 20, nullptr, true})};
+  std::vector<std::shared_ptr<void>> mappings_;
+  std::vector<ggml_backend_buffer_ptr> buffers_;
+};
+
+}  // namespace sluice::test
+
+#endif  // SLUICE_TESTS_GGML_GRAPH_H_

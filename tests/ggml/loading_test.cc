@@ -1,0 +1,164 @@
+// What the backend does as ggml loads it, and as a model's weights arrive.
+
+#include <unistd.h>
+
+#include <cstring>
+#include <filesystem>
+#include <functional>
+#include <iterator>
+#include <sstream>
+#include <string>
+
+#include "tests/file_tree.h"
+#include "tests/ggml/graph.h"
+
+namespace {
+const char* pretended_version = nullptr;
+const char* pretended_warning = nullptr;
+const char* pretended_root = nullptr;  // of the cgroup files
+bool last_context_was_named = false;
+}  // namespace
+
+// These four stand before the shared libraries' own, so that a test can be on another machine.
+
+const char* ggml_version() {
+  return pretended_version != nullptr ? pretended_version : SLUICE_ORIGINAL(ggml_version)();
+}
+
+sluice_status sluice_context_create(const sluice_context_options* options, sluice_context** out) {
+  const std::string name = options->backend != nullptr ? options->backend : "";
+  last_context_was_named = !name.empty() && name != "auto" && name != "cpu";
+  return SLUICE_ORIGINAL(sluice_context_create)(options, out);
+}
+
+// As in the library, a backend that was chosen by name has nothing to warn of.
+const char* sluice_context_warning(const sluice_context* /*context*/) {
+  return last_context_was_named ? nullptr : pretended_warning;
+}
+
+// std::ifstream opens files with this.
+std::FILE* fopen64(const char* path, const char* mode) {
+  using Open = std::FILE* (*)(const char*, const char*);
+  const auto open = reinterpret_cast<Open>(dlsym(RTLD_NEXT, "fopen64"));
+  const bool redirect = pretended_root != nullptr && std::strstr(path, "cgroup") != nullptr;
+  return open(redirect ? (pretended_root + std::string(path)).c_str() : path, mode);
+}
+
+namespace sluice::test {
+namespace {
+
+// Runs check() in a process that has not yet loaded the backend or started a thread.
+void InNewProcess(const std::function<void()>& check) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT((check(), _exit(testing::Test::HasFailure())), testing::ExitedWithCode(0), "");
+}
+
+TEST(Ggml, PacksOnlyWhatAFileBacks) {
+  Graph mapped(Place::kMappedFile);
+  EXPECT_NE(mapped.Weight(GGML_TYPE_Q4_0, 256, 64)->extra, nullptr);
+
+  // Releasing these pages would zero them.
+  const Values memory(SLUICE_F32, 64, 256);
+  const ggml_backend_buffer_ptr buffer(
+      ggml_backend_dev_buffer_from_host_ptr(SluiceDevice(), memory.Row(0), 65536, 65536));
+  ggml_tensor* tensor = ggml_new_tensor_2d(mapped, GGML_TYPE_F32, 256, 64);
+  ggml_backend_tensor_alloc(buffer.get(), tensor, memory.Row(0));
+  EXPECT_EQ(tensor->extra, nullptr);
+  EXPECT_TRUE(memory.Untouched());
+}
+
+TEST(Ggml, LeavesInItsFileWhatMemoryCannotHold) {
+  const int64_t rows = sysconf(_SC_PHYS_PAGES);
+  const int64_t cols = sysconf(_SC_PAGESIZE) / 2;
+  const size_t bytes = rows * cols * 2;
+  std::FILE* file = std::tmpfile();  // empty: touching the mapping would fault
+  void* data = mmap(nullptr, bytes, PROT_READ, MAP_SHARED, fileno(file), 0);
+  std::fclose(file);
+  const ggml_backend_buffer_ptr buffer(
+      ggml_backend_dev_buffer_from_host_ptr(SluiceDevice(), data, bytes, bytes));
+  const Graph graph(Place::kStock);
+  ggml_tensor* tensor = ggml_new_tensor_2d(graph, GGML_TYPE_F16, cols, rows);
+  ggml_backend_tensor_alloc(buffer.get(), tensor, data);
+  EXPECT_EQ(tensor->extra, nullptr);
+  munmap(data, bytes);
+}
+
+TEST(Ggml, StandsAsideWhereThereIsAGpu) {
+  const auto load_beside_a_gpu = [] {
+    static ggml_backend_device gpu = *ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
+    gpu.iface.get_type = [](ggml_backend_dev_t) { return GGML_BACKEND_DEVICE_TYPE_GPU; };
+    ggml_backend_device_register(&gpu);
+    _exit(ggml_backend_load(SLUICE_GGML_BACKEND) == nullptr ? 0 : 1);
+  };
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(load_beside_a_gpu(), testing::ExitedWithCode(0), "llama.cpp has a GPU");
+}
+
+TEST(Ggml, DeclinesAnotherVersionWithAMessage) {
+  pretended_version = "0.0.7";
+  testing::internal::CaptureStderr();
+  EXPECT_EQ(ggml_backend_load(SLUICE_GGML_BACKEND), nullptr);
+  EXPECT_NE(testing::internal::GetCapturedStderr().find("but this is 0.0.7"), std::string::npos);
+  pretended_version = nullptr;
+}
+
+TEST(Ggml, PassesOnTheLibrarysWarningOnce) {
+  for (const char* warning : {"avx3 was not built", static_cast<const char*>(nullptr)}) {
+    InNewProcess([&] {
+      pretended_warning = warning;
+      testing::internal::CaptureStderr();
+      EXPECT_NE(SluiceDevice(), nullptr);
+      EXPECT_NE(ggml_backend_load(SLUICE_GGML_BACKEND), nullptr);
+      Graph graph(Place::kMappedFile);
+      ggml_tensor* weight = graph.Weight(GGML_TYPE_Q8_0, 256, 20);
+      graph.Run(ggml_mul_mat(graph, weight, graph.Input(256, 3)));
+      std::istringstream log(testing::internal::GetCapturedStderr());
+      std::string ours;
+      for (std::string line; std::getline(log, line);) {
+        if (line.rfind("sluice:", 0) == 0) ours += line;
+      }
+      EXPECT_EQ(ours, warning != nullptr ? "sluice: warning: avx3 was not built" : "");
+    });
+  }
+}
+
+// llama.cpp names its thread count only after the model has loaded, and it may be 1.
+TEST(Ggml, StartsNoThreadToPack) {
+  InNewProcess([] {
+    Graph graph(Place::kMappedFile);
+    EXPECT_NE(graph.Weight(GGML_TYPE_F32, 1024, 1024)->extra, nullptr);
+    EXPECT_EQ(std::distance(std::filesystem::directory_iterator("/proc/self/task"), {}), 1);
+  });
+}
+
+TEST(Ggml, PacksUpToHalfOfItsCgroupsMemory) {
+  struct Limit {
+    const char* membership;
+    const char* file;
+  };
+  for (const Limit& limit : {
+           Limit{"0::/\n", "/memory.max"},
+           Limit{"0::/system.slice/llama.service\n", "/system.slice/llama.service/memory.max"},
+           Limit{"0::/system.slice/llama.service\n", "/system.slice/memory.high"},
+           Limit{"4:memory:/jobs/7\n3:cpu:/\n0::/\n", "/memory/jobs/7/memory.limit_in_bytes"},
+           Limit{"4:memory:/docker/4f2a\n", "/memory/memory.limit_in_bytes"},
+       }) {
+    SCOPED_TRACE(limit.file);
+    InNewProcess([&] {
+      const FileTree tree;
+      tree.Write("/proc/self/cgroup", limit.membership);
+      // Looser limits, in each version's way to say "none".
+      tree.Write("/sys/fs/cgroup/system.slice/llama.service/memory.max", "max\n");
+      tree.Write("/sys/fs/cgroup/memory/jobs/memory.limit_in_bytes", "9223372036854771712\n");
+      tree.Write(std::string("/sys/fs/cgroup") + limit.file, std::to_string(3 << 20) + "\n");
+      pretended_root = tree.root().c_str();
+      Graph graph(Place::kMappedFile);
+      EXPECT_NE(graph.Weight(GGML_TYPE_F32, 512, 512)->extra, nullptr);  // 1 MiB
+      EXPECT_EQ(graph.Weight(GGML_TYPE_F32, 512, 512)->extra, nullptr);
+      pretended_root = nullptr;
+    });
+  }
+}
+
+}  // namespace
+}  // namespace sluice::test
