@@ -2,8 +2,8 @@
 
 #include "tests/ggml/graph.h"
 
-#include <cmath>
 #include <functional>
+#include <iterator>
 #include <utility>
 
 // Stands before the library's own, to count the backend's calls.
@@ -140,31 +140,37 @@ TEST(Ggml, DoesNotFuseWhatSomethingElseReads) {
   });
 }
 
-bool Overlap(const ggml_tensor* a, const ggml_tensor* b) {
-  const auto start = [](const ggml_tensor* t) { return reinterpret_cast<uintptr_t>(t->data); };
-  return start(a) < start(b) + ggml_nbytes(b) && start(b) < start(a) + ggml_nbytes(a);
+// ggml's allocator takes an FFN's input for dead once gate and up have run, and may put the output
+// there. A fused FFN is then still reading it. The test places both, so as not to depend on that.
+TEST(Ggml, FusesAnFfnWhoseOutputOverlapsItsInput) {
+  constexpr int64_t kRows = 300;  // more than one of the library's row blocks
+  constexpr size_t kRowBytes = 256 * sizeof(float);
+  const ggml_backend_buffer_ptr shared(
+      ggml_backend_buft_alloc_buffer(ggml_backend_cpu_buffer_type(), 2 * kRows * kRowBytes));
+  char* base = static_cast<char*>(ggml_backend_buffer_get_base(shared.get()));
+  for (const size_t shift : {size_t{0}, size_t{64}, 100 * kRowBytes}) {
+    ExpectAgreement(4, 1, [&](Graph& g) {
+      ggml_tensor* x = g.Input(256, kRows);
+      ggml_tensor* out = Ffn(g, GGML_TYPE_F32, GGML_GLU_OP_SWIGLU, x).down;
+      EXPECT_EQ(ggml_backend_tensor_alloc(shared.get(), x, base), GGML_STATUS_SUCCESS);
+      EXPECT_EQ(ggml_backend_tensor_alloc(shared.get(), out, base + shift), GGML_STATUS_SUCCESS);
+      return out;
+    });
+  }
 }
 
-// ggml's allocator takes an FFN's input for dead once gate and up have run, and may put the output
-// there. A fused FFN is then still reading it.
-TEST(Ggml, FusesFfnsWhoseOutputReusesTheirInput) {
-  std::vector<std::pair<ggml_tensor*, ggml_tensor*>> ends;
-  const auto build = [&](Graph& g) {
-    ends.clear();
+TEST(Ggml, FusesEachFfnOfAChain) {
+  const auto build = [](Graph& g) {
     ggml_tensor* x = g.Input(256, 300);
     for (const ggml_glu_op op : {GGML_GLU_OP_SWIGLU, GGML_GLU_OP_GEGLU_ERF}) {
-      ends.emplace_back(x, Ffn(g, GGML_TYPE_F32, op, x).down);
-      x = ggml_mul_mat(g, g.Weight(GGML_TYPE_F32, 256, 256), ends.back().second);
+      x = ggml_mul_mat(g, g.Weight(GGML_TYPE_F32, 256, 256), Ffn(g, GGML_TYPE_F32, op, x).down);
     }
     return x;
   };
   Graph stock(Place::kStock), graph(Place::kMappedFile);
-  const Row expected = stock.Run(build(stock));
-  EXPECT_LT(Distance(graph.Run(build(graph)), expected), kInt8LayerBound);
+  EXPECT_LT(Distance(graph.Run(build(graph)), stock.Run(build(stock))), kInt8LayerBound);
   EXPECT_EQ(graph.taken, 10);
   EXPECT_EQ(graph.fused, 2);
-  // The first FFN's input is in the CPU backend's buffer, and the second's in Sluice's.
-  EXPECT_TRUE(Overlap(ends[1].first, ends[1].second));
 }
 
 // llama-imatrix asks for each product, and reads its input.
