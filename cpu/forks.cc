@@ -19,9 +19,10 @@
 
 #if defined(__GLIBC__) && (defined(__x86_64__) || defined(__aarch64__))
 #define SLUICE_CAN_READ_TLS
-// The ELF ABI's way to find a shared library's thread-local storage for the calling thread.
+// The ELF ABI's way to find a shared library's thread-local storage for the calling thread. It is
+// weak because a fully static program lacks it; there it is never called.
 // NOLINTNEXTLINE(bugprone-reserved-identifier)
-extern "C" void* __tls_get_addr(const size_t* module_and_offset);
+extern "C" [[gnu::weak]] void* __tls_get_addr(const size_t* module_and_offset);
 #endif
 
 namespace sluice::cpu {
