@@ -8,6 +8,7 @@
 #include <mutex>
 #include <system_error>
 #include <thread>
+#include <utility>
 
 #include "backend/failure.h"
 #include "cpu/forks.h"
@@ -48,36 +49,45 @@ class ProxyThread {
     return *proxy;
   }
 
-  // `region` must live until Wait returns.
-  void Start(const Region& region) {
-    const std::lock_guard<std::mutex> lock(mutex_);
-    region_ = &region;
+  // `region` must live until Finish returns.
+  void Offer(const Region& region) {
+    busy_ = true;
+    {
+      const std::lock_guard<std::mutex> lock(mutex_);
+      offered_ = &region;
+    }
     wake_.notify_one();
   }
 
-  void Wait() const {
-    SpinUntil([&] { return region_ == nullptr; });
+  // Withdraws the region if the proxy has not yet taken it, and else waits for its end. The host's
+  // own OpenMP workers may be spinning on every other core, and delay the proxy by milliseconds.
+  // The first region of each size is never withdrawn, as it starts the workers.
+  void Finish(const Region& region) {
+    const bool workers_exist = std::exchange(last_threads_, region.threads) == region.threads;
+    if (workers_exist && offered_.exchange(nullptr) != nullptr) return;
+    SpinUntil([&] { return !busy_; });
   }
 
  private:
   void Serve() {
-    // Calls come in quick succession, and waking from sleep takes longer than a small one.
-    constexpr int kYieldsBeforeSleep = 1000;
     for (;;) {
-      for (int i = 0; i < kYieldsBeforeSleep && region_ == nullptr; ++i) std::this_thread::yield();
-      if (region_ == nullptr) {
+      {
         std::unique_lock<std::mutex> lock(mutex_);
-        wake_.wait(lock, [&] { return region_ != nullptr; });
+        wake_.wait(lock, [&] { return offered_ != nullptr; });
       }
-      region_.load()->Run();
-      region_ = nullptr;
+      if (const Region* region = offered_.exchange(nullptr)) {
+        region->Run();
+        busy_ = false;
+      }
     }
   }
 
   const int fork_depth_ = ForkDepth();
   // The parent process's proxy. It cannot be destroyed here, as its thread may have been waiting.
   ProxyThread* ancestor_ = nullptr;
-  std::atomic<const Region*> region_{nullptr};
+  int32_t last_threads_ = 0;
+  std::atomic<const Region*> offered_{nullptr};
+  std::atomic<bool> busy_{false};  // the last region offered has not run to its end
   std::mutex mutex_;
   std::condition_variable wake_;
 };
@@ -89,9 +99,9 @@ void RunOnOpenMp(int32_t threads, sluice_task task, void* data) {
 
   ProxyThread& proxy = ProxyThread::Get();
   const Region others{threads - 1, 1, task, data};
-  proxy.Start(others);
+  proxy.Offer(others);
   task(data, 0);
-  proxy.Wait();
+  proxy.Finish(others);
 }
 
 }  // namespace sluice::cpu

@@ -8,8 +8,9 @@
 
 namespace sluice::cpu {
 
-// Calls task(data, i) on each of up to `threads` threads, with i counting from 0 on the caller, and
-// waits for them. `threads` is at least 2, though OpenMP may grant fewer. `task` must not throw.
+// Calls task(data, 0) on the calling thread, and task(data, i) on up to `threads` - 1 others, and
+// waits for them. Any of the others may be left out, so task 0 must be able to do all the work.
+// `threads` is at least 2. `task` must not throw.
 void RunOnOpenMp(int32_t threads, sluice_task task, void* data);
 
 }  // namespace sluice::cpu
