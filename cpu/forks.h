@@ -10,9 +10,8 @@ int ForkDepth();
 
 // Whether a parallel region opened by the calling thread might hang for that reason.
 //
-// libgomp keeps a pool for each thread that opens regions, and does nothing about forks. So this is
-// true only for the thread that survived a fork, and only if that thread may have used OpenMP
-// before.
+// libgomp keeps a pool for each thread that opens regions, and ignores forks. So this is true only
+// for the thread that survived a fork, and only if it may have used OpenMP before that.
 bool MayHaveLostOpenMpWorkers();
 
 }  // namespace sluice::cpu

@@ -11,9 +11,8 @@ namespace sluice {
 // sluice_last_error. If the thread is being cancelled instead, it lets the unwinding go on.
 sluice_status ReportCurrentException(const char* function);
 
-// Runs the body of the entry point named `function`. No C++ exception leaves it. It is not
-// noexcept, because pthread_cancel and pthread_exit unwind the stack too, and abort if they are
-// stopped.
+// Runs the body of the entry point named `function`. No C++ exception leaves it. It is not noexcept
+// because pthread_cancel and pthread_exit unwind the stack too, and abort if that is stopped.
 template <class Body>
 sluice_status Guard(const char* function, const Body& body) {
   try {

@@ -42,8 +42,7 @@ sluice_matrix AllRows(const ggml_tensor& t) {
   return View(RowAt(t, 0), ggml_nrows(&t), t.ne[0], UniformRowStride(t));
 }
 
-// Whether this is a MUL_MAT that one sluice_linear can do: one weight matrix, and evenly spaced
-// rows.
+// Whether one sluice_linear can do this: a MUL_MAT of one weight matrix and evenly spaced rows.
 bool IsSingleMatmul(const ggml_tensor& op) {
   return op.op == GGML_OP_MUL_MAT && ggml_is_matrix(op.src[0]) && UniformRowStride(*op.src[1]) != 0;
 }
@@ -125,8 +124,7 @@ void Runner::SetThreads(int threads) {
   threads_ = threads > 0 ? std::min(threads, kMostThreads) : GGML_DEFAULT_N_THREADS;
 }
 
-// For each expert: gathers the tokens routed to it, multiplies them at once, and scatters the
-// results.
+// For each expert: gathers its tokens, multiplies them at once, and scatters the results.
 void Runner::RunMatmulId(Context& context, const ggml_tensor& op) {
   const ggml_tensor& experts = *op.src[0];
   const ggml_tensor& x = *op.src[1];
