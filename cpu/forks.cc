@@ -28,7 +28,10 @@ extern "C" [[gnu::weak]] void* __tls_get_addr(const size_t* module_and_offset);
 namespace sluice::cpu {
 namespace {
 
-#ifdef SLUICE_CAN_READ_TLS
+#if defined(KMP_VERSION_MAJOR)
+// LLVM's OpenMP starts afresh in a child, so no earlier use counts.
+[[maybe_unused]] bool ThreadMayHaveUsedOpenMp() { return false; }
+#elif defined(SLUICE_CAN_READ_TLS)
 // OpenMP has no way to ask whether a thread has a pool. But libgomp keeps its pointer to the pool
 // in thread-local storage (TLS), which starts as all zeros. While the whole block is still zero,
 // the thread has none. This needs no knowledge of the block's layout.

@@ -82,6 +82,19 @@ Team::Team(const sluice_context_options& options)
   }
 }
 
+const char* Team::Warning() const {
+  if (size_ == 1) return nullptr;
+  if (pool_ != nullptr) {
+    return pool_->LostInFork() ? "the lent pool's threads were lost in a fork, so calls run on one "
+                                 "thread; lend a new pool to a new context"
+                               : nullptr;
+  }
+  if (!MayHaveLostOpenMpWorkers()) return nullptr;
+  return "this forked process may have lost OpenMP's threads, so Sluice starts its own, which "
+         "compete with any that the host uses; to share them, first use OpenMP after the fork and "
+         "after loading Sluice";
+}
+
 void Team::Run(void (*call)(const void* body, Worker& worker), const void* body) const {
   Job job{{}, call, body, {}};
   const auto threads = static_cast<int32_t>(size());

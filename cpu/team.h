@@ -20,6 +20,9 @@ class Team {
   // How many threads share a call in this process. It does not change during a call.
   size_t size() const { return pool_ != nullptr && pool_->LostInFork() ? 1 : size_; }
 
+  // For sluice_context_warning: why calls from this thread may be slow, or null.
+  const char* Warning() const;
+
   // The whole team if there is enough work, else the caller alone. Nothing in between: libgomp ends
   // the threads that a smaller team leaves out, and must then start them again.
   Team If(bool enough_work) const {

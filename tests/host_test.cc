@@ -251,12 +251,12 @@ TEST_P(Host, GetsAllItsThreadsInEachGenerationOfForks) {
   });
 }
 
-#ifndef KMP_VERSION_MAJOR  // LLVM's OpenMP is not asked whether a thread has used it
 TEST_P(Host, SharesItsThreadsInAChildOfAThreadThatNeverUsedOpenMp) {
   SLUICE_CPU_ONLY();
   std::thread([&] {
     InForkedChild([&] {
       Context own(backend(), 3);
+      EXPECT_EQ(own.warning(), nullptr);
       EXPECT_EQ(ThreadsStartedBy([&] { Run(own); }), 2);
       std::atomic<int> team{0};
       const auto own_region = [&] {
@@ -267,6 +267,17 @@ TEST_P(Host, SharesItsThreadsInAChildOfAThreadThatNeverUsedOpenMp) {
       EXPECT_EQ(team, 3);
     });
   }).join();
+}
+
+#ifndef KMP_VERSION_MAJOR  // LLVM's OpenMP survives a fork
+TEST_P(Host, IsWarnedInAChildThatCannotShareItsThreads) {
+  SLUICE_CPU_ONLY();
+  Run(context);
+  EXPECT_EQ(context.warning(), nullptr);
+  InForkedChild([&] {
+    ASSERT_NE(context.warning(), nullptr);
+    EXPECT_NE(std::strstr(context.warning(), "forked"), nullptr);
+  });
 }
 #endif
 

@@ -153,7 +153,8 @@ TEST_P(LentPool, IsLeftAloneAfterAForkButANewOneIsUsed) {
     const bool right = SameBits(RunAll(inherited, Load(inherited)), expected) &&
                        SameBits(RunAll(made, Load(made)), expected);
     const bool counts_true = inherited.threads() == 1 && made.threads() == 2;
-    _exit(right && counts_true && old.calls == 0 && fresh.calls == 4 ? 0 : 1);
+    const bool warned = inherited.warning() != nullptr && made.warning() == nullptr;
+    _exit(right && warned && counts_true && old.calls == 0 && fresh.calls == 4 ? 0 : 1);
   }
   int status = -1;
   ASSERT_EQ(waitpid(child, &status, 0), child);
