@@ -1,0 +1,18 @@
+// OpenMP's threads, in a way that also works in a forked child.
+#ifndef SLUICE_CPU_OPENMP_H_
+#define SLUICE_CPU_OPENMP_H_
+
+#include <cstdint>
+
+#include "sluice/sluice.h"
+
+namespace sluice::cpu {
+
+// Calls task(data, 0) on the calling thread, and task(data, i) on up to `threads` - 1 others, and
+// waits for them. Any of the others may be left out, so task 0 must be able to do all the work.
+// `threads` is at least 2. `task` must not throw.
+void RunOnOpenMp(int32_t threads, sluice_task task, void* data);
+
+}  // namespace sluice::cpu
+
+#endif  // SLUICE_CPU_OPENMP_H_
