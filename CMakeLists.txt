@@ -37,6 +37,8 @@ add_library(sluice_core OBJECT
   cpu/elementwise.cc
   cpu/forks.cc
   cpu/layers.cc
+  cpu/lent_pool.cc
+  cpu/openmp.cc
   cpu/row_scaling.cc
   cpu/simd/block_formats.cc
   cpu/simd/float_formats.cc

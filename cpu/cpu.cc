@@ -19,8 +19,9 @@ class CpuBackend final : public Cpu {
       : target_(target), team_(options) {}
 
   const char* Name() const override { return target_.name; }
-  // A context has a lower target than the first only if its user named that one.
   const char* Warning() const override {
+    if (const char* about_threads = team_.Warning()) return about_threads;
+    // A context has a lower target than the first only if its user named that one.
     return &target_ == &GetTarget(0) ? MissingTargetWarning() : nullptr;
   }
   int32_t Threads() const override { return static_cast<int32_t>(team_.size()); }

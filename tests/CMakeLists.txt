@@ -5,6 +5,7 @@ add_library(sluice_suite OBJECT
   accuracy_test.cc
   backend_test.cc
   blocks_test.cc
+  convert_test.cc
   elementwise_test.cc
   ffn_test.cc
   host_test.cc
@@ -40,6 +41,7 @@ if(SLUICE_SANITIZERS)
   target_compile_definitions(sluice_memory_test PRIVATE SLUICE_SANITIZED)
 endif()
 sluice_test(sluice_pool_test pool_test.cc)
+target_link_libraries(sluice_pool_test PRIVATE sluice_highway)
 sluice_test(sluice_property_test fuzz/calls.cc property_test.cc)
 
 # This one tells Highway which CPU to detect, so it must share the library's copy of Highway.
@@ -70,12 +72,14 @@ target_include_directories(sluice_linted PRIVATE build/consumer)
 target_link_libraries(sluice_linted PRIVATE sluice::kernels)
 
 if(SLUICE_HAVE_CUDA)
-  sluice_test(sluice_gpu_test cuda/device_test.cc cuda/offload_test.cc)
+  sluice_test(sluice_gpu_test
+    cuda/blocks_test.cc cuda/device_test.cc cuda/offload_test.cc cuda/streams_test.cc)
   target_link_libraries(sluice_gpu_test PRIVATE CUDA::cudart_static)
   set_tests_properties(sluice_gpu_test PROPERTIES SKIP_REGULAR_EXPRESSION "there is no usable GPU")
 endif()
-if(TARGET ggml::cpu AND TARGET ggml::registry)
-  sluice_test(sluice_ggml_test ggml/graph_test.cc)
+# It stands in for some of the shared library's functions.
+if(TARGET ggml::cpu AND TARGET ggml::registry AND BUILD_SHARED_LIBS)
+  sluice_test(sluice_ggml_test ggml/graph_test.cc ggml/loading_test.cc)
   add_dependencies(sluice_ggml_test ggml-sluice)
   target_compile_definitions(sluice_ggml_test PRIVATE SLUICE_GGML_BACKEND="$<TARGET_FILE:ggml-sluice>")
   target_link_libraries(sluice_ggml_test PRIVATE ggml::registry ggml::cpu ggml::base ${CMAKE_DL_LIBS})

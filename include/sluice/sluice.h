@@ -36,7 +36,7 @@ enum {
   SLUICE_UNSUPPORTED = 2, /* a valid request that this backend does not implement */
   SLUICE_UNAVAILABLE = 3, /* a known backend that this build or machine cannot run */
   SLUICE_OUT_OF_MEMORY = 4,
-  SLUICE_DEVICE_ERROR = 5, /* the output is undefined */
+  SLUICE_DEVICE_ERROR = 5, /* a GPU or a lent pool failed; the output is undefined */
 };
 
 /* Why this thread's last failed call failed: the argument, its value and what was expected.
@@ -89,7 +89,8 @@ SLUICE_API const char* sluice_backend_name(size_t index);
 typedef struct sluice_context sluice_context;
 
 /* A host's thread pool. It calls task(data, i) once for each i < count, and returns when all have
- * returned. They may run on any threads, in any order, at once or one after the other. */
+ * returned. They may run on any threads, in any order, at once or one after the other. If it
+ * throws, the call waits for the tasks that are running, and gives a status. */
 typedef void (*sluice_task)(void* data, int32_t index);
 typedef void (*sluice_parallel_for)(void* pool, int32_t count, sluice_task task, void* data);
 
