@@ -46,7 +46,6 @@ SLUICE_BINARY(AtLeast)
 SLUICE_BINARY(AtMost)
 SLUICE_BINARY(CopySignToAbs)
 SLUICE_BINARY(Div)
-SLUICE_BINARY(DivByHuge)
 SLUICE_BINARY(Mul)
 SLUICE_BINARY(Sub)
 SLUICE_TERNARY(MulAdd)
@@ -63,6 +62,8 @@ HWY_INLINE Pair ShiftIntoExponent(Tag /*d*/, Pair v) {
   return hn::Create2(DF(), one::ShiftIntoExponent(DF(), hn::Get2<0>(v)),
                      one::ShiftIntoExponent(DF(), hn::Get2<1>(v)));
 }
+
+using one::kDivHasFullRange;
 
 #define SLUICE_FORMULA HWY_INLINE
 #include "sluice/formulas/all.h"

@@ -52,10 +52,7 @@ HWY_INLINE V AtMost(V x, V hi) {
 }
 #endif
 
-template <class V>
-HWY_INLINE V DivByHuge(V a, V b) {
-  return hn::Div(a, b);
-}
+constexpr bool kDivHasFullRange = true;
 
 template <class D>
 HWY_INLINE Vec<D> ShiftIntoExponent(D d, Vec<D> v) {

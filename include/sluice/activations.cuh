@@ -64,19 +64,15 @@ SLUICE_FORMULA float RoughReciprocal(float b) {
 }
 #endif
 
-// a / b, correctly rounded, from a rough 1 / b: a Newton step on that, and one on the quotient.
-// __fdiv_rn does the same, but behind a branch on the operands' range, which keeps the compiler
-// from overlapping one value's formula with the next's. The formulas know their ranges.
-SLUICE_FORMULA float Quotient(float a, float b, float reciprocal) {
-  reciprocal = MulAdd(reciprocal, NegMulAdd(b, reciprocal, 1), reciprocal);
+// Correctly rounded, by a Newton step on the reciprocal and one on the quotient. __fdiv_rn does the
+// same, but behind a branch on the operands' range, which keeps the compiler from overlapping one
+// value's formula with the next's. The formulas stay within range by themselves.
+constexpr bool kDivHasFullRange = false;
+SLUICE_FORMULA float Div(float a, float b) {
+  const float rough = RoughReciprocal(b);
+  const float reciprocal = MulAdd(rough, NegMulAdd(b, rough, 1), rough);
   const float quotient = Mul(a, reciprocal);
   return MulAdd(reciprocal, NegMulAdd(b, quotient, a), quotient);
-}
-SLUICE_FORMULA float Div(float a, float b) { return Quotient(a, b, RoughReciprocal(b)); }
-// A quarter of b has a normal reciprocal. That of infinity is 0, and must not meet infinity again.
-SLUICE_FORMULA float DivByHuge(float a, float b) {
-  const float quarter = Mul(b, 0.25f);
-  return Mul(Quotient(a, fminf(quarter, 0x1p126f), RoughReciprocal(quarter)), 0.25f);
 }
 
 SLUICE_FORMULA float ShiftIntoExponent(Thread /*d*/, float v) {

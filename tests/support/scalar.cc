@@ -19,7 +19,7 @@ float Add(float a, float b) { return a + b; }
 float Sub(float a, float b) { return a - b; }
 float Mul(float a, float b) { return a * b; }
 float Div(float a, float b) { return a / b; }
-float DivByHuge(float a, float b) { return a / b; }
+constexpr bool kDivHasFullRange = true;
 float MulAdd(float a, float b, float c) { return std::fma(a, b, c); }
 float MulSub(float a, float b, float c) { return std::fma(a, b, -c); }
 float NegMulAdd(float a, float b, float c) { return std::fma(-a, b, c); }

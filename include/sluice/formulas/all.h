@@ -6,9 +6,10 @@
 //
 //   SLUICE_FORMULA                    the attributes of an inlined function
 //   Set(d, c)                         c in every lane
-//   Add, Sub, Mul, Abs                as in IEEE 754
-//   Div(a, b)                         likewise, if b is 1, or a and b are between 2^-60 and 2^60
-//   DivByHuge(a, b)                   likewise for a from 4 to 2^60, and b from 1 to infinity
+//   Add, Sub, Mul, Div, Abs           as in IEEE 754
+//   kDivHasFullRange                  if false, Div(a, b) is that only for b = 1, or for a within
+//                                     2^+-60, b from 1 to 2^126 and a normal quotient; and it is 0
+//                                     for any greater finite b
 //   MulAdd, MulSub, NegMulAdd         a b + c, a b - c and c - a b, fused if the hardware can
 //   CopySignToAbs(a, x)               a, which is not negative, with the sign of x
 //   AtLeast(x, lo), AtMost(x, hi)     clamps that let a NaN in x through
