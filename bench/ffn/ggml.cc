@@ -4,7 +4,7 @@
 
 #ifndef SLUICE_HAVE_GGML
 namespace sluice::bench {
-std::unique_ptr<Model> GgmlModel(const Source& /*source*/, bool /*repacked*/) { return nullptr; }
+std::unique_ptr<Model> GgmlModel(const Source& /*source*/, GgmlLayout /*layout*/) { return nullptr; }
 std::string DescribeGgml() { return "no ggml"; }
 }  // namespace sluice::bench
 #else
@@ -31,12 +31,16 @@ Function CpuFunction(const char* name) {
       ggml_backend_reg_get_proc_address(ggml_backend_cpu_reg(), name));
 }
 
-ggml_backend_buffer_type_t RepackBuffers() {
+// Null if this ggml, or this CPU, has no such kind of buffer.
+ggml_backend_buffer_type_t BuffersFor(GgmlLayout layout) {
+  if (layout == GgmlLayout::kPlain) return ggml_backend_cpu_buffer_type();
+  const char* name = layout == GgmlLayout::kAmx ? "AMX" : "CPU_REPACK";
   const auto extra =
       CpuFunction<ggml_backend_dev_get_extra_bufts_t>("ggml_backend_dev_get_extra_bufts");
   for (auto* type = extra(ggml_backend_reg_dev_get(ggml_backend_cpu_reg(), 0)); *type; ++type) {
-    if (std::strcmp(ggml_backend_buft_name(*type), "CPU_REPACK") == 0) return *type;
+    if (std::strcmp(ggml_backend_buft_name(*type), name) == 0) return *type;
   }
+  if (layout == GgmlLayout::kAmx) return nullptr;
   throw std::runtime_error("this ggml was built without repacking");
 }
 
@@ -56,7 +60,13 @@ class OnGgml final : public Model {
             ggml_backend_buffer_get_size(buffer_.get()), MADV_HUGEPAGE);
   }
 
-  bool Repacks() const { return weights_[0]->extra != nullptr; }
+  // llama.cpp asks the same before it chooses a kind of buffer for a weight.
+  bool Supported() const {
+    const ggml_context_ptr context(ggml_init({2 * ggml_tensor_overhead(), nullptr, true}));
+    ggml_tensor* x = ggml_new_tensor_2d(context.get(), GGML_TYPE_F32, weights_[0]->ne[0], 512);
+    return ggml_backend_dev_supports_op(ggml_backend_reg_dev_get(ggml_backend_cpu_reg(), 0),
+                                        ggml_mul_mat(context.get(), weights_[0], x));
+  }
 
   void Load(const Source& source) {
     const Values* matrices[] = {&source.gate, &source.up, &source.down};
@@ -64,7 +74,8 @@ class OnGgml final : public Model {
       if (i < 3) {
         ggml_backend_tensor_set(weights_[i], matrices[i]->Row(0), 0, ggml_nbytes(weights_[i]));
       } else {
-        std::memcpy(weights_[i]->data, weights_[i % 3]->data, ggml_nbytes(weights_[i]));
+        std::memcpy(weights_[i]->data, weights_[i % 3]->data,
+ ggml_backend_buffer_get_alloc_size(buffer_.get(), weights_[i]));
       }
     }
   }
@@ -116,12 +127,13 @@ class OnGgml final : public Model {
 
 }  // namespace
 
-std::unique_ptr<Model> GgmlModel(const Source& source, bool repacked) {
+std::unique_ptr<Model> GgmlModel(const Source& source, GgmlLayout layout) {
   ggml_log_set([](ggml_log_level /*level*/, const char* /*text*/, void* /*data*/) {}, nullptr);
   ggml_cpu_init();
-  auto model =
-      std::make_unique<OnGgml>(source, repacked ? RepackBuffers() : ggml_backend_cpu_buffer_type());
-  if (repacked && !model->Repacks()) return nullptr;
+  const ggml_backend_buffer_type_t type = BuffersFor(layout);
+  if (type == nullptr) return nullptr;
+  auto model = std::make_unique<OnGgml>(source, type);
+  if (!model->Supported()) return nullptr;
   model->Load(source);
   return model;
 }

@@ -77,8 +77,9 @@ class Contest {
     packing_ = static_cast<double>(source_.layers * layer_bytes_) / seconds * 1e-9;
     models_[kBorrowed] = sluice(AllThreads(), SLUICE_BORROW, SLUICE_PRECISION_FAST);
     models_[kFull] = sluice(AllThreads(), SLUICE_PACK, SLUICE_PRECISION_FULL);
-    models_[kGgml] = GgmlModel(source_, true);
-    models_[kGgmlPlain] = GgmlModel(source_, false);
+    models_[kGgml] = GgmlModel(source_, GgmlLayout::kRepacked);
+    models_[kGgmlPlain] = GgmlModel(source_, GgmlLayout::kPlain);
+    models_[kGgmlAmx] = GgmlModel(source_, GgmlLayout::kAmx);
     models_[kOneDnn] = OneDnnModel(source_);
     if (shape.width == 2048) {
       models_[kOneThread] = sluice(OneThread(), SLUICE_PACK, SLUICE_PRECISION_FAST);
@@ -116,7 +117,7 @@ class Contest {
       std::sort(rates[who].begin(), rates[who].end());
       if (!rates[who].empty()) result.rates[who] = rates[who][rates[who].size() / 2];
     }
-    result.rates[kGgml] = std::max(result.rates[kGgml], result.rates[kGgmlPlain]);
+    result.rates[kGgml] = std::max({result.rates[kGgml], result.rates[kGgmlPlain], result.rates[kGgmlAmx]});
     result.packing = packing_;
   }
 

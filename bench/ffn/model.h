@@ -32,8 +32,10 @@ class Model {
 std::unique_ptr<Model> SluiceModel(const Source& source, Context& context, sluice_storage storage,
                                    sluice_precision precision);
 
-// These are null where the peer was not found, or lacks the format or a repacking for it.
-std::unique_ptr<Model> GgmlModel(const Source& source, bool repacked);
+enum class GgmlLayout { kPlain, kRepacked, kAmx };
+
+// These are null where the peer was not found, or lacks the format or that layout for it.
+std::unique_ptr<Model> GgmlModel(const Source& source, GgmlLayout layout);
 std::unique_ptr<Model> OneDnnModel(const Source& source);
 
 // Its version and the CPU features that it was built for.

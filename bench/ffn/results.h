@@ -14,8 +14,9 @@ enum Entrant {
   kPacked,  // Sluice, at fast precision unless the name says otherwise
   kBorrowed,
   kFull,
-  kGgml,  // repacked where it can be; else the same as the next
+  kGgml,  // the fastest of repacked and the next two
   kGgmlPlain,
+  kGgmlAmx,
   kOneDnn,
   kLimit,      // read bandwidth for one row, else the f32 FMA peak
   kOneThread,  // kPacked on one thread
