@@ -146,7 +146,7 @@ TEST_P(Ffn, KeepsANanInItsRowAndCarriesItToTheOutput) {
     block.gated = false;
     for (const auto& [f, name] : kActivations) {
       block.f = f;
-      for (const int64_t rows : {3, 20}) {
+      for (const int64_t rows : {3, Many(20)}) {
         Values x = Values::Gaussian(random, SLUICE_F32, rows, 37);
         Values expected = block.Run(context, x);
         x.Set(1, 36, NAN);
@@ -169,7 +169,7 @@ TEST_P(Ffn, LosesNoRangeAtEitherPrecision) {
         return layer.Load(context, SLUICE_PACK, precision);
       };
       const Weights gates = load(gate);
-      const int64_t rows = mix % 13 == 0 && precision == SLUICE_PRECISION_FAST ? 6 : 18;
+      const int64_t rows = mix % 13 == 0 && precision == SLUICE_PRECISION_FAST ? 6 : Many(18);
       Values x(SLUICE_F32, rows, 64);
       for (int i = 0; i < rows * 64; ++i) {
         x.Set(i / 64, i % 64, std::ldexp(random.Gaussian(), i / 64 % 6 * 20 - 50));
@@ -190,12 +190,14 @@ TEST_P(Ffn, KeepsTheLargestF32FiniteAtFastPrecision) {
     Values identity(dtype, 2, 2);
     for (int i = 0; i < 4; ++i) identity.Set(i / 2, i % 2, i % 3 == 0);
     const Weights one(context, identity, nullptr, SLUICE_PACK, SLUICE_PRECISION_FAST);
-    Values x(SLUICE_F32, 20, 2);
-    for (int i = 0; i < 40; ++i) x.Set(i / 2, i % 2, FLT_MAX);
-    const Values out(SLUICE_F32, 20, 2);
-    context.Ffn(SLUICE_RELU, nullptr, one, one, x, out);
-    EXPECT_TRUE(Accurate(
-        out, x, [](const Row& row) { return row; }, FastBound(dtype)));
+    for (const int64_t rows : {3, Many(20)}) {
+      Values x(SLUICE_F32, rows, 2);
+      for (int i = 0; i < 2 * rows; ++i) x.Set(i / 2, i % 2, FLT_MAX);
+      const Values out(SLUICE_F32, rows, 2);
+      context.Ffn(SLUICE_RELU, nullptr, one, one, x, out);
+      EXPECT_TRUE(Accurate(
+          out, x, [](const Row& row) { return row; }, FastBound(dtype)));
+    }
   }
 }
 

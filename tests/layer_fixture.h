@@ -51,6 +51,9 @@ class LayerFixture : public OnEveryBackend, public LayerJudge {
     return {SLUICE_PACK, SLUICE_BORROW};
   }
 
+  // For 17 rows or more, which take a CPU's kernels for many rows. A GPU's start 16 rows later.
+  static int Many(int rows) { return IsGpu(backend()) ? rows + 16 : rows; }
+
   // At fast precision. A backend that does not round its inputs is held to that.
   static double FastBound(sluice_dtype dtype) {
     std::set<std::string> others = {"sse2", "ssse3",   "sse4", "avx2",

@@ -54,18 +54,18 @@ SLUICE_SUITE_OF(Linear, LinearFixture);
 SLUICE_SUITE_OF(StoredWeights, LinearFixture);
 
 TEST_P(Linear, TakesAnyNumberOfRows) {
-  for (int64_t rows = 0; rows <= (IsGpu(backend()) ? 26 : 38); ++rows) ExpectExact(rows, 70, 261);
+  for (int64_t rows = 0; rows <= 38; ++rows) ExpectExact(rows, 70, 261);
   for (const int64_t rows : {264, 265, 531}) ExpectExact(rows, 35, 19);
 }
 
 TEST_P(Linear, TakesAnyNumberOfOutputs) {
   for (int64_t outputs = 0; outputs <= 131; ++outputs) {
-    for (const int64_t rows : {1, 4, 17, 21}) ExpectExact(rows, outputs, 9);
+    for (const int64_t rows : {1, 4, 17, Many(21)}) ExpectExact(rows, outputs, 9);
   }
 }
 
 TEST_P(Linear, TakesAnyNumberOfInputs) {
-  for (const int64_t rows : {1, 4, 17, 21}) {
+  for (const int64_t rows : {1, 4, 17, Many(21)}) {
     for (int64_t inputs = 0; inputs <= 35; ++inputs) ExpectExact(rows, 33, inputs);
     for (const int64_t inputs : {255, 256, 257, 513, 4095, 4096, 4099})
       ExpectExact(rows, 33, inputs);
@@ -80,7 +80,7 @@ TEST_P(Linear, HoldsItsBound) {
                                               {SLUICE_PRECISION_FAST, 1106}}) {
         const Layer layer(random, dtype, 100, inputs, true);
         const Weights weights = layer.Load(context, storage, precision);
-        for (const int64_t rows : {1, 7, 22}) {
+        for (const int64_t rows : {1, 7, Many(22)}) {
           const Values x = Values::Gaussian(random, SLUICE_F32, rows, inputs);
           EXPECT_TRUE(
               Accurate(Run(weights, x, 100), x, std::cref(layer),
@@ -96,7 +96,7 @@ TEST_P(Linear, HoldsItsBoundOnLargeWeights) {
   for (const auto& [dtype, outputs, inputs] :
        {std::tuple{SLUICE_BF16, 4100, 2051}, {SLUICE_F32, 20, 33'001}}) {
     const Layer layer(random, dtype, outputs, inputs);
-    const Values x = Values::Gaussian(random, SLUICE_F32, 17, inputs);
+    const Values x = Values::Gaussian(random, SLUICE_F32, Many(17), inputs);
     const Values out = Run(layer.Load(context), x, outputs);
     EXPECT_TRUE(
         Accurate(Crop(out, 16, 1, 0, outputs), Crop(x, 16, 1, 0, inputs), std::cref(layer)));
@@ -164,7 +164,7 @@ TEST_P(Linear, RoundsItsInputsOnTheEmulatedBf16DotProduct) {
 TEST_P(Linear, ReadsEvery16BitWeight) {
   for (const sluice_dtype dtype : {SLUICE_F16, SLUICE_BF16}) {
     const Values all = EveryValue(dtype);
-    for (const int64_t rows : {1, 21}) {
+    for (const int64_t rows : {1, Many(21)}) {
       // A GPU has a block for every few outputs, and all of them are too many to emulate.
       const int64_t step = !IsGpu(backend()) ? 1 : rows == 1 ? 64 : 16;
       const int64_t outputs = all.cols() / step;
@@ -196,7 +196,7 @@ TEST_P(Linear, IgnoresWhatAnEarlierCallLeftInScratch) {
   const Layer wide(random, SLUICE_F32, 40, 300);
   const Layer narrow(random, SLUICE_F32, 40, 259);
   for (const sluice_storage storage : Storages()) {
-    for (const int64_t rows : {2, 20}) {
+    for (const int64_t rows : {2, Many(20)}) {
       Run(wide.Load(context, storage), Values(SLUICE_F32, rows, 300), 40);  // all NaN
       const Values x = Values::Gaussian(random, SLUICE_F32, rows, 259);
       EXPECT_TRUE(Accurate(Run(narrow.Load(context, storage), x, 40), x, std::cref(narrow)));
@@ -238,14 +238,14 @@ TEST_P(StoredWeights, OutliveTheirSourceAndTheirContext) {
 
 TEST_P(StoredWeights, ServeManyContextsAtOnce) {
   const Weights weights = Layer(random, SLUICE_BF16, 300, 400).Load(context);
-  const Values x = Values::Gaussian(random, SLUICE_F32, 20, 400);
+  const Values x = Values::Gaussian(random, SLUICE_F32, Many(20), 400);
   const Values expected = Run(weights, x, 300);
   std::vector<std::thread> threads;
   for (const char* name : {backend().c_str(), backend().c_str(), "auto", "auto"}) {
     threads.emplace_back([&, name] {
       Context own(name, 2);
       for (int i = 0; i < 10; ++i) {
-        const Values out(SLUICE_F32, 20, 300);
+        const Values out(SLUICE_F32, x.rows(), 300);
         own.Linear(weights, x, out);
         EXPECT_TRUE(SameBits(out, expected));
       }
