@@ -27,7 +27,8 @@
   X(cublasLtMatmulDescSetAttribute)        \
   X(cublasLtMatmulPreferenceInit_internal) \
   X(cublasLtMatmulPreferenceSetAttribute)  \
-  X(cublasLtMatrixLayoutInit_internal)
+  X(cublasLtMatrixLayoutInit_internal)     \
+  X(cublasLtMatrixLayoutSetAttribute)
 
 namespace sluice::cuda {
 
@@ -38,7 +39,7 @@ struct Blas::Library {
   cublasLtHandle_t handle = nullptr;
 
   // What the heuristic chose, if anything, so that a call being captured repeats its warm-up.
-  using Problem = std::array<size_t, 10>;
+  using Problem = std::array<size_t, 13>;
   std::map<Problem, std::optional<cublasLtMatmulAlgo_t>> algorithms;
 };
 
@@ -58,8 +59,8 @@ cudaDataType DataType(sluice_dtype dtype) {
 }
 
 // Of every row. Unless told otherwise, cuBLASLt assumes 256.
-uint32_t Alignment(const Matrix& m) {
-  const uintptr_t bits = reinterpret_cast<uintptr_t>(m.data) | m.stride | 256;
+uint32_t Alignment(const Matrix& m, size_t to_second = 0) {
+  const uintptr_t bits = reinterpret_cast<uintptr_t>(m.data) | m.stride | to_second | 256;
   return static_cast<uint32_t>(bits & (~bits + 1));
 }
 
@@ -110,20 +111,25 @@ bool Blas::Load() {
   return true;
 }
 
+void Blas::NoteFallback(const Product& product) {
+  if (library_ == nullptr) return;
+  std::snprintf(
+      warning_, sizeof(warning_),
+      "cuBLASLt has no kernel for %zu rows of %zu inputs and %zu outputs, so that product "
+      "runs far slower. Rows that start on 16-byte boundaries suit it best",
+      product.x.rows, product.x.cols, product.sums.cols);
+}
+
 // cuBLASLt is column-major, so it sees each matrix transposed, and is asked for
 // transpose(sums) = weights * transpose(x).
-bool Blas::Multiply(const Matrix& x, const Matrix& weights, const Matrix& sums, bool accumulate,
-                    void* workspace, cudaStream_t stream) {
+bool Blas::Multiply(const Product& wanted, void* workspace, cudaStream_t stream) {
   if (!Load()) return false;
   Library& lt = *library_;
-  const auto declined = [&] {
-    std::snprintf(
-        warning_, sizeof(warning_),
-        "cuBLASLt has no kernel for %zu rows of %zu inputs and %zu outputs, so that product "
-        "runs far slower. Rows that start on 16-byte boundaries suit it best",
-        x.rows, x.cols, sums.cols);
-    return false;
-  };
+  const Matrix& x = wanted.x;
+  const Matrix& weights = wanted.weights;
+  const Matrix& sums = wanted.sums;
+  const uint32_t weights_alignment = Alignment(weights, wanted.second_weights);
+  const uint32_t sums_alignment = Alignment(sums, wanted.second_sums);
   bool described = true;
   const auto describe = [&](cublasStatus_t status) {
     described &= status == CUBLAS_STATUS_SUCCESS;
@@ -145,18 +151,35 @@ bool Blas::Multiply(const Matrix& x, const Matrix& weights, const Matrix& sums, 
         lt.cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof(value)));
   };
   prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{kWorkspaceBytes});
-  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, Alignment(weights));
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, weights_alignment);
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, Alignment(x));
-  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, Alignment(sums));
-  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, Alignment(sums));
-
-  cublasLtMatrixLayoutOpaque_t a, b, c;
-  for (const auto& [layout, m] : {std::pair{&a, &weights}, {&b, &x}, {&c, &sums}}) {
-    const auto pitch = static_cast<int64_t>(m->stride / ElementBytes(m->dtype));
-    describe(lt.cublasLtMatrixLayoutInit_internal(layout, sizeof(*layout), DataType(m->dtype),
-                                                  m->cols, m->rows, pitch));
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, sums_alignment);
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, sums_alignment);
+  if (sums.dtype != SLUICE_F32) {  // or split-K could add its parts up in 16 bits
+    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+           uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
   }
-  if (!described) return declined();
+
+  const auto lay_out = [&](const Matrix& m, size_t to_second) {
+    const cudaDataType type = DataType(m.dtype);
+    const auto pitch = static_cast<int64_t>(m.stride / ElementBytes(m.dtype));
+    cublasLtMatrixLayoutOpaque_t layout;
+    describe(
+        lt.cublasLtMatrixLayoutInit_internal(&layout, sizeof(layout), type, m.cols, m.rows, pitch));
+    const auto set = [&](cublasLtMatrixLayoutAttribute_t attribute, auto value) {
+      describe(lt.cublasLtMatrixLayoutSetAttribute(&layout, attribute, &value, sizeof(value)));
+    };
+    if (wanted.second_sums != 0) {
+      set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, int32_t{2});
+      set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+          static_cast<int64_t>(to_second / ElementBytes(m.dtype)));
+    }
+    return layout;
+  };
+  auto a = lay_out(weights, wanted.second_weights);
+  auto b = lay_out(x, 0);
+  auto c = lay_out(sums, wanted.second_sums);
+  if (!described) return false;
 
   const auto served = [&](cublasStatus_t status) {
     if (status != CUBLAS_STATUS_SUCCESS && status != CUBLAS_STATUS_NOT_SUPPORTED) {
@@ -166,9 +189,19 @@ bool Blas::Multiply(const Matrix& x, const Matrix& weights, const Matrix& sums, 
     return status == CUBLAS_STATUS_SUCCESS;
   };
 
-  const Library::Problem problem = {
-      x.rows,         x.cols,      sums.cols,    static_cast<size_t>(x.dtype), x.stride,
-      weights.stride, sums.stride, Alignment(x), Alignment(weights),           Alignment(sums)};
+  const Library::Problem problem = {x.rows,
+                                    x.cols,
+                                    sums.cols,
+                                    static_cast<size_t>(x.dtype),
+                                    static_cast<size_t>(sums.dtype),
+                                    x.stride,
+                                    weights.stride,
+                                    sums.stride,
+                                    Alignment(x),
+                                    weights_alignment,
+                                    sums_alignment,
+                                    wanted.second_sums,
+                                    wanted.second_weights};
   if (lt.algorithms.count(problem) == 0) {
     constexpr size_t kMostRemembered = 1 << 14;
     if (lt.algorithms.size() == kMostRemembered) lt.algorithms.clear();
@@ -183,12 +216,10 @@ bool Blas::Multiply(const Matrix& x, const Matrix& weights, const Matrix& sums, 
   const std::optional<cublasLtMatmulAlgo_t>& algorithm = lt.algorithms[problem];
 
   const float alpha = 1;
-  const float beta = accumulate ? 1 : 0;
-  const bool queued =
-      algorithm && served(lt.cublasLtMatmul(lt.handle, &product, &alpha, weights.data, &a, x.data,
-                                            &b, &beta, sums.data, &c, sums.data, &c, &*algorithm,
-                                            workspace, kWorkspaceBytes, stream));
-  return queued || declined();
+  const float beta = wanted.accumulate ? 1 : 0;
+  return algorithm && served(lt.cublasLtMatmul(lt.handle, &product, &alpha, weights.data, &a,
+                                               x.data, &b, &beta, sums.data, &c, sums.data, &c,
+                                               &*algorithm, workspace, kWorkspaceBytes, stream));
 }
 
 }  // namespace sluice::cuda

@@ -24,13 +24,26 @@ class Blas {
   // Whether the library, which $SLUICE_CUBLASLT may name, is there. Only the first call tries.
   bool Load();
 
-  // sums = x * transpose(weights), plus the old sums if `accumulate`. `x` and `weights` have one
-  // dtype, and `sums` is f32, as is all summing; f32 inputs are never rounded. Returns false,
-  // having queued nothing, if cuBLASLt is not there or has no kernel for these.
-  bool Multiply(const Matrix& x, const Matrix& weights, const Matrix& sums, bool accumulate,
-                void* workspace, cudaStream_t stream);
+  // sums = x * transpose(weights). `x` and `weights` have one dtype, and `sums` that or f32. All
+  // summing is in f32, and f32 inputs are never rounded.
+  struct Product {
+    Matrix x;
+    Matrix weights;
+    Matrix sums;
+    bool accumulate = false;  // adds to the old sums
+    // If this is not 0, there is a second product of the same x. Its sums and weights are so many
+    // bytes further on.
+    size_t second_sums = 0;
+    size_t second_weights = 0;
+  };
 
-  // Why one of those returned false, or null if none has.
+  // Returns false, having queued nothing, if cuBLASLt is not there or has no kernel for this.
+  bool Multiply(const Product& product, void* workspace, cudaStream_t stream);
+
+  // For a product that Multiply has declined, and that will run on a much slower kernel.
+  void NoteFallback(const Product& product);
+
+  // Why cuBLASLt did not load, or the last such product. Null if there is neither.
   const char* Warning() const { return warning_[0] != '\0' ? warning_ : nullptr; }
 
  private:

@@ -8,73 +8,29 @@
 #include "cuda/layers.h"
 
 #include <algorithm>
+#include <functional>
 #include <initializer_list>
+#include <utility>
 
 #include "backend/buffer.h"
 #include "cuda/kernels/kernels.h"
 #include "cuda/plan.h"
-#include "cuda/weights.h"
+#include "cuda/step.h"
 
 namespace sluice::cuda {
 namespace {
-
-// Streaming takes longer with every four rows, so each kernel has a point where it yields. These
-// were measured on an H200, but for the last, which is for GPUs before Ampere.
-constexpr size_t kFewRowsBesideF32 = 32;
-constexpr size_t kFewRowsBesideSlabs = 24;
-constexpr size_t kFewRowsOnMma = 16;
-constexpr size_t kFewRowsBesideWgmma = 8;
-constexpr size_t kFewRowsWithoutMma = 4;
 
 constexpr size_t kRowBlockBytes = size_t{256} << 20;
 // Weights that cuBLASLt cannot read are decoded or widened a slab at a time. Slabs are cut across
 // the inputs first, so that each product has outputs enough to fill the GPU.
 constexpr size_t kSlabBytes = size_t{32} << 20;
 constexpr size_t kSlabRowBytes = 8192;
-// cuBLASLt may sum in one chain, whose rounding error is within the bound up to this length.
-constexpr size_t kMostInputs = size_t{1} << 15;
-
-enum class Method { kStreamFloats, kStreamMma, kStreamBlocks, kWgmma, kBlas };
-
-Method Choose(const GpuWeights& weights, size_t rows, const Device& device) {
-  const bool blocks = IsBlockFormat(weights.dtype);
-  const Method stream = blocks ? Method::kStreamBlocks : Method::kStreamFloats;
-  if (weights.precision() == SLUICE_PRECISION_FULL || weights.dtype == SLUICE_F32) {
-    return rows <= kFewRowsBesideF32 ? stream : Method::kBlas;
-  }
-  // TMA's coordinates are 32-bit.
-  if (blocks && device.has_wgmma && weights.inputs != 0 && weights.inputs <= INT32_MAX) {
-    return rows <= kFewRowsBesideWgmma ? stream : Method::kWgmma;
-  }
-  if (blocks) return rows <= kFewRowsBesideSlabs ? stream : Method::kBlas;
-  if (device.has_mma && rows > 1) return rows <= kFewRowsOnMma ? Method::kStreamMma : Method::kBlas;
-  return rows <= kFewRowsWithoutMma ? stream : Method::kBlas;
-}
-
-// One layer of a call. It may be absent.
-struct Step {
-  Step(const Weights* layer, size_t rows, const Device& device)
-      : weights(static_cast<const GpuWeights*>(layer)),
-        method(layer != nullptr ? Choose(*weights, rows, device) : Method::kStreamFloats) {}
-
-  explicit operator bool() const { return weights != nullptr; }
-  const GpuWeights* operator->() const { return weights; }
-
-  bool Streams() const { return method != Method::kWgmma && method != Method::kBlas; }
-  bool TakesAnyFloats() const { return Streams() && method != Method::kStreamMma; }
-  // Otherwise it takes these.
-  sluice_dtype InputDtype() const {
-    if (TakesAnyFloats() || weights->precision() == SLUICE_PRECISION_FULL) return SLUICE_F32;
-    return IsFloat(weights->dtype) ? weights->dtype : SLUICE_BF16;
-  }
-  bool NeedsSlab() const { return method == Method::kBlas && weights->dtype != InputDtype(); }
-
-  const GpuWeights* weights;
-  Method method;
-};
-
 void QueueConvert(const Operand& from, const Matrix& to, cudaStream_t stream) {
   if (!to.Empty()) QueueMap({kIdentity, from, {}, {}, false, to}, stream);
+}
+
+size_t BytesBetween(const Matrix& first, const Matrix& second) {
+  return reinterpret_cast<uintptr_t>(second.data) - reinterpret_cast<uintptr_t>(first.data);
 }
 
 class Call {
@@ -101,7 +57,7 @@ class Call {
       const Operand inputs = Round(up_ ? Hidden(x) : x, down_, up_scales());
       if (down_.Streams()) {
         Stream(down_, LinearJob(inputs, down_, out));
-      } else {
+      } else if (!MultiplyInto(out, inputs, down_)) {
         QueueConvert(Multiply(inputs, down_, gate_sums_), out, queue_.stream);
       }
     }
@@ -197,9 +153,11 @@ class Call {
 
     // The map kernel works in place only where the two dtypes are the same.
     if (dtype != SLUICE_F32) hidden.data = rounded_.data;
-    MapJob job{ffn_.f, Multiply(inputs, up_, up_sums_), {}, ffn_.gating, within_bf16, hidden};
-    if (gate_) {
-      job.up = job.x;
+    MapJob job{ffn_.f, {}, {}, ffn_.gating, within_bf16, hidden};
+    if (!gate_) {
+      job.x = Multiply(inputs, up_, up_sums_);
+    } else if (!alike || !MultiplyBoth(inputs, job.x, job.up)) {
+      job.up = Multiply(inputs, up_, up_sums_);
       job.x = Multiply(alike ? inputs : Round(x, gate_, gate_scales()), gate_, gate_sums_);
     }
     QueueMap(job, queue_.stream);
@@ -231,6 +189,50 @@ class Call {
     return {sums, inputs.scales, step->layer().bias, Parts(step)};
   }
 
+  // Where nothing is left to add, cuBLASLt can write the layer's results itself. Returns whether it
+  // did.
+  bool MultiplyInto(const Matrix& out, const Operand& inputs, const Step& step) const {
+    const Matrix& x = inputs.matrix;
+    return step.IsOneProduct() && inputs.scales == nullptr && step->layer().bias == nullptr &&
+           (out.dtype == SLUICE_F32 || out.dtype == x.dtype) && HasAlignedRows(out) &&
+           !Overlap(x, out) &&
+           blas_.Multiply({x, step->layer().matrix, out}, workspace_.data, queue_.stream);
+  }
+
+  // Gate and up as one batch, whose last wave of tiles wastes half as much of the GPU as two would.
+  // Returns whether cuBLASLt took it.
+  bool MultiplyBoth(const Operand& inputs, Operand& gate, Operand& up) const {
+    // The batch goes up through memory, so whichever weights come first get the first sums.
+    const bool up_first = std::less<>()(up_->layer().matrix.data, gate_->layer().matrix.data);
+    const Layer& first = (up_first ? up_ : gate_)->layer();
+    const Layer& second = (up_first ? gate_ : up_)->layer();
+    if (!up_.IsOneProduct() || first.matrix.stride != second.matrix.stride) return false;
+
+    const auto sums = [&](const Matrix& room) {
+      return Within(room, inputs.matrix.rows, up_->outputs);
+    };
+    up = {sums(up_sums_), inputs.scales, first.bias};
+    gate = {sums(gate_sums_), inputs.scales, second.bias};
+    if (!up_first) std::swap(up, gate);
+    return blas_.Multiply(
+        {inputs.matrix, first.matrix, sums(up_sums_), false, BytesBetween(up_sums_, gate_sums_),
+         BytesBetween(first.matrix, second.matrix)},
+        workspace_.data, queue_.stream);
+  }
+
+  // That part of the weights, in the inputs' dtype.
+  Matrix Slab(const Step& step, size_t output, size_t outputs, size_t input, size_t inputs) const {
+    const Matrix part = step->layer().matrix.Rows(output, outputs).Cols(input, inputs);
+    if (!step.NeedsSlab()) return part;
+    const Matrix slab = Within(slab_, outputs, inputs, step.InputDtype());
+    if (IsFloat(step->dtype)) {
+      QueueConvert({part}, slab, queue_.stream);
+    } else {
+      QueueDecode(step->layer(), output, input, slab, queue_.stream);
+    }
+    return slab;
+  }
+
   void MultiplySlabs(const Matrix& x, const Step& step, const Matrix& sums) const {
     const Layer& layer = step->layer();
     // The tiled kernel reads any floats as they are.
@@ -247,18 +249,12 @@ class Call {
       const size_t outputs = std::min(slab_rows, sums.cols - output);
       for (size_t input = 0; input < x.cols; input += slab_cols) {
         const size_t inputs = std::min(slab_cols, x.cols - input);
-        Matrix slab = Within(slab_, outputs, inputs, x.dtype);
-        if (IsBlockFormat(step->dtype)) {
-          QueueDecode(layer, output, input, slab, queue_.stream);
-        } else {
-          const Matrix part = layer.matrix.Rows(output, outputs).Cols(input, inputs);
-          step.NeedsSlab() ? QueueConvert({part}, slab, queue_.stream) : void(slab = part);
-        }
-        const Matrix tokens = x.Cols(input, inputs);
-        const Matrix results = sums.Cols(output, outputs);
-        if (!blas_.Multiply(tokens, slab, results, input != 0, workspace_.data, queue_.stream)) {
-          QueueTiles(tokens, slab, results, input != 0, queue_.stream);
-        }
+        const Matrix slab = Slab(step, output, outputs, input, inputs);
+        const Blas::Product product{x.Cols(input, inputs), slab, sums.Cols(output, outputs),
+                                    input != 0};
+        if (blas_.Multiply(product, workspace_.data, queue_.stream)) continue;
+        blas_.NoteFallback(product);
+        QueueTiles(product.x, slab, product.sums, product.accumulate, queue_.stream);
       }
     }
   }

@@ -50,7 +50,7 @@ SLUICE_SUITE_OF(Ffn, LayerFixture);
 
 TEST_P(Ffn, HoldsItsBoundWithEveryActivation) {
   Block block(context, random, SLUICE_F32, SLUICE_PACK, 70, 301, 45);
-  const Values x = Values::Gaussian(random, SLUICE_F32, 19, 70);
+  const Values x = Values::Gaussian(random, SLUICE_F32, Many(19), 70);
   const Values few = Crop(x, 0, 2, 0, 70);
   for (const NamedActivation& activation : kActivations) {
     block.f = activation.f;

@@ -193,10 +193,36 @@ TEST_F(GpuLayers, HoldTheirBoundForAFewRowsOf16BitWeights) {
   }
 }
 
+// cuBLASLt takes gate and up as one batch, whichever comes first in memory, and with no bias to add
+// writes down's results itself.
+TEST_F(GpuLayers, HoldTheirBoundWithGateAndUpInEitherOrder) {
+  const Function silu = [](double v) { return Exact(SLUICE_SILU, v); };
+  const Layer first(random, SLUICE_BF16, 96, 64, true), second(random, SLUICE_BF16, 96, 64, true);
+  const Layer down(random, SLUICE_BF16, 72, 96);
+  const auto load = [&](const Layer& layer) {
+    return layer.Load(context, SLUICE_PACK, SLUICE_PRECISION_FAST);
+  };
+  const Weights firsts = load(first), seconds = load(second), downs = load(down);
+  const Values x = Values::Gaussian(random, SLUICE_BF16, 33, 64);
+  for (const bool swapped : {false, true}) {
+    const Values wide(SLUICE_F32, 33, 72), narrow(SLUICE_BF16, 33, 72);
+    for (const Values* out : {&wide, &narrow}) {
+      context.Ffn(SLUICE_SILU, swapped ? &seconds : &firsts, swapped ? firsts : seconds, downs, x,
+                  *out);
+    }
+    const auto exact = [&](const Row& row) {
+      return ExactFfn(silu, swapped ? &second : &first, swapped ? first : second, down, row);
+    };
+    EXPECT_TRUE(Accurate(wide, x, exact, kFastLayerBound));
+    EXPECT_TRUE(Accurate(
+        narrow, wide, [](const Row& row) { return row; }, 0x1p-7));
+  }
+}
+
 TEST_F(GpuLayers, LetXAndOutOverlap) {
-  const Layer layer(random, SLUICE_F32, 50, 50, true);
-  const Weights weights = layer.Load(context);
-  for (const int64_t rows : {1, 6, 40}) {
+  for (const int64_t rows : {1, 6, 40, 41}) {
+    const Layer layer(random, SLUICE_F32, 50, 50, rows != 41);
+    const Weights weights = layer.Load(context);
     const Values x = Values::Gaussian(random, SLUICE_F32, rows, 50);
     for (const auto& [row, col] : {std::pair{1, 3}, {0, 0}, {2, 9}}) {
       const OnDevice buffer(SLUICE_F32, rows + 2, 60);

@@ -1,6 +1,7 @@
 // Streams, events, graphs and launches. Work runs as late as CUDA allows.
 
 #include <algorithm>
+#include <cfenv>
 #include <deque>
 #include <map>
 #include <memory>
@@ -24,6 +25,9 @@ struct CUstream_st : std::enable_shared_from_this<CUstream_st> {
   };
 
   void RunThrough(size_t count) {
+    std::fenv_t hosts;  // a GPU has its own floating-point modes
+    std::fegetenv(&hosts);
+    std::fesetenv(FE_DFL_ENV);
     while (finished < count) {
       const Work work = Pop();
       if (work.is_kernel && finished < count && pending.front().starts_early) {
@@ -32,6 +36,7 @@ struct CUstream_st : std::enable_shared_from_this<CUstream_st> {
         work.run(nullptr);
       }
     }
+    std::fesetenv(&hosts);
   }
   Work Pop() {
     Work work = std::move(pending.front());

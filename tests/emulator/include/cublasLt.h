@@ -23,6 +23,12 @@ enum cublasLtMatmulPreferenceAttributes_t {
   CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES,
   CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES,
   CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
+  CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+};
+enum cublasLtReductionScheme_t { CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE = 2 };
+enum cublasLtMatrixLayoutAttribute_t {
+  CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
+  CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
 };
 
 using cublasLtHandle_t = int*;
@@ -35,10 +41,13 @@ struct cublasLtMatrixLayoutOpaque_t {
   uint64_t rows;
   uint64_t cols;
   int64_t pitch;
+  int32_t batch_count = 1;
+  int64_t batch_offset = 0;
 };
 struct cublasLtMatmulPreferenceOpaque_t {
   uint32_t alignment[4];
   uint64_t workspace_bytes;
+  uint32_t reduction_schemes;
 };
 // An algorithm relies on all that the preference allowed it.
 using cublasLtMatmulAlgo_t = cublasLtMatmulPreferenceOpaque_t;
@@ -60,6 +69,9 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(Product* product, cublasLtMatmulDe
                                               const void* value, size_t size);
 cublasStatus_t cublasLtMatrixLayoutInit_internal(Layout* layout, size_t size, cudaDataType type,
                                                  uint64_t rows, uint64_t cols, int64_t pitch);
+cublasStatus_t cublasLtMatrixLayoutSetAttribute(Layout* layout,
+                                                cublasLtMatrixLayoutAttribute_t name,
+                                                const void* value, size_t size);
 cublasStatus_t cublasLtMatmulPreferenceInit_internal(Preference* preference, size_t size);
 cublasStatus_t cublasLtMatmulPreferenceSetAttribute(Preference* preference,
                                                     cublasLtMatmulPreferenceAttributes_t name,
