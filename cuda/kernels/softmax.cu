@@ -103,7 +103,13 @@ SLUICE_DEVICE void SoftmaxRow(const SoftmaxJob& job, size_t row) {
 }
 
 template <class Type>
-SLUICE_DEVICE void SoftmaxHeldRow(const SoftmaxJob& job, size_t row) {
+__global__ void __launch_bounds__(kMostThreads) SoftmaxLongRows(const SoftmaxJob job) {
+  for (size_t row = blockIdx.x; row < job.x.rows; row += gridDim.x) SoftmaxRow<Type>(job, row);
+}
+
+template <class Type>
+__global__ void __launch_bounds__(kMostHoldingThreads, 2) SoftmaxHeldRow(const SoftmaxJob job) {
+  const size_t row = blockIdx.x;
   constexpr int kValues = kLanes<Type>;
   const LogitScale scale = job.softmax.scale;
   const Logits<Type> logits(job, row);
@@ -118,7 +124,6 @@ SLUICE_DEVICE void SoftmaxHeldRow(const SoftmaxJob& job, size_t row) {
     most = fmaxf(most, values[i / kValues][i % kValues]);
   const float top = Score(Thread(), scale, AcrossBlock(most, kMasked, Most()));
 
-  // A masked column stays marked throughout, since it must give 0 even if the sum is NaN.
   if (scale.inverse_cap != 0) {
 #pragma unroll
     for (int i = 0; i < kHeldChunks * kValues; ++i) {
@@ -131,26 +136,20 @@ SLUICE_DEVICE void SoftmaxHeldRow(const SoftmaxJob& job, size_t row) {
 #pragma unroll
   for (int i = 0; i < kHeldChunks * kValues; ++i) {
     float& value = values[i / kValues][i % kValues];
-    const float weight = Weight(Thread(), scale, value, top);
-    sum += value == kMasked ? 0 : weight;
-    value = value == kMasked ? kMasked : weight;
+    value = Weight(Thread(), scale, value, top);
+    sum += value;
   }
-  const float inverse_sum = 1 / AcrossBlock(sum, 0, Sum());
+  // A masked column has a weight of 0, unless the row has a NaN or +inf, or is all masked.
+  sum = AcrossBlock(sum, 0, Sum());
+  if (!(sum > 0)) return SoftmaxRow<Type>(job, row);
+  const float inverse_sum = 1 / sum;
 
 #pragma unroll
   for (int c = 0; c < kHeldChunks; ++c) {
     if (column(c) >= job.x.cols) break;
 #pragma unroll
-    for (float& value : values[c]) value = value == kMasked ? 0 : value * inverse_sum;
+    for (float& value : values[c]) value *= inverse_sum;
     Store<Type>(values[c], job.x.cols - column(c), At<Type>(job.out, row, column(c)));
-  }
-}
-
-template <class Type, bool kHeld>
-__global__ void __launch_bounds__(kHeld ? kMostHoldingThreads : kMostThreads)
-    SoftmaxRows(const SoftmaxJob job) {
-  for (size_t row = blockIdx.x; row < job.x.rows; row += gridDim.x) {
-    kHeld ? SoftmaxHeldRow<Type>(job, row) : SoftmaxRow<Type>(job, row);
   }
 }
 
@@ -158,9 +157,10 @@ __global__ void __launch_bounds__(kHeld ? kMostHoldingThreads : kMostThreads)
 
 void QueueSoftmax(const Softmax& softmax, const Matrix& x, const Matrix& out, cudaStream_t stream) {
   const size_t threads = RoundUp(DivCeil(x.RowBytes(), kHeldChunks * sizeof(Piece)), kWarp);
+  const bool held = threads <= kMostHoldingThreads && x.rows <= kMaxBlocks;
   WithType(x.dtype, [&](auto type) {
     using Type = decltype(type);
-    Launch(threads <= kMostHoldingThreads ? SoftmaxRows<Type, true> : SoftmaxRows<Type, false>,
+    Launch(held ? SoftmaxHeldRow<Type> : SoftmaxLongRows<Type>,
            {std::min(x.rows, kMaxBlocks), std::min<size_t>(threads, kMostThreads)},
            SoftmaxJob{softmax, x, out}, stream);
   });

@@ -139,7 +139,7 @@ struct Int8Inputs {
 template <class F, class Inputs, int kRows>
 constexpr unsigned MostWarps() {
   constexpr bool kLean = kRows == 1 && std::is_same_v<Inputs, Int8Inputs<F>>;
-  constexpr size_t kRegisters = RoundUp(sizeof(Strip<F>) / 4 * 3 / 2 + (kLean ? 12 : 40), 8);
+  constexpr size_t kRegisters = RoundUp(sizeof(Strip<F>) / 4 * 3 / 2 + (kLean ? 12 : 48), 8);
   return std::min(4 * (512 / kRegisters), (size_t{48} << 10) / (sizeof(Inputs) * kRows));
 }
 template <class F, class Inputs, int kRows>

@@ -87,7 +87,7 @@ struct Dots {
 };
 
 template <class W, class X, int kRows>
-__global__ void __launch_bounds__(kMostWarps* kWarp)
+__global__ void __launch_bounds__(kMostWarps* kWarp, kRows == 1 ? 8 : 4)
     StreamFloats(const __grid_constant__ StreamJob job) {
   using Mine = Dots<W, X, kRows>;
   ptx::LetNextKernelStart();

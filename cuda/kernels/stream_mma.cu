@@ -83,7 +83,7 @@ struct Dots {
 };
 
 template <class Type, int kGroups>
-__global__ void __launch_bounds__(kMostWarps* kWarp)
+__global__ void __launch_bounds__(kMostWarps* kWarp, 1)
     StreamMma(const __grid_constant__ StreamJob job) {
   ptx::LetNextKernelStart();
   const typename Dots<Type, kGroups>::Tile tile(job);
