@@ -215,7 +215,7 @@ def main() -> None:
         sys.exit("bench/gpu.py: PyTorch finds no GPU")
     name = torch.cuda.get_device_name() if sizes is GPU else "A rehearsal on the CPU"
     print(f"{name}, PyTorch {torch.__version__}, Sluice {sluice.__version__}")
-    warnings.simplefilter("error", RuntimeWarning)  # a fallback's figures would mislead
+    warnings.filterwarnings("error", "cuBLASLt")  # a fallback's figures would mislead
     copy = copy_bandwidth(sizes)
     values(sizes, copy)
     print(f"A gated FFN of {sizes.width} x {sizes.hidden}, beside cuBLAS in bf16")

@@ -7,7 +7,7 @@
 //   kHalves, kHalvesAt       how many f16 fields a block has, and the byte at which they start
 //   kWordsAt                 the byte at which the rest starts, which is read as 32-bit words
 //   kRun                     inputs in a run
-//   kBits, kZeroPoint        a code is below 2^kBits; a format with a min has no zero point
+//   kBits, kZeroPoint        a code is below 2^kBits; with a min, kZeroPoint is 0
 //   kHasMin
 //   Quad(block, run, quad)   the codes of inputs 4 * quad to 4 * quad + 3 of a run, a byte each
 //   Scale(block, run)

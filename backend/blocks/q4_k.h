@@ -22,8 +22,9 @@ struct Q4_K {
   }
 
  private:
-  // Groups 0 to 3 have the low six bits of a byte of word `which`. Groups 4 to 7 have its top two,
-  // over a nibble of word 2.
+  // The scale (which = 0) or the min (1). For group g < 4, it is the low six bits of byte g of word
+  // `which`. For g >= 4, bits 4 and 5 are the top two of byte g - 4 of that word, and bits 0 to 3
+  // are nibble `which` of byte g - 4 of word 2.
   template <class Block>
   static SLUICE_DECODER Floats Factor(const Block& block, size_t group, size_t which) {
     const Words four =

@@ -1,6 +1,6 @@
 // Q6_K: 128 bytes of nibbles, 64 of the upper two bits, a signed byte of scale for each 16 inputs,
-// and an f16 that multiplies those. Each half of the block takes its first 64 inputs from low
-// nibbles and the rest from high ones, and each 32 inputs from the next two bits of 32 bytes.
+// and an f16 that multiplies those. Each half of the block has 64 bytes of the first and 32 of the
+// second. Its input i is nibble i / 64 of byte i % 64, under bit pair i / 32 of byte i % 32.
 struct Q6_K {
   static constexpr sluice_dtype kDtype = SLUICE_Q6_K;
   static constexpr size_t kHalves = 1, kHalvesAt = 208, kWordsAt = 0;

@@ -49,8 +49,8 @@ inline constexpr size_t kInt8BlockValues = 32;
 // 32 consecutive inputs of one token, quantized for integer dot products: input i is about
 // scale * values[i].
 struct Int8Block {
-  // A weight format with a min needs only one correction. It keeps the sum of `values`, as the bits
-  // of an f32, in this element of zero_point_correction.
+  // A weight format with a min uses only element 0 of zero_point_correction as such. In this one
+  // it keeps float(sum(values)), to multiply the min by.
   static constexpr size_t kSumIndex = 1;
 
   int8_t values[kInt8BlockValues];
@@ -59,6 +59,8 @@ struct Int8Block {
   //   sum((code - z) * value) = sum(code * value) - z * sum(value).
   // This is the last term, -z * sum(value), at which the kernel starts its accumulator. A format
   // with a scale for each 16 weights has one for each half of `values`; the others use the first.
+  // z is the format's kByteZeroPoint on this target. Where the kernel sums in 16 bits, each word
+  // holds two int16 corrections, one for each half of a lane.
   uint32_t zero_point_correction[2];
 };
 
@@ -89,7 +91,8 @@ struct Tokens {
   }
 };
 
-// Which f32 values an encoded token has: its inputs, the scales of its Int8Blocks, or none.
+// Which floats of an encoded token cpu/row_scaling.h has to measure and rescale: its inputs, the
+// scales of its Int8Blocks, or none.
 enum class EncodedFloats { kInputs, kInt8Scales, kNone };
 
 // The form in which a kernel reads its tokens, such as int8 or bf16. The default is plain f32.

@@ -9,7 +9,7 @@ namespace sluice::cpu {
 
 struct Magnitudes {
   bool any_tiny = false;   // not zero, and below 2^-100
-  bool any_large = false;  // 2^32 or more, or NaN
+  bool any_large = false;  // 2^32 or more, or NaN: scaling such a row up could overflow
 };
 
 // `count` may be any number. No kernel does floating-point arithmetic on a subnormal, and each

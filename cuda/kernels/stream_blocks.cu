@@ -124,7 +124,7 @@ struct Int8Inputs {
         if constexpr (F::kHasMin) {
           dot = __fmaf_rn(-strip.Min(run), __int_as_float(inputs.correction), dot);
         }
-        // The inputs' scale comes last: before that, nothing can overflow.
+        // The inputs' scale comes last: it may be huge, and could overflow an intermediate product.
         sums[r] = __fmaf_rn(dot, inputs.scale, sums[r]);
       }
     }

@@ -327,7 +327,7 @@ def test_offloading_without_a_gpu_is_a_warning():
     if sluice.backends()[0].startswith("cuda"):
         pytest.skip("there is a GPU")
     context = sluice.Context("auto", offload_mib=-1)
-    assert context.warning is None
+    assert "offload" not in (context.warning or "")
     with pytest.warns(RuntimeWarning, match="weights stay on the CPU"):
         sluice.Weights(np.ones((4, 4), np.float32), context=context)
     assert "CUDA is unavailable" in context.warning

@@ -69,11 +69,11 @@ def test_the_default_threads_follow_the_affinity_mask():
     assert python("import sluice; " + code) == "1"
 
 
-@pytest.mark.parametrize("x", ["np.ones(1 << 12, 'f4')", "__import__('torch').ones(1 << 12)"])
-def test_python_exits_cleanly_while_a_daemon_thread_is_in_a_call(x):
-    python(f"""
+# Not with tensors: PyTorch aborts by itself if a daemon thread is in any of its operators.
+def test_python_exits_cleanly_while_a_daemon_thread_is_in_a_call():
+    python("""
         import sluice, threading
-        x = {x}
+        x = np.ones(1 << 12, np.float32)
         called = threading.Event()
         def loop():
             while True:

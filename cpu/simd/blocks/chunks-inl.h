@@ -48,10 +48,11 @@ struct ChunkReader {
     return PrefetcherAt(args, args.weights, output, input + kBlockK);
   }
 
-  // For kernels that take all K blocks of `panels` panels before they go on. Packed weights are
-  // prefetched a chunk ahead, and after the last K block that is in the next panels. Borrowed
-  // weights are prefetched a whole panel ahead, because memory is fastest when read in order: each
-  // K block prefetches the next stretch of those rows.
+  // For kernels that take all K blocks of `panels` panels before they go on.
+  //
+  //   packed     prefetches the next chunk, or after the last one, the first of the next panels
+  //   borrowed   during K block k of n, prefetches the kth of n slices of the next panel's rows, in
+  //              address order, which is how memory is fastest
   static HWY_INLINE Prefetcher<F> PrefetchNextPanel(const MatmulArgs& args, size_t output,
                                                     size_t input, size_t panels = 1) {
     if (args.packed && input + kBlockK < args.inputs) return PrefetchNextK(args, output, input);
@@ -110,7 +111,8 @@ struct PackedRuns {
   HWY_INLINE VF Min(size_t vector, size_t run) const {
     return F::Min(Block(vector, run), run % kPerBlock);
   }
-  // The min to use once kByteZeroPoint has been subtracted from the codes:
+  // The min to use at fast precision, once kByteZeroPoint (see ForTarget) has been subtracted from
+  // the codes. Full precision subtracts none from a format with a min, and uses Min.
   //   scale * code - min = scale * (code - kByteZeroPoint) - (min - scale * kByteZeroPoint)
   HWY_INLINE VF AdjustedMin(size_t vector, size_t run) const {
     if constexpr (F::kByteZeroPoint == 0) return Min(vector, run);

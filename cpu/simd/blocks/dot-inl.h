@@ -30,7 +30,8 @@ struct Dot {
   using Sum = hn::Vec<DI>;
 
   // With maddubs, codes of under 8 bits are summed in the two 16-bit halves of each lane, and
-  // widened once for each run. A half may wrap on the way, but its final value is in range.
+  // widened once for each run. Each half sums kRun / 2 products. Since it starts at the zero
+  // point's correction, it stays within the bound below.
   static constexpr bool kSumsIn16Bits = kDotKind == DotKind::kMaddubs && F::kBits < 8;
 
   static_assert(!kSumsIn16Bits ||
@@ -109,8 +110,9 @@ struct Dot {
     }
   }
 
-  // The scale may be subnormal. ScaleDown makes it without an assist, and even if the CPU is set to
-  // flush subnormals; cpu/row_scaling.h then brings it back into range before it is used.
+  // The scale may be subnormal. ScaleDown makes it without the CPU's slow path for those, and even
+  // if the CPU is set to flush subnormals; cpu/row_scaling.h then brings it back into range before
+  // it is used.
   static HWY_NOINLINE void QuantizeTiny(const float* x, VF largest, Int8Block& block) {
     const DF d;
     float scaled[kInt8BlockValues];
@@ -135,7 +137,7 @@ struct Dot {
       for (size_t i = run * F::kRun; i < (run + 1) * F::kRun; i += lanes) {
         const VF value = hn::LoadU(d, x + i);
         const MF zero = hn::RebindMask(d, hn::Lt(MagnitudeBits(value), negligible));
-        // The reciprocal of a huge `largest` would be subnormal.
+        // A division, because 1 / largest could be subnormal.
         const VF unit = hn::Div(ZeroWhere(zero, value), largest);
         const Sum rounded = hn::NearestInt(hn::Mul(unit, hn::Set(d, 127.0f)));
         const hn::Rebind<int8_t, DF> bytes;

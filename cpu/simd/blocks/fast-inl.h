@@ -140,8 +140,8 @@ struct Int8Tile<F, Runs, kRows, std::index_sequence<kIndex...>> {
     (AddTo(sums + kIndex / 2 * kBlockN, weights, kIndex % 2, run, Token<kIndex>(x), sum), ...);
   }
 
-  // Scales one run's dot product, and adds it to `sums`. The token's scale is applied last, because
-  // nothing can overflow before that.
+  // Scales one run's dot product, and adds it to `sums`. The token's scale is applied last: it may
+  // be huge, and could overflow an intermediate product.
   static HWY_INLINE void AddTo(float* HWY_RESTRICT sums, Runs weights, size_t vector, size_t run,
                                const Int8Block& x, typename Dots::Sum sum) {
     const DF d;
@@ -162,6 +162,7 @@ class FastBlocks {
   // rows wait on memory, which is fastest when read one panel after the other. Many rows take all
   // the panels at once, so that each tile of tokens is loaded from L2 once for them all.
   static void Multiply(const MatmulArgs& args) {
+    // Q4_0 and Q5_0, whose panels are the shortest in bytes.
     if constexpr (PackedRuns<F>::kPerBlock == 1 && F::kBits < 8) {
       if (args.rows == 1 && args.packed && args.inputs <= kShortRow) {
         return MultiplyOneShortRow(args);
@@ -205,7 +206,7 @@ class FastBlocks {
   static HWY_NOINLINE void MultiplyOneRow(const MatmulArgs& args) {
     const size_t span = args.packed ? kBlockN : PanelWidth();
     const size_t stride = args.stride;
-    // The hardware's prefetcher does best on packed blocks of one run, which are read in order.
+    // Packed Q4_0, Q5_0 and Q8_0 are read in address order, which the hardware prefetches best.
     const bool prefetch = !args.packed || PackedRuns<F>::kPerBlock > 1;
     for (size_t first = 0; first < args.outputs; first += span) {
       const size_t panels = DivCeil(HWY_MIN(span, args.outputs - first), PanelWidth());

@@ -46,7 +46,7 @@ struct Decoder {
   }
 
  private:
-  // 2^24 times SignedByte(words, index), which takes one operation less.
+  // 2^24 * SignedByte(words, index). This is one operation cheaper than SignedByte.
   static HWY_INLINE VF TopByte(Words words, size_t index) {
     const DWords d;
     Words top = index == 0 ? hn::ShiftLeft<24>(words) : Moved(words, 8 * index, 24, 0xFF000000);
