@@ -25,6 +25,7 @@ constexpr size_t kRowBlockBytes = size_t{256} << 20;
 // the inputs first, so that each product has outputs enough to fill the GPU.
 constexpr size_t kSlabBytes = size_t{32} << 20;
 constexpr size_t kSlabRowBytes = 8192;
+
 void QueueConvert(const Operand& from, const Matrix& to, cudaStream_t stream) {
   if (!to.Empty()) QueueMap({kIdentity, from, {}, {}, false, to}, stream);
 }
