@@ -13,7 +13,6 @@ set(SLUICE_CUDA_SOURCES
   cuda/kernels/softmax.cu
   cuda/kernels/stream_blocks.cu
   cuda/kernels/stream_floats.cu
-  cuda/kernels/stream_mma.cu
   cuda/kernels/tiles.cu
   cuda/layers.cc
   cuda/runtime.cc

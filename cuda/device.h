@@ -12,7 +12,6 @@ struct Device {
 
   size_t multiprocessors;
   // Whether the device has these, and the library has code that uses them.
-  bool has_mma;
   bool has_wgmma;
   bool has_early_start;  // a kernel may start while the one before it finishes
 };

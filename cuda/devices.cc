@@ -53,7 +53,6 @@ Device::Device(int index) {
   Check(FindKernelImage(architecture), "look up a kernel");
   Check(cudaDriverGetVersion(&driver), "query the driver");
   multiprocessors = count;
-  has_mma = architecture >= 80;
   has_wgmma = HasWgmmaImage();
   // Before CUDA 12.3, a graph cannot capture such a launch.
   has_early_start = architecture >= 90 && std::min(driver, CUDART_VERSION) >= 12030;

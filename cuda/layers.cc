@@ -120,7 +120,7 @@ class Call {
   Operand Round(const Matrix& x, const Step& step, float* scales) const {
     const sluice_dtype dtype = step.InputDtype();
     const bool ready = x.dtype == dtype && (step.method != Method::kWgmma || HasAlignedRows(x));
-    if (ready || step.TakesAnyFloats()) return {x};
+    if (ready || step.Streams()) return {x};
     const Matrix rounded = Within(rounded_, x.rows, x.cols, dtype);
     if (x.Empty()) return {rounded};
     if (dtype == SLUICE_F16) {
@@ -137,14 +137,13 @@ class Call {
     Matrix hidden = Within(up_sums_, x.rows, up_->outputs, dtype);
     if (hidden.Empty()) return hidden;
     const bool within_bf16 = dtype == SLUICE_BF16;
-    const Operand inputs = Round(x, up_, up_scales());
 
     const Step& first = gate_ ? gate_ : up_;
     const bool alike = first->dtype == up_->dtype && first->precision() == up_->precision();
     if (alike && up_.Streams()) {
       Stream(up_, {ffn_.f,
                    ffn_.gating,
-                   inputs,
+                   x,
                    static_cast<bool>(gate_),
                    {first->layer(), up_->layer()},
                    within_bf16,
@@ -152,6 +151,7 @@ class Call {
       return hidden;
     }
 
+    const Operand inputs = Round(x, up_, up_scales());
     // The map kernel works in place only where the two dtypes are the same.
     if (dtype != SLUICE_F32) hidden.data = rounded_.data;
     MapJob job{ffn_.f, {}, {}, ffn_.gating, within_bf16, hidden};
@@ -166,12 +166,11 @@ class Call {
   }
 
   static StreamJob LinearJob(const Operand& inputs, const Step& step, const Matrix& out) {
-    return {kIdentity, {}, inputs, false, {step->layer(), step->layer()}, false, out};
+    return {kIdentity, {}, inputs.matrix, false, {step->layer(), step->layer()}, false, out};
   }
 
   void Stream(const Step& step, const StreamJob& job) const {
-    if (step.method == Method::kStreamFloats) return QueueStreamFloats(job, device_, queue_.stream);
-    if (step.method == Method::kStreamMma) return QueueStreamMma(job, device_, queue_.stream);
+    if (IsFloat(step->dtype)) return QueueStreamFloats(job, device_, queue_.stream);
     QueueStreamBlocks(job, step->precision(), device_, queue_.stream);
   }
 

@@ -73,11 +73,11 @@ void QueueQuantize(const Matrix& x, const Matrix& out, cudaStream_t stream);
 // ---- Layers of a few rows, where reading the weights is all the time ----
 
 // out = f(layers[0](x)), and if `gated`, times layers[1](x). Otherwise the two layers are the same.
-// They have one dtype. x has no bias and one part, and does not overlap `out`.
+// They have one dtype. x does not overlap `out`.
 struct StreamJob {
   sluice_activation f;
   Gating gating;
-  Operand x;
+  Matrix x;
   bool gated;
   Layer layers[2];
   bool within_bf16;  // as in MapJob
@@ -86,8 +86,6 @@ struct StreamJob {
 
 // Float weights, with f32 multiply-adds.
 void QueueStreamFloats(const StreamJob& job, const Device& device, cudaStream_t stream);
-// f16 or bf16 weights and x of the same dtype, on tensor cores. Needs Device::has_mma.
-void QueueStreamMma(const StreamJob& job, const Device& device, cudaStream_t stream);
 // Block weights. At fast precision, x is rounded to int8 on the way.
 void QueueStreamBlocks(const StreamJob& job, sluice_precision precision, const Device& device,
                        cudaStream_t stream);

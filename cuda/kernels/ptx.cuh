@@ -6,7 +6,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <type_traits>
 
 #include "cuda/kernels/access.cuh"
 
@@ -46,30 +45,6 @@ SLUICE_DEVICE void AwaitPreviousKernel() {
 SLUICE_DEVICE void LetNextKernelStart() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
-
-// ---- Tensor cores, from sm_80 ----
-
-// d (16 x 8) += a (16 x 16) * transpose(b (8 x 16)), across a warp. Lane 4 * r + j holds columns
-// 2 * j and 2 * j + 1 of row r in the first word, or pair of floats. Then come, in `a`, those of
-// row r + 8, and both again 8 columns on; in `b`, those 8 columns on; in `d`, those of row r + 8.
-template <class Type>
-SLUICE_DEVICE void Mma(float (&d)[4], const uint32_t (&a)[4], const uint32_t (&b)[2]) {
-#if __CUDA_ARCH__ >= 800
-#define SLUICE_MMA(type)                                                              \
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
-               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-               : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                       \
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
-  if constexpr (std::is_same_v<Type, F16>) {
-    SLUICE_MMA("f16");
-  } else {
-    SLUICE_MMA("bf16");
-  }
-#undef SLUICE_MMA
-#else
-  __trap();
 #endif
 }
 
@@ -133,7 +108,8 @@ SLUICE_DEVICE void FenceForAsync() { asm volatile("fence.proxy.async.shared::cta
 SLUICE_DEVICE void BeginWgmmas() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
 // Starts d (64 x 128) += a (64 x 16) * transpose(b (128 x 16)) in bf16, across four warps. `a` and
-// `b` are descriptors of shared memory. Each warp has 16 rows of d, as 16 of Mma's side by side.
+// `b` are descriptors of shared memory. Each warp has 16 rows of d. Of each 8 columns, lane 4 * r +
+// j holds 2 * j and 2 * j + 1: first of row r, then of row r + 8.
 SLUICE_DEVICE void Wgmma(float (&d)[64], uint64_t a, uint64_t b) {
 #define SLUICE_4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
 #define SLUICE_16(i) SLUICE_4(i), SLUICE_4(i + 4), SLUICE_4(i + 8), SLUICE_4(i + 12)

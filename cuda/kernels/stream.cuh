@@ -76,7 +76,6 @@ class StreamTile {
         for (unsigned warp = 0; warp < blockDim.x / kWarp; ++warp) {
           sum += SumsOf(warp, warp_bytes)[r][weight_row];
         }
-        if (job_.x.scales != nullptr) sum *= job_.x.scales[row];
         const float* bias = LayerOf(weight_row).bias;
         return bias != nullptr ? sum + bias[output] : sum;
       };

@@ -157,7 +157,7 @@ __global__ void __launch_bounds__(kMostWarps<F, Inputs, kRows>* kWarp, 1)
   const unsigned warp = WarpIndex();
   auto* staged = reinterpret_cast<Inputs*>(tile.Shared(warp, kWarpBytes));
 
-  const Matrix& x = job.x.matrix;
+  const Matrix& x = job.x;
   const typename Strip<F>::Row row(tile.LayerOf(lane), tile.Output(lane));
   const auto strips = static_cast<unsigned>((x.cols + kStripInputs - 1) / kStripInputs);
   float sums[kRows] = {};
@@ -193,7 +193,7 @@ __global__ void __launch_bounds__(kMostWarps<F, Inputs, kRows>* kWarp, 1)
 template <class F, class Inputs, int kRows>
 void QueueRows(const StreamJob& job, const Device& device, cudaStream_t stream) {
   StreamTile<kPanelRows, kRows>::Queue(
-      StreamBlocks<F, Inputs, kRows>, job, DivCeil(job.x.matrix.cols, kStripInputs),
+      StreamBlocks<F, Inputs, kRows>, job, DivCeil(job.x.cols, kStripInputs),
       kMostWarps<F, Inputs, kRows>, sizeof(Inputs) * kRows, device, stream);
 }
 

@@ -27,7 +27,7 @@ struct Dots {
     for (int i = 0; i < kWeightRows; ++i)
       weights[i] = At<W>(tile.LayerOf(i).matrix, tile.Output(i));
 #pragma unroll
-    for (int r = 0; r < kRows; ++r) x[r] = At<X>(job.x.matrix, tile.Row(r));
+    for (int r = 0; r < kRows; ++r) x[r] = At<X>(job.x, tile.Row(r));
   }
 
   // This thread's share of each dot product.
@@ -93,7 +93,7 @@ __global__ void __launch_bounds__(kMostWarps* kWarp, kRows == 1 ? 8 : 4)
   ptx::LetNextKernelStart();
   const typename Mine::Tile tile(job);
   Mine dots(job, tile);
-  dots.Accumulate(job.x.matrix.cols);
+  dots.Accumulate(job.x.cols);
 
   const float sum = SumEachAcrossWarp(dots.sums);
   const unsigned lane = threadIdx.x % kWarp;
@@ -106,15 +106,15 @@ __global__ void __launch_bounds__(kMostWarps* kWarp, kRows == 1 ? 8 : 4)
 template <class W, class X, int kRows>
 void QueueRows(const StreamJob& job, const Device& device, cudaStream_t stream) {
   using Tile = typename Dots<W, X, kRows>::Tile;
-  Tile::Queue(StreamFloats<W, X, kRows>, job, DivCeil(job.x.matrix.cols, kWarp * kLanes<W>),
-              kMostWarps, sizeof(typename Tile::Sums), device, stream);
+  Tile::Queue(StreamFloats<W, X, kRows>, job, DivCeil(job.x.cols, kWarp * kLanes<W>), kMostWarps,
+              sizeof(typename Tile::Sums), device, stream);
 }
 
 }  // namespace
 
 void QueueStreamFloats(const StreamJob& job, const Device& device, cudaStream_t stream) {
   WithType(job.layers[0].matrix.dtype, [&](auto w) {
-    WithType(job.x.matrix.dtype, [&](auto x) {
+    WithType(job.x.dtype, [&](auto x) {
       using W = decltype(w);
       using X = decltype(x);
       (job.out.rows == 1 ? QueueRows<W, X, 1> : QueueRows<W, X, kMostRows>)(job, device, stream);

@@ -173,7 +173,7 @@ TEST_F(GpuLayers, RunOnCublasLtOrSayWhyNot) {
   }
 }
 
-// From 2 rows to 16, these take tensor cores where there are any, 8 rows and 64 inputs at a time.
+// On both sides of the point where streaming yields to cuBLASLt.
 TEST_F(GpuLayers, HoldTheirBoundForAFewRowsOf16BitWeights) {
   const Function silu = [](double v) { return Exact(SLUICE_SILU, v); };
   for (const sluice_dtype dtype : {SLUICE_F16, SLUICE_BF16}) {
@@ -183,7 +183,7 @@ TEST_F(GpuLayers, HoldTheirBoundForAFewRowsOf16BitWeights) {
       return layer.Load(context, SLUICE_PACK, SLUICE_PRECISION_FAST);
     };
     const Weights gates = load(gate), ups = load(up), downs = load(down);
-    for (const int64_t rows : {2, 8, 9, 16}) {
+    for (const int64_t rows : {2, 4, 8, 9}) {
       const Values x = Values::Gaussian(random, rows == 8 ? SLUICE_F32 : dtype, rows, 203);
       const OnDevice out(SLUICE_F32, rows, 71);
       context.Ffn(SLUICE_SILU, &gates, ups, downs, OnDevice(x, 0, rows == 9 ? 5 : 0), out);

@@ -183,7 +183,7 @@ void SleepUntil(const std::function<bool()>& condition) {
   Yield(State::kAsleep);
 }
 
-const Offers& Exchange(const Offer& offer) {
+const Offers& Exchange(uint32_t offer) {
   Offers& offers = grid->offers[threadIdx.x / kWarp][grid->fibers[threadIdx.x].exchanges++ % 2];
   offers[threadIdx.x % kWarp] = offer;
   Yield(State::kAtShuffle);

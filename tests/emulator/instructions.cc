@@ -79,21 +79,6 @@ uint32_t SharedAddress(const void* shared) {
   return kSharedBase + (static_cast<const std::byte*>(shared) - DynamicShared());
 }
 
-void Mma(sluice_dtype dtype, float (&d)[4], const uint32_t (&a)[4], const uint32_t (&b)[2]) {
-  if (emulator::settings.architecture < 80) Misused("mma needs sm_80");
-  const emulator::Offers& lanes = emulator::Exchange({a[0], a[1], a[2], a[3], b[0], b[1]});
-  const unsigned lane = threadIdx.x % 32;
-  for (unsigned i = 0; i < 4; ++i) {
-    const unsigned col = lane % 4 * 2 + i % 2;
-    for (unsigned k = 0; k < 16; ++k) {
-      const auto element = [&](unsigned row, unsigned word) {
-        return test::Decode(dtype, lanes[4 * row + k % 8 / 2][word] >> k % 2 * 16 & 0xFFFF);
-      };
-      d[i] += element(lane / 4, k / 8 * 2 + i / 2) * element(col, 4 + k / 8);
-    }
-  }
-}
-
 // A prefetch cannot fault, but this one is held to the allocation all the same.
 void PrefetchToL2(const void* aligned, uint32_t bytes) {
   if ((reinterpret_cast<uintptr_t>(aligned) | bytes) % 16 != 0 ||

@@ -12,9 +12,8 @@
 
 namespace sluice::emulator {
 // Waits for the thread's whole warp, and gives what each of its lanes offered.
-using Offer = std::array<uint32_t, 6>;
-using Offers = std::array<Offer, 32>;
-const Offers& Exchange(const Offer& offer);
+using Offers = std::array<uint32_t, 32>;
+const Offers& Exchange(uint32_t offer);
 // Ends the process, for what CUDA leaves undefined.
 [[noreturn]] void Misused(const char* how);
 }  // namespace sluice::emulator
@@ -38,13 +37,13 @@ struct dim3 {
 extern dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 void __syncthreads();
-inline void __syncwarp() { sluice::emulator::Exchange({}); }
+inline void __syncwarp() { sluice::emulator::Exchange(0); }
 [[noreturn]] inline void __trap() { sluice::emulator::Misused("a kernel trapped"); }
 
 template <class T>
 T __shfl_sync(unsigned /*mask*/, T value, unsigned lane) {
-  return __builtin_bit_cast(
-      T, sluice::emulator::Exchange({__builtin_bit_cast(uint32_t, value)})[lane][0]);
+  return __builtin_bit_cast(T,
+                            sluice::emulator::Exchange(__builtin_bit_cast(uint32_t, value))[lane]);
 }
 template <class T>
 T __shfl_xor_sync(unsigned mask, T value, int distance) {

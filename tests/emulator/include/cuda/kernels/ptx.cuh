@@ -6,7 +6,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <type_traits>
 
 #include "cuda/kernels/access.cuh"
 
@@ -20,12 +19,6 @@ void Pin(T& /*value*/) {}
 
 void AwaitPreviousKernel();
 inline void LetNextKernelStart() {}
-
-void Mma(sluice_dtype dtype, float (&d)[4], const uint32_t (&a)[4], const uint32_t (&b)[2]);
-template <class Type>
-void Mma(float (&d)[4], const uint32_t (&a)[4], const uint32_t (&b)[2]) {
-  Mma(std::is_same_v<Type, F16> ? SLUICE_F16 : SLUICE_BF16, d, a, b);
-}
 
 void PrefetchToL2(const void* aligned, uint32_t bytes);
 
