@@ -50,11 +50,13 @@ add_library(sluice_core OBJECT
   cpu/team.cc
   cpu/weights.cc
   dispatch/activations.cc
+  dispatch/attention.cc
   dispatch/backends.cc
   dispatch/checks.cc
   dispatch/context.cc
   dispatch/dtypes.cc
   dispatch/errors.cc
+  dispatch/heads.cc
   dispatch/layers.cc
   dispatch/options.cc
   dispatch/router.cc
@@ -62,7 +64,8 @@ add_library(sluice_core OBJECT
   dispatch/trial.cc)
 # Only for the entry points, so that a compiler cache shares the rest between shared and static builds.
 set_source_files_properties(
-  dispatch/activations.cc dispatch/backends.cc dispatch/context.cc dispatch/errors.cc dispatch/layers.cc
+  dispatch/activations.cc dispatch/attention.cc dispatch/backends.cc dispatch/context.cc
+  dispatch/errors.cc dispatch/layers.cc
   PROPERTIES COMPILE_DEFINITIONS
   "SLUICE_VERSION=\"${PROJECT_VERSION}\";$<$<BOOL:${BUILD_SHARED_LIBS}>:SLUICE_BUILDING_SHARED>")
 # GCC 12's loop distribution crashes on BlockPanel::PackAndPrefetch for sve2_128.

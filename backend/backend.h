@@ -7,6 +7,8 @@
 #include <limits>
 #include <memory>
 
+#include "backend/attention.h"
+#include "backend/failure.h"
 #include "backend/matrix.h"
 #include "backend/softmax.h"
 #include "sluice/sluice.h"
@@ -88,6 +90,16 @@ class Backend {
   virtual std::unique_ptr<Weights> CreateWeights(const Matrix& matrix,
                                                  const sluice_weights_options& options) = 0;
   virtual void RunLayers(const Ffn& ffn, const Matrix& x, const Matrix& out) = 0;
+
+  // A backend has both of these, or neither.
+  virtual void Attend(const Attention& /*attention*/) { FailWithoutAttention(); }
+  virtual void ReserveAttention(size_t /*heads*/, size_t /*size*/) { FailWithoutAttention(); }
+
+ private:
+  [[noreturn]] void FailWithoutAttention() const {
+    Fail(SLUICE_UNSUPPORTED, "backend %s has no attention; use a CPU backend and host memory",
+         Name());
+  }
 };
 
 }  // namespace sluice

@@ -28,13 +28,25 @@ void CheckSameShape(const Argument& in, const Argument& out) {
 
 }  // namespace
 
+void CheckMemory(const char* name, sluice_memory memory) {
+  if (memory != SLUICE_HOST && memory != SLUICE_CUDA) {
+    Fail(SLUICE_INVALID_ARGUMENT, "%s has memory %d; expected SLUICE_HOST or SLUICE_CUDA", name,
+         memory);
+  }
+}
+
+void CheckAligned(const char* name, const void* data, sluice_dtype dtype) {
+  if ((reinterpret_cast<uintptr_t>(data) & (ElementBytes(dtype) - 1)) != 0) {
+    Fail(SLUICE_INVALID_ARGUMENT,
+         "%s has data at %p, which is misaligned; %s needs a multiple of %zu", name, data,
+         DtypeName(dtype), ElementBytes(dtype));
+  }
+}
+
 Argument CheckMatrix(const char* name, const sluice_matrix* matrix, Role role) {
   const sluice_matrix& m = Require(name, matrix);
   CheckDtype(name, m.dtype, role);
-  if (m.memory != SLUICE_HOST && m.memory != SLUICE_CUDA) {
-    Fail(SLUICE_INVALID_ARGUMENT, "%s has memory %d; expected SLUICE_HOST or SLUICE_CUDA", name,
-         m.memory);
-  }
+  CheckMemory(name, m.memory);
   if (m.rows < 0 || m.cols < 0) {
     Fail(SLUICE_INVALID_ARGUMENT,
          "%s has %" PRId64 " rows and %" PRId64 " columns; neither may be negative", name, m.rows,
@@ -80,11 +92,7 @@ Argument CheckMatrix(const char* name, const sluice_matrix* matrix, Role role) {
   if (m.data == nullptr) {
     Fail(SLUICE_INVALID_ARGUMENT, "%s has NULL data, but is %zu x %zu", name, rows, cols);
   }
-  if ((address & (element - 1)) != 0) {
-    Fail(SLUICE_INVALID_ARGUMENT,
-         "%s has data at %p, which is misaligned; %s needs a multiple of %zu", name, m.data,
-         DtypeName(m.dtype), element);
-  }
+  CheckAligned(name, m.data, m.dtype);
   auto* data = static_cast<std::byte*>(m.data);
   return {{data, rows, cols, static_cast<size_t>(stride), m.dtype, m.memory}, name};
 }

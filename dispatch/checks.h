@@ -15,6 +15,9 @@ struct Argument : Matrix {
   const char* name;
 };
 
+void CheckMemory(const char* name, sluice_memory memory);
+void CheckAligned(const char* name, const void* data, sluice_dtype dtype);
+
 Argument CheckMatrix(const char* name, const sluice_matrix* matrix, Role role = Role::kValues);
 
 void CheckSameMemory(const Argument& a, const Argument& b);

@@ -28,6 +28,12 @@ void CheckDtype(const char* name, sluice_dtype dtype, Role role) {
   if (dtype_name == nullptr) {
     Fail(SLUICE_INVALID_ARGUMENT, "%s has dtype %d, which is not a sluice_dtype", name, dtype);
   }
+  if (role == Role::kCache) {
+    if (dtype == SLUICE_Q8_0 || dtype == SLUICE_Q4_0) return;
+    Fail(SLUICE_UNSUPPORTED,
+         "%s has dtype %s (%d), which is not supported; use f32, f16, bf16, Q8_0, Q4_0", name,
+         dtype_name, dtype);
+  }
   if (IsBlockFormat(dtype)) {
     Fail(SLUICE_INVALID_ARGUMENT,
          "%s has dtype %s, which is for weights only; expected f32, f16 or bf16", name, dtype_name);

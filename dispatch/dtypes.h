@@ -6,7 +6,7 @@
 
 namespace sluice {
 
-enum class Role { kValues, kWeights };
+enum class Role { kValues, kWeights, kCache };
 
 // Null for a number that GGUF does not use.
 const char* DtypeName(sluice_dtype dtype);

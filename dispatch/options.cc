@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cfloat>
+#include <cinttypes>
 #include <cmath>
 #include <cstddef>
 #include <cstring>
@@ -39,6 +40,20 @@ Options Copy(const Options* given, size_t first_release_size) {
   return options;
 }
 
+void CheckPrecision(sluice_precision precision) {
+  if (precision != SLUICE_PRECISION_FULL && precision != SLUICE_PRECISION_FAST) {
+    Fail(SLUICE_INVALID_ARGUMENT,
+         "precision is %d; expected SLUICE_PRECISION_FULL or SLUICE_PRECISION_FAST", precision);
+  }
+}
+
+void CheckSoftcap(float softcap) {
+  if (!std::isfinite(softcap) || softcap < 0) {
+    Fail(SLUICE_INVALID_ARGUMENT, "softcap is %g; expected a finite positive number, or 0 for none",
+         softcap);
+  }
+}
+
 }  // namespace
 
 sluice_context_options ReadOptions(const sluice_context_options* options) {
@@ -63,10 +78,27 @@ sluice_weights_options ReadOptions(const sluice_weights_options* options) {
     Fail(SLUICE_INVALID_ARGUMENT, "storage is %d; expected SLUICE_PACK or SLUICE_BORROW",
          read.storage);
   }
-  if (read.precision != SLUICE_PRECISION_FULL && read.precision != SLUICE_PRECISION_FAST) {
-    Fail(SLUICE_INVALID_ARGUMENT,
-         "precision is %d; expected SLUICE_PRECISION_FULL or SLUICE_PRECISION_FAST",
-         read.precision);
+  CheckPrecision(read.precision);
+  return read;
+}
+
+sluice_attention_options ReadOptions(const sluice_attention_options* options) {
+  const auto read = Copy(options, SLUICE_SIZE_THROUGH(sluice_attention_options, key_count));
+  if (!std::isfinite(read.scale)) {
+    Fail(SLUICE_INVALID_ARGUMENT, "scale is %g; expected a finite number, or 0 for 1 / sqrt(size)",
+         read.scale);
+  }
+  CheckSoftcap(read.softcap);
+  if (read.causal != 0 && read.causal != 1) {
+    Fail(SLUICE_INVALID_ARGUMENT, "causal is %d; expected 0 or 1", read.causal);
+  }
+  CheckPrecision(read.precision);
+  if (read.key_count < 0) {
+    Fail(SLUICE_INVALID_ARGUMENT, "key_count is %" PRId64 "; it may not be negative",
+         read.key_count);
+  }
+  if (read.key_count > 0 && read.keys == nullptr) {
+    Fail(SLUICE_INVALID_ARGUMENT, "key_count is %" PRId64 ", but keys is NULL", read.key_count);
   }
   return read;
 }
@@ -91,10 +123,7 @@ Softmax ReadOptions(const sluice_softmax_options* options) {
     Fail(SLUICE_INVALID_ARGUMENT, "scale is %g; expected a finite positive number, or 0 for 1",
          read.scale);
   }
-  if (!std::isfinite(read.softcap) || read.softcap < 0) {
-    Fail(SLUICE_INVALID_ARGUMENT, "softcap is %g; expected a finite positive number, or 0 for none",
-         read.softcap);
-  }
+  CheckSoftcap(read.softcap);
   const float scale = read.scale == 0 ? 1 : read.scale;
   if (read.softcap == 0) return {{scale, 0, 0}, read.begin, read.end};
   // Under the smallest normal cap, every logit is as good as 0 already.

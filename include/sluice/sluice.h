@@ -47,8 +47,8 @@ SLUICE_API const char* sluice_version(void);
 /* ---- Matrices ---- */
 
 /* The numbers and block layouts are GGUF's, so a runner passes its tensors through unchanged.
- * The block formats are for weights and sluice_convert. A GGUF type that is missing here is
- * SLUICE_UNSUPPORTED. */
+ * The block formats are for weights, KV caches and sluice_convert. A GGUF type that is missing here
+ * is SLUICE_UNSUPPORTED. */
 typedef int32_t sluice_dtype;
 enum {
   SLUICE_F32 = 0,
@@ -125,7 +125,7 @@ SLUICE_API const char* sluice_context_warning(const sluice_context* context);
 /* Takes scratch and starts threads now, so that no later CPU call from this thread allocates,
  * creates aside, if x has at most `rows` rows, and neither x nor an FFN's hidden vector more than
  * `cols` columns. SLUICE_UNSUPPORTED for a CUDA backend, whose scratch grows as each shape first
- * runs. */
+ * runs. For sluice_attention, see sluice_context_reserve_attention. */
 SLUICE_API sluice_status sluice_context_reserve(sluice_context* context, int64_t rows,
                                                 int64_t cols);
 
@@ -249,6 +249,58 @@ SLUICE_API sluice_status sluice_ffn(sluice_context* context, sluice_activation f
                                     const sluice_gate_options* options, const sluice_weights* gate,
                                     const sluice_weights* up, const sluice_weights* down,
                                     const sluice_matrix* x, const sluice_matrix* out);
+
+/* ---- Attention ---- */
+
+/* A view of one vector for each token and head. The strides may be in either order, so that both
+ * [token][head] and [head][token] layouts are read in place. Alignment is as for sluice_matrix. */
+typedef struct sluice_heads {
+  void* data;
+  int64_t tokens;
+  int64_t heads;
+  int64_t size;        /* values in one vector */
+  int64_t token_bytes; /* from one token to the next; 0 for heads * head_bytes */
+  int64_t head_bytes;  /* from one head to the next; 0 for one dense vector */
+  sluice_dtype dtype;
+  sluice_memory memory;
+} sluice_heads;
+
+/* The logit of query i, head h and key j is z = scale * dot(q[i][h], k[j][h / group]), then
+ * soft-capped, then plus slopes[h] * mask[i][j]. A key is visible only if causal, the range and the
+ * mask all allow it. The pointers are in q's memory, but for `mask` itself. */
+typedef struct sluice_attention_options {
+  size_t size;
+  float scale;                /* finite; default 1 / sqrt(q's size) */
+  float softcap;              /* as for sluice_softmax */
+  int32_t causal;             /* if 1, query i sees the keys up to i + keys - queries */
+  sluice_precision precision; /* fast: q, k, v and the probabilities may be rounded */
+  const int32_t* begin;       /* per query, as for sluice_softmax */
+  const int32_t* end;
+  const sluice_matrix* mask; /* [queries, keys] in f32, f16 or bf16; -inf hides a key */
+  const float* slopes;       /* per query head, for ALiBi; NULL for all ones */
+  const float* sinks;        /* per query head: one more logit, whose value is zero */
+  /* For a shared or paged cache. If set, there are key_count keys, key j is token keys[j] of k and
+   * v, and a negative entry is hidden. */
+  const int32_t* keys;
+  int64_t key_count;
+} sluice_attention_options;
+
+/* out[i][h] = the sum over visible j of softmax(z)[j] * v[j][h / group], where group is q's heads
+ * over k's. A hidden key changes nothing, whatever it holds; a query that sees no key gives zeros.
+ *
+ * q and out are f32, f16 or bf16; k and v may also be Q8_0 or Q4_0. v's size may differ from k's,
+ * and v may overlap k. out may be exactly q, or shares no byte with any input.
+ * SLUICE_UNSUPPORTED on CUDA. */
+SLUICE_API sluice_status sluice_attention(sluice_context* context,
+                                          const sluice_attention_options* options,
+                                          const sluice_heads* q, const sluice_heads* k,
+                                          const sluice_heads* v, const sluice_heads* out);
+
+/* As sluice_context_reserve, for sluice_attention with at most `heads` query heads, no vector of
+ * more than `size` values, and any number of queries and keys. The two reservations share memory,
+ * and both hold. */
+SLUICE_API sluice_status sluice_context_reserve_attention(sluice_context* context, int64_t heads,
+                                                          int64_t size);
 
 #ifdef __cplusplus
 }

@@ -48,6 +48,17 @@ inline sluice_matrix View(const float* data, int64_t rows, int64_t cols, int64_t
   return View(data, rows, cols, row_bytes, SLUICE_F32);
 }
 
+// Vectors in host memory, as [token][head] unless the strides say otherwise.
+inline sluice_heads HeadsView(const void* data, int64_t tokens, int64_t heads, int64_t size,
+                              int64_t token_bytes, int64_t head_bytes, sluice_dtype dtype) {
+  return {
+      const_cast<void*>(data), tokens, heads, size, token_bytes, head_bytes, dtype, SLUICE_HOST};
+}
+inline sluice_heads HeadsView(const float* data, int64_t tokens, int64_t heads, int64_t size,
+                              int64_t token_bytes = 0, int64_t head_bytes = 0) {
+  return HeadsView(data, tokens, heads, size, token_bytes, head_bytes, SLUICE_F32);
+}
+
 // As in sluice_gate_options.
 struct GateOptions {
   float limit = 0;
@@ -60,6 +71,21 @@ struct SoftmaxOptions {
   float softcap = 0;
   const int32_t* begin = nullptr;
   const int32_t* end = nullptr;
+};
+
+// As in sluice_attention_options.
+struct AttentionOptions {
+  float scale = 0;  // 0 for 1 / sqrt(q's size)
+  float softcap = 0;
+  bool causal = false;
+  sluice_precision precision = SLUICE_PRECISION_FULL;
+  const int32_t* begin = nullptr;
+  const int32_t* end = nullptr;
+  const sluice_matrix* mask = nullptr;
+  const float* slopes = nullptr;
+  const float* sinks = nullptr;
+  const int32_t* keys = nullptr;
+  int64_t key_count = 0;
 };
 
 class Weights;
@@ -82,6 +108,9 @@ class Context {
   const char* warning() const noexcept { return sluice_context_warning(get()); }
 
   void Reserve(int64_t rows, int64_t cols) { Check(sluice_context_reserve(get(), rows, cols)); }
+  void ReserveAttention(int64_t heads, int64_t size) {
+    Check(sluice_context_reserve_attention(get(), heads, size));
+  }
   void SetStream(void* stream) { Check(sluice_context_set_stream(get(), stream)); }
   void ReleaseStream() { Check(sluice_context_release_stream(get())); }
 
@@ -103,6 +132,15 @@ class Context {
 
   void Convert(const sluice_matrix& x, const sluice_matrix& out) {
     Check(sluice_convert(get(), &x, &out));
+  }
+
+  void Attention(const sluice_heads& q, const sluice_heads& k, const sluice_heads& v,
+                 const sluice_heads& out, const AttentionOptions& attention = {}) {
+    const sluice_attention_options options{
+        sizeof(options),     attention.scale, attention.softcap, attention.causal ? 1 : 0,
+        attention.precision, attention.begin, attention.end,     attention.mask,
+        attention.slopes,    attention.sinks, attention.keys,    attention.key_count};
+    Check(sluice_attention(get(), &options, &q, &k, &v, &out));
   }
 
   void Linear(const Weights& weights, const sluice_matrix& x, const sluice_matrix& out);

@@ -1,0 +1,33 @@
+// Checks on a sluice_heads, and on what it overlaps.
+#ifndef SLUICE_DISPATCH_HEADS_H_
+#define SLUICE_DISPATCH_HEADS_H_
+
+#include "backend/attention.h"
+#include "backend/matrix.h"
+#include "dispatch/checks.h"
+#include "dispatch/dtypes.h"
+#include "sluice/sluice.h"
+
+namespace sluice {
+
+struct HeadsArgument : Heads {
+  // Its first vector, which is enough to tell where it is.
+  Argument First() const { return {{data, Empty() ? 0u : 1u, size, 0, dtype, memory}, name}; }
+
+  const char* name;
+};
+
+// A stride that is never used, because there is one token or one head, becomes 0.
+HeadsArgument CheckHeads(const char* name, const sluice_heads* heads, Role role);
+
+// Fails if two of its own vectors could share a byte.
+void CheckWritable(const HeadsArgument& out);
+
+// Whether they have a byte in common. Views that interleave, such as the q, k and v of one fused
+// projection, do not.
+bool Overlap(const Heads& a, const Matrix& b);
+bool Overlap(const Heads& a, const Heads& b);
+
+}  // namespace sluice
+
+#endif  // SLUICE_DISPATCH_HEADS_H_
