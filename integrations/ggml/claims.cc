@@ -2,10 +2,13 @@
 
 #include <string>
 
+#include "integrations/ggml/attention.h"
 #include "integrations/ggml/buffers.h"
 #include "integrations/ggml/hints.h"
 #include "integrations/ggml/library.h"
+#include "integrations/ggml/nodes.h"
 #include "integrations/ggml/report.h"
+#include "integrations/ggml/stand_in.h"
 
 namespace sluice::ggml {
 namespace {
@@ -13,6 +16,17 @@ namespace {
 bool IsMatmul(const ggml_tensor& op) {
   return op.op == GGML_OP_MUL_MAT || op.op == GGML_OP_MUL_MAT_ID;
 }
+
+// A tensor that the program fills once, and that is no view. test-backend-ops asks about its
+// weights before it allocates them; llama.cpp's unallocated leaves are inputs.
+bool IsWholeWeight(const ggml_tensor& t) {
+  if (t.op != GGML_OP_NONE || t.view_src != nullptr) return false;
+  if (t.buffer == nullptr) return (t.flags & GGML_TENSOR_FLAG_INPUT) == 0;
+  return ggml_backend_buffer_get_usage(t.buffer) != GGML_BACKEND_BUFFER_USAGE_COMPUTE;
+}
+
+// Whether the tensor is in one of Sluice's buffers, or may yet be put in one.
+bool MayBeSluices(const ggml_tensor& t) { return t.buffer == nullptr || IsSluiceBuffer(t.buffer); }
 
 // Each WhyDecline function returns its reason, or an empty string to accept.
 
@@ -25,12 +39,9 @@ std::string WhyDeclineInput(const ggml_tensor& input) {
 
 std::string WhyDeclineMatmul(const ggml_tensor& op) {
   const ggml_tensor& weight = *op.src[0];
-  if (weight.op != GGML_OP_NONE || weight.view_src != nullptr || weight.buffer == nullptr ||
-      ggml_backend_buffer_get_usage(weight.buffer) == GGML_BACKEND_BUFFER_USAGE_COMPUTE) {
-    return "it is not by a whole weight";
-  }
+  if (!IsWholeWeight(weight)) return "it is not by a whole weight";
   if (!HasFormat(weight.type)) return std::string("Sluice has no ") + ggml_type_name(weight.type);
-  if (!IsSluiceBuffer(weight.buffer)) return "its weight is in another backend's buffer";
+  if (!MayBeSluices(weight)) return "its weight is in another backend's buffer";
   if (!ggml_is_contiguous(&weight)) return "its weight is not contiguous";
   if (const char* reason = WhyDeclineHints(op)) return reason;
   return WhyDeclineInput(*op.src[1]);
@@ -45,18 +56,30 @@ std::string WhyDeclineGlu(const ggml_tensor& op) {
   return op.src[1] != nullptr ? WhyDeclineInput(*op.src[1]) : "";
 }
 
-}  // namespace
-
-bool Claims(const ggml_tensor& op) {
-  if (!IsMatmul(op) && op.op != GGML_OP_GLU) return IsView(op);
-  const std::string reason = IsMatmul(op) ? WhyDeclineMatmul(op) : WhyDeclineGlu(op);
+// A model's attention must stay on the CPU device, where the stand-in runs it. Its queries are
+// always computed. Where they are a leaf, as in test-backend-ops, this device can take it.
+bool ClaimsAttention(const ggml_tensor& op) {
+  const ggml_tensor& q = *op.src[0];
+  const ggml_tensor& stored = q.view_src != nullptr ? *q.view_src : q;
+  if (!IsView(q) || !IsWholeWeight(stored) || !MayBeSluices(stored)) {
+    if (const char* reason = WhyNoStandIn()) {
+      Report::Get().WarnOnce(std::string("attention does not run on Sluice, because ") + reason);
+    }
+    return false;
+  }
+  const std::string reason = WhyDeclineAttention(op);
   if (!reason.empty()) Report::Get().Decline(op, reason);
   return reason.empty();
 }
 
-bool IsView(const ggml_tensor& op) {
-  return op.op == GGML_OP_NONE || op.op == GGML_OP_VIEW || op.op == GGML_OP_RESHAPE ||
-         op.op == GGML_OP_PERMUTE || op.op == GGML_OP_TRANSPOSE;
+}  // namespace
+
+bool Claims(const ggml_tensor& op) {
+  if (op.op == GGML_OP_FLASH_ATTN_EXT) return ClaimsAttention(op);
+  if (!IsMatmul(op) && op.op != GGML_OP_GLU) return IsView(op);
+  const std::string reason = IsMatmul(op) ? WhyDeclineMatmul(op) : WhyDeclineGlu(op);
+  if (!reason.empty()) Report::Get().Decline(op, reason);
+  return reason.empty();
 }
 
 std::optional<sluice_activation> ActivationOf(const ggml_tensor& glu) {

@@ -10,11 +10,9 @@
 
 namespace sluice::ggml {
 
-// ggml's supports_op. Each matmul or GLU that it declines goes into the Report, with the reason.
+// supports_op of the device named Sluice. Each matmul, GLU or attention that it declines goes into
+// the Report, with the reason.
 bool Claims(const ggml_tensor& op);
-
-// Whether the operation only reinterprets memory, and computes nothing.
-bool IsView(const ggml_tensor& op);
 
 // The activation of a GLU's gate, if Sluice has it.
 std::optional<sluice_activation> ActivationOf(const ggml_tensor& glu);

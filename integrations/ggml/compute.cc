@@ -7,8 +7,10 @@
 #include <stdexcept>
 #include <string>
 
+#include "integrations/ggml/attention.h"
 #include "integrations/ggml/claims.h"
 #include "integrations/ggml/library.h"
+#include "integrations/ggml/nodes.h"
 #include "integrations/ggml/report.h"
 #include "integrations/ggml/weights.h"
 
@@ -74,11 +76,6 @@ void RunGlu(Context& context, const ggml_tensor& op) {
   context.Gate(*ActivationOf(op), gate, up, AllRows(op));
 }
 
-// A graph may hold branches that this run does not take.
-bool NeedsCompute(const ggml_tensor& op) {
-  return (op.flags & GGML_TENSOR_FLAG_COMPUTE) != 0 && !ggml_is_empty(&op);
-}
-
 // Whether an eval callback may read the inputs of this node. With a callback set, ggml's scheduler
 // passes views of its graph that each end at a node that the callback asked for. Such a view has a
 // size and a uid of 0; the scheduler's own splits have a uid, and a whole graph has a size.
@@ -118,10 +115,11 @@ bool TryFusedFfn(Context& context, const ggml_cgraph& graph, int first) {
 
 }  // namespace
 
-void Runner::SetThreads(int threads) {
+Context& Contexts::WithThreads(int threads) {
   constexpr int kMostThreads = 1024;  // that a context accepts
   // ggml's CPU backend reads 0 or less in the same way.
-  threads_ = threads > 0 ? std::min(threads, kMostThreads) : GGML_DEFAULT_N_THREADS;
+  threads = threads > 0 ? std::min(threads, kMostThreads) : GGML_DEFAULT_N_THREADS;
+  return contexts_.try_emplace(threads, CpuBackend(), threads).first->second;
 }
 
 // For each expert: gathers its tokens, multiplies them at once, and scatters the results.
@@ -170,11 +168,15 @@ void Runner::RunMatmulId(Context& context, const ggml_tensor& op) {
 }
 
 void Runner::Run(const ggml_cgraph& graph) {
-  Context& context = contexts_.try_emplace(threads_, CpuBackend(), threads_).first->second;
+  Context& context = contexts_.WithThreads(threads_);
   Report& report = Report::Get();
   for (int i = 0; i < graph.n_nodes; ++i) {
     const ggml_tensor& op = *graph.nodes[i];
     if (IsView(op) || !NeedsCompute(op)) continue;
+    if (op.op == GGML_OP_FLASH_ATTN_EXT) {
+      RunAttention(context, op);
+      continue;
+    }
     if (TryFusedFfn(context, graph, i)) {
       i += kFfnNodes - 1;
       report.operations += kFfnNodes - 1;

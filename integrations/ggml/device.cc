@@ -1,6 +1,6 @@
-// Presents Sluice to ggml as an accelerator with one device.
+// Presents Sluice to ggml as an accelerator with one device, which takes the products.
+// stand_in.h says how attention reaches Sluice.
 
-#include <dlfcn.h>
 #include <ggml-backend-impl.h>
 
 #include <cstdio>
@@ -13,28 +13,27 @@
 #include "integrations/ggml/claims.h"
 #include "integrations/ggml/compute.h"
 #include "integrations/ggml/library.h"
+#include "integrations/ggml/registry.h"
 #include "integrations/ggml/report.h"
+#include "integrations/ggml/stand_in.h"
 
 namespace sluice::ggml {
 namespace {
 
-constexpr const char* kName = "Sluice";
-
 Runner& RunnerOf(ggml_backend_t backend) { return *static_cast<Runner*>(backend->context); }
 
 ggml_status Compute(ggml_backend_t backend, ggml_cgraph* graph) {
-  try {
+  return ReportingErrors([&] {
     RunnerOf(backend).Run(*graph);
     return GGML_STATUS_SUCCESS;
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "sluice: %s\n", error.what());
-    return GGML_STATUS_FAILED;
-  }
+  });
 }
 
 ggml_backend_t StartBackend(ggml_backend_dev_t device, const char* /*parameters*/) {
   static ggml_guid guid = {0x53, 0x6C, 0x75, 0x69, 0x63, 0x65, 0x9B, 0x1E,
                            0x4F, 0xD2, 0x87, 0x30, 0xAC, 0x55, 0xE9, 0x01};
+  // The CPU device may have been loaded after Sluice. llama.cpp starts its accelerators first.
+  StandInForCpu();
   ggml_backend_i calls{};
   calls.get_name = [](auto /*backend*/) { return kName; };
   calls.free = [](ggml_backend_t backend) {
@@ -90,8 +89,10 @@ void CheckGgmlVersion() {
   bool same =
       std::strcmp(ggml_version(), SLUICE_GGML_VERSION) == 0 &&
       (!commits_known || std::strncmp(ggml_commit(), SLUICE_GGML_COMMIT, kCommitDigits) == 0);
-  for (const auto& [op, name] :
-       {std::pair{GGML_OP_MUL_MAT, "MUL_MAT"}, {GGML_OP_VIEW, "VIEW"}, {GGML_OP_GLU, "GLU"}}) {
+  for (const auto& [op, name] : {std::pair{GGML_OP_MUL_MAT, "MUL_MAT"},
+                                 {GGML_OP_VIEW, "VIEW"},
+                                 {GGML_OP_GLU, "GLU"},
+                                 {GGML_OP_FLASH_ATTN_EXT, "FLASH_ATTN_EXT"}}) {
     same = same && std::strcmp(ggml_op_name(op), name) == 0;
   }
   if (same) return;
@@ -104,11 +105,7 @@ void CheckGgmlVersion() {
 // llama.cpp offloads a prompt to a GPU only from its own CPU backend, and pipelines GPUs only if no
 // other backend is present. So beside a GPU, Sluice would cost more than it gains.
 void CheckNoGpu() {
-  void* registry = dlopen(SLUICE_GGML_REGISTRY, RTLD_LAZY | RTLD_NOLOAD);
-  const auto find = reinterpret_cast<decltype(&ggml_backend_dev_by_type)>(
-      dlsym(registry != nullptr ? registry : RTLD_DEFAULT, "ggml_backend_dev_by_type"));
-  if (find != nullptr &&
-      (find(GGML_BACKEND_DEVICE_TYPE_GPU) || find(GGML_BACKEND_DEVICE_TYPE_IGPU))) {
+  if (FindDevice(GGML_BACKEND_DEVICE_TYPE_GPU) || FindDevice(GGML_BACKEND_DEVICE_TYPE_IGPU)) {
     throw std::runtime_error("llama.cpp has a GPU, which Sluice would slow down");
   }
 }
@@ -119,6 +116,7 @@ ggml_backend_reg_t Register() {
     CheckNoGpu();
     Report::Get().backend = CpuBackend();
     if (const char* warning = CpuBackendWarning()) Report::Get().WarnOnce(warning);
+    StandInForCpu();
   } catch (const std::exception& error) {
     std::fprintf(stderr, "sluice: the backend is not in use: %s\n", error.what());
     return nullptr;

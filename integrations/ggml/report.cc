@@ -18,8 +18,11 @@ Report::Report() {
 
 Report::~Report() {
   if (!verbose_ || backend == nullptr) return;
-  std::fprintf(stderr, "sluice: %s took %zu operations, fused %zu FFNs and packed %zu MiB\n",
-               backend, operations.load(), fused.load(), packed_bytes.load() >> 20);
+  std::fprintf(stderr,
+               "sluice: %s took %zu operations, fused %zu FFNs and packed %zu MiB; "
+               "it ran attention %zu times (%zu on several streams, %zu on lists of keys)\n",
+               backend, operations.load(), fused.load(), packed_bytes.load() >> 20,
+               attentions.load(), attentions_of_streams.load(), attentions_of_key_lists.load());
   for (const auto& [what, names] : declined_) {
     std::fprintf(stderr, "sluice: declined %s (%zu, such as on \"%s\")\n", what.c_str(),
                  names.size(), names.begin()->c_str());

@@ -31,6 +31,10 @@ class Report {
   std::atomic<size_t> operations{0};
   std::atomic<size_t> fused{0};
   std::atomic<size_t> packed_bytes{0};
+  // Counted apart from `operations`. The last two are parts of the first.
+  std::atomic<size_t> attentions{0};
+  std::atomic<size_t> attentions_of_streams{0};
+  std::atomic<size_t> attentions_of_key_lists{0};
 
  private:
   Report();

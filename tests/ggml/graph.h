@@ -8,9 +8,13 @@
 #include <ggml-cpu.h>
 #include <gtest/gtest.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstdio>
+#include <functional>
 #include <memory>
+#include <sstream>
+#include <string>
 #include <vector>
 
 #include "tests/support/layer.h"
@@ -20,7 +24,27 @@
 
 namespace sluice::test {
 
-inline int ffn_calls = 0;  // of sluice_ffn
+inline int ffn_calls = 0;          // of sluice_ffn
+inline int attention_calls = 0;    // of sluice_attention, that succeeded
+inline int attention_threads = 0;  // in the context of the last one
+
+// Runs check() in a process that has not yet loaded the backend or started a thread.
+inline void InNewProcess(const std::function<void()>& check) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT((check(), _exit(testing::Test::HasFailure())), testing::ExitedWithCode(0), "");
+}
+
+// The lines that Sluice prints during run(), joined without their line breaks.
+inline std::string MessagesOf(const std::function<void()>& run) {
+  testing::internal::CaptureStderr();
+  run();
+  std::istringstream log(testing::internal::GetCapturedStderr());
+  std::string ours;
+  for (std::string line; std::getline(log, line);) {
+    if (line.rfind("sluice:", 0) == 0) ours += line;
+  }
+  return ours;
+}
 
 inline ggml_backend_dev_t SluiceDevice() {
   static ggml_backend_reg_t registry = ggml_backend_load(SLUICE_GGML_BACKEND);
@@ -60,16 +84,33 @@ class Graph {
     return tensor;
   }
 
-  // Sets `taken` and `fused`.
+  // A leaf in the CPU's memory, such as a cache. Its values are Gaussian unless given.
+  ggml_tensor* Leaf(ggml_type type, int64_t ne0, int64_t ne1 = 1, int64_t ne2 = 1, int64_t ne3 = 1,
+                    const float* given = nullptr) {
+    ggml_tensor* tensor = ggml_new_tensor_4d(*this, type, ne0, ne1, ne2, ne3);
+    const Values floats = Values::Gaussian(random_, SLUICE_F32, ggml_nrows(tensor), ne0);
+    std::vector<char> bytes(ggml_nbytes(tensor));
+    ggml_quantize_chunk(type, given != nullptr ? given : floats.floats(), bytes.data(), 0,
+                        floats.rows(), ne0, nullptr);
+    Store(tensor, bytes.data());
+    return tensor;
+  }
+
+  // Sets `taken`, `fused` and `attended`.
   Row Run(ggml_tensor* result) {
     ggml_set_output(result);
     ggml_cgraph* graph = ggml_new_graph(*this);
     ggml_build_forward_expand(graph, result);
     const ggml_backend_ptr sluice(ggml_backend_dev_init(SluiceDevice(), nullptr));
-    const ggml_backend_ptr cpu(ggml_backend_cpu_init());
+    if (!cpu) {  // as llama.cpp starts it, or directly, which gives a stock one
+      cpu.reset(place_ == Place::kStock
+                    ? ggml_backend_cpu_init()
+                    : ggml_backend_init_by_type(GGML_BACKEND_DEVICE_TYPE_CPU, nullptr));
+    }
     ggml_backend_t backends[] = {sluice.get(), cpu.get()};
     const int skipped = place_ == Place::kStock;
     ggml_backend_cpu_set_n_threads(cpu.get(), threads);
+    if (configure_cpu) configure_cpu(cpu.get());
     reinterpret_cast<ggml_backend_set_n_threads_t>(ggml_backend_reg_get_proc_address(
         ggml_backend_dev_backend_reg(SluiceDevice()), "ggml_backend_set_n_threads"))(sluice.get(),
                                                                                      threads);
@@ -86,19 +127,24 @@ class Graph {
       ++taken;
       ggml_backend_buffer_clear(node->buffer, 0xFF);  // what is never written reads as NaN
     }
-    ffn_calls = 0;
-    EXPECT_EQ(ggml_backend_sched_graph_compute(scheduler.get(), graph), GGML_STATUS_SUCCESS);
+    ffn_calls = attention_calls = 0;
+    EXPECT_EQ(ggml_backend_sched_graph_compute(scheduler.get(), graph), expected_status);
     fused = ffn_calls;
+    attended = attention_calls;
     const auto* data = static_cast<const float*>(result->data);
     return {data, data + ggml_nelements(result)};
   }
 
   int threads = 2;
+  ggml_backend_ptr cpu;  // started by Run, unless it is given
+  std::function<void(ggml_backend_t)> configure_cpu;
+  ggml_status expected_status = GGML_STATUS_SUCCESS;
   ggml_backend_sched_eval_callback callback = nullptr;
   void* callback_data = nullptr;
 
-  int taken = 0;  // operations that the scheduler gave to Sluice
-  int fused = 0;  // FFNs that ran as one call
+  int taken = 0;     // operations that the scheduler gave to Sluice
+  int fused = 0;     // FFNs that ran as one call
+  int attended = 0;  // calls of sluice_attention
 
  private:
   void Store(ggml_tensor* tensor, const void* bytes, Place place = Place::kStock) {

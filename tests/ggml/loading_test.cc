@@ -4,9 +4,7 @@
 
 #include <cstring>
 #include <filesystem>
-#include <functional>
 #include <iterator>
-#include <sstream>
 #include <string>
 
 #include "tests/file_tree.h"
@@ -46,12 +44,6 @@ std::FILE* fopen64(const char* path, const char* mode) {
 
 namespace sluice::test {
 namespace {
-
-// Runs check() in a process that has not yet loaded the backend or started a thread.
-void InNewProcess(const std::function<void()>& check) {
-  GTEST_FLAG_SET(death_test_style, "threadsafe");
-  EXPECT_EXIT((check(), _exit(testing::Test::HasFailure())), testing::ExitedWithCode(0), "");
-}
 
 TEST(Ggml, PacksOnlyWhatAFileBacks) {
   Graph mapped(Place::kMappedFile);
@@ -106,17 +98,13 @@ TEST(Ggml, PassesOnTheLibrarysWarningOnce) {
   for (const char* warning : {"avx3 was not built", static_cast<const char*>(nullptr)}) {
     InNewProcess([&] {
       pretended_warning = warning;
-      testing::internal::CaptureStderr();
-      EXPECT_NE(SluiceDevice(), nullptr);
-      EXPECT_NE(ggml_backend_load(SLUICE_GGML_BACKEND), nullptr);
-      Graph graph(Place::kMappedFile);
-      ggml_tensor* weight = graph.Weight(GGML_TYPE_Q8_0, 256, 20);
-      graph.Run(ggml_mul_mat(graph, weight, graph.Input(256, 3)));
-      std::istringstream log(testing::internal::GetCapturedStderr());
-      std::string ours;
-      for (std::string line; std::getline(log, line);) {
-        if (line.rfind("sluice:", 0) == 0) ours += line;
-      }
+      const std::string ours = MessagesOf([] {
+        EXPECT_NE(SluiceDevice(), nullptr);
+        EXPECT_NE(ggml_backend_load(SLUICE_GGML_BACKEND), nullptr);
+        Graph graph(Place::kMappedFile);
+        ggml_tensor* weight = graph.Weight(GGML_TYPE_Q8_0, 256, 20);
+        graph.Run(ggml_mul_mat(graph, weight, graph.Input(256, 3)));
+      });
       EXPECT_EQ(ours, warning != nullptr ? "sluice: warning: avx3 was not built" : "");
     });
   }

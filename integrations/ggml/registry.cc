@@ -1,0 +1,25 @@
+#include "integrations/ggml/registry.h"
+
+#include <dlfcn.h>
+
+namespace sluice::ggml {
+namespace {
+
+template <class Key>
+ggml_backend_dev_t Find(const char* function_name, Key key) {
+  // Python loads libggml privately, where RTLD_DEFAULT does not see it.
+  void* library = dlopen(SLUICE_GGML_REGISTRY, RTLD_LAZY | RTLD_NOLOAD);
+  const auto find = reinterpret_cast<ggml_backend_dev_t (*)(Key)>(
+      dlsym(library != nullptr ? library : RTLD_DEFAULT, function_name));
+  return find != nullptr ? find(key) : nullptr;
+}
+
+}  // namespace
+
+ggml_backend_dev_t FindDevice(enum ggml_backend_dev_type type) {
+  return Find("ggml_backend_dev_by_type", type);
+}
+
+ggml_backend_dev_t FindDevice(const char* name) { return Find("ggml_backend_dev_by_name", name); }
+
+}  // namespace sluice::ggml

@@ -1,0 +1,148 @@
+#include "integrations/ggml/stand_in.h"
+
+#include <dlfcn.h>
+#include <ggml-backend-impl.h>
+#include <ggml-cpp.h>
+#include <ggml-impl.h>
+
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+#include <string>
+#include <utility>
+
+#include "integrations/ggml/attention.h"
+#include "integrations/ggml/compute.h"
+#include "integrations/ggml/cpu_settings.h"
+#include "integrations/ggml/nodes.h"
+#include "integrations/ggml/registry.h"
+#include "integrations/ggml/report.h"
+
+namespace sluice::ggml {
+namespace {
+
+using StartFunction = decltype(ggml_backend_device_i::init_backend);
+
+std::atomic<StartFunction> start_stock_backend{nullptr};
+std::atomic<const char*> why_not_installed{"Sluice has not been loaded"};
+std::atomic<int> live_stand_ins{0};
+
+// It has the stock backend's guid, device and context. So ggml takes it for a CPU backend, and
+// every ggml_backend_cpu_set_* function sets the stock backend through it.
+class StandIn : public ggml_backend {
+ public:
+  explicit StandIn(ggml_backend_ptr stock) : ggml_backend(*stock), stock_(std::move(stock)) {
+    iface.free = [](ggml_backend_t self) { delete static_cast<StandIn*>(self); };
+    iface.graph_compute = [](ggml_backend_t self, ggml_cgraph* graph) {
+      return ReportingErrors([&] { return static_cast<StandIn*>(self)->Compute(*graph); });
+    };
+    ++live_stand_ins;
+  }
+  StandIn(const StandIn&) = delete;
+  StandIn& operator=(const StandIn&) = delete;
+  ~StandIn() { --live_stand_ins; }
+
+ private:
+  ggml_status Compute(ggml_cgraph& graph) {
+    int pending = 0;  // the first node that has not run
+    for (int i = 0; i < graph.n_nodes; ++i) {
+      const ggml_tensor& op = *graph.nodes[i];
+      if (op.op != GGML_OP_FLASH_ATTN_EXT || !NeedsCompute(op)) continue;
+      const CpuSettings settings = ReadCpuSettings(stock_.get());
+      if (settings.use_ref) break;
+      if (const std::string reason = WhyDeclineAttention(op); !reason.empty()) {
+        Report::Get().Decline(op, reason);
+        continue;
+      }
+      const ggml_status status = ComputeOnStock(graph, pending, i);
+      if (status != GGML_STATUS_SUCCESS) return status;
+      pending = i;
+      if (!TryAttention(op, settings.threads)) continue;
+      pending = i + 1;
+      // ggml asks after each node.
+      if (settings.abort_callback != nullptr && settings.abort_callback(settings.abort_data)) {
+        return GGML_STATUS_ABORTED;
+      }
+    }
+    if (pending == 0) return stock_->iface.graph_compute(stock_.get(), &graph);
+    return ComputeOnStock(graph, pending, graph.n_nodes);
+  }
+
+  // Runs nodes [first, end) as a view of the graph. ggml does not export ggml_graph_view.
+  ggml_status ComputeOnStock(const ggml_cgraph& graph, int first, int end) {
+    // ggml would wake its threads even for nodes that compute nothing.
+    if (std::all_of(graph.nodes + first, graph.nodes + end,
+                    [](const ggml_tensor* op) { return IsView(*op); })) {
+      return GGML_STATUS_SUCCESS;
+    }
+    ggml_cgraph view{};
+    view.nodes = graph.nodes + first;
+    view.n_nodes = end - first;
+    view.use_counts = graph.use_counts;  // these two let ggml fuse nodes
+    view.visited_hash_set = graph.visited_hash_set;
+    view.order = graph.order;
+    return stock_->iface.graph_compute(stock_.get(), &view);
+  }
+
+  // The library has the last word, since some of its checks read the operands. The result never
+  // overlaps an operand, so ggml can start afresh even if some streams have run.
+  bool TryAttention(const ggml_tensor& op, int threads) {
+    try {
+      RunAttention(contexts_.WithThreads(threads), op);
+      return true;
+    } catch (const Error& error) {
+      Report::Get().Decline(op, error.what());
+      return false;
+    }
+  }
+
+  ggml_backend_ptr stock_;
+  Contexts contexts_;
+};
+
+ggml_backend_t StartStandIn(ggml_backend_dev_t device, const char* parameters) {
+  ggml_backend_ptr stock(start_stock_backend.load()(device, parameters));
+  const bool unloaded = FindDevice(kName) == nullptr;
+  return !stock || unloaded ? stock.release() : new StandIn(std::move(stock));
+}
+
+// The CPU device will point into this library, which ggml_backend_unload must then not close.
+bool KeepThisLibraryLoaded() {
+  Dl_info library;
+  return dladdr(reinterpret_cast<void*>(StartStandIn), &library) != 0 &&
+         dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE) != nullptr;
+}
+
+// Returns why it could not, or null.
+const char* Install() {
+  static ggml_backend_dev_t installed_in = nullptr;
+  ggml_backend_dev_t device = FindDevice(GGML_BACKEND_DEVICE_TYPE_CPU);
+  if (device == nullptr) return "Sluice cannot find ggml's CPU device";
+  // A CPU library that was closed and opened again may have the same address, and is stock again.
+  if (device == installed_in && device->iface.init_backend != start_stock_backend) return nullptr;
+  if (device->iface.init_backend == StartStandIn) return nullptr;
+  if (!CanReadCpuSettings(device)) return "Sluice cannot read the settings of ggml's CPU backend";
+  if (!KeepThisLibraryLoaded()) return "Sluice cannot keep its own library loaded";
+  start_stock_backend = device->iface.init_backend;
+  device->iface.init_backend = StartStandIn;
+  installed_in = device;
+  return nullptr;
+}
+
+}  // namespace
+
+void StandInForCpu() {
+  static std::mutex mutex;
+  const std::lock_guard<std::mutex> lock(mutex);
+  why_not_installed = Install();
+}
+
+const char* WhyNoStandIn() {
+  if (live_stand_ins > 0) return nullptr;
+  const char* reason = why_not_installed;
+  return reason != nullptr ? reason
+                           : "the CPU backend was started before Sluice was loaded, or by "
+                             "ggml_backend_cpu_init and not through its device";
+}
+
+}  // namespace sluice::ggml

@@ -1,0 +1,201 @@
+// Each form of FLASH_ATTN_EXT reaches sluice_attention, and agrees with ggml's CPU backend.
+
+#include "tests/ggml/attention.h"
+
+#include <cstdlib>
+#include <iterator>
+#include <tuple>
+#include <utility>
+
+// Stands before the library's own, to count the backend's calls.
+sluice_status sluice_attention(sluice_context* context, const sluice_attention_options* options,
+                               const sluice_heads* q, const sluice_heads* k, const sluice_heads* v,
+                               const sluice_heads* out) {
+  const sluice_status status = SLUICE_ORIGINAL(sluice_attention)(context, options, q, k, v, out);
+  if (status == SLUICE_OK) ++sluice::test::attention_calls;
+  sluice::test::attention_threads = sluice_context_threads(context);
+  return status;
+}
+
+namespace sluice::test {
+namespace {
+
+void ExpectRunsOnSluice(const Attention& attention, int calls = 1) {
+  Graph stock(Place::kStock), graph(Place::kAllocated);
+  EXPECT_LT(Distance(graph.Run(attention.Build(graph)), stock.Run(attention.Build(stock))),
+            kAttentionBound);
+  EXPECT_EQ(stock.attended, 0);
+  EXPECT_EQ(graph.attended, calls);
+  EXPECT_EQ(graph.taken, 0) << "llama.cpp turns attention off if it leaves the CPU device";
+}
+
+// It must give ggml's bits, and the exit report must have the reason.
+void ExpectDeclined(const std::function<ggml_tensor*(Graph&)>& build, const std::string& reason) {
+  const auto run = [&] {
+    setenv("SLUICE_VERBOSE", "1", 1);
+    {
+      Graph stock(Place::kStock), graph(Place::kAllocated);
+      EXPECT_EQ(graph.Run(build(graph)), stock.Run(build(stock)));
+    }
+    std::exit(testing::Test::HasFailure());
+  };
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(run(), testing::ExitedWithCode(0),
+              "ran attention 0 times.*declined FLASH_ATTN_EXT: " + reason);
+}
+
+TEST(GgmlAttention, ReadsEachPairOfCacheTypesForAnyNumberOfQueries) {
+  constexpr ggml_type kTypes[] = {GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_Q8_0,
+                                  GGML_TYPE_Q4_0};
+  Attention a;
+  for (const ggml_type k_type : kTypes) {
+    for (const ggml_type v_type : kTypes) {
+      for (const int64_t queries : {1, 4, 70}) {
+        std::tie(a.k_type, a.v_type, a.queries) = std::tuple(k_type, v_type, queries);
+        SCOPED_TRACE(testing::Message()
+                     << ggml_type_name(k_type) << " " << ggml_type_name(v_type) << " " << queries);
+        ExpectRunsOnSluice(a);
+      }
+    }
+  }
+}
+
+TEST(GgmlAttention, TakesPlainGroupedAndMultiQueryHeads) {
+  Attention a;
+  for (const int64_t key_heads : {6, 3, 1}) {
+    a.key_heads = key_heads;
+    ExpectRunsOnSluice(a);
+  }
+}
+
+TEST(GgmlAttention, TakesAnyHeadSize) {
+  Attention a;
+  for (const auto& sizes : {std::pair{40, 40}, {80, 80}, {192, 128}, {64, 256}, {576, 512}}) {
+    std::tie(a.size, a.v_size) = sizes;
+    ExpectRunsOnSluice(a);
+  }
+  a.v_within_k = true;
+  ExpectRunsOnSluice(a);
+}
+
+TEST(GgmlAttention, TakesNoMaskOrAPaddedOne) {
+  Attention a;
+  a.mask_padding = 11;
+  ExpectRunsOnSluice(a);
+  a.mask_heads = 0;
+  ExpectRunsOnSluice(a);
+}
+
+TEST(GgmlAttention, GivesZerosWhereEveryKeyIsHidden) {
+  Attention a;
+  a.window = 0;
+  Graph graph(Place::kAllocated);
+  EXPECT_EQ(graph.Run(a.Build(graph)), Row(a.v_size * a.heads * a.queries, 0));
+  EXPECT_EQ(graph.attended, 1);
+}
+
+TEST(GgmlAttention, HasGgmlsAlibiSlopesForAnyNumberOfHeads) {
+  Attention a;
+  a.max_bias = 8;
+  a.key_heads = 1;
+  for (const int64_t heads : {1, 8, 12}) {
+    a.heads = heads;
+    ExpectRunsOnSluice(a);
+  }
+}
+
+TEST(GgmlAttention, CapsLogits) {
+  Attention a;
+  for (const float softcap : {1.0f, -1.0f, 30.0f}) {
+    a.softcap = softcap;
+    ExpectRunsOnSluice(a);
+  }
+}
+
+TEST(GgmlAttention, AddsSinks) {
+  Attention a;
+  a.sinks = true;
+  ExpectRunsOnSluice(a);
+}
+
+TEST(GgmlAttention, RunsEachStreamOnItsOwnCache) {
+  Attention a;
+  a.streams = 4;
+  for (const int64_t mask_streams : {4, 2, 1}) {
+    a.mask_streams = mask_streams;
+    ExpectRunsOnSluice(a, 4);
+  }
+}
+
+TEST(GgmlAttention, GivesEachHeadItsMaskSlopeAndSink) {
+  Attention a;
+  a.streams = a.mask_streams = 2;
+  a.max_bias = 8;
+  a.sinks = true;
+  for (const int64_t mask_heads : {6, 2}) {
+    a.mask_heads = mask_heads;
+    ExpectRunsOnSluice(a, 12);
+  }
+}
+
+TEST(GgmlAttention, FollowsEachStreamsListOfKeys) {
+  Attention a;
+  a.streams = a.mask_streams = 3;
+  for (int32_t i = 0; i < 3 * 40; ++i) a.key_lists.push_back(i % 7 == 6 ? -1 : i * 37 % 100);
+  for (const ggml_type type : {GGML_TYPE_F16, GGML_TYPE_Q8_0}) {
+    for (const int64_t queries : {1, 20}) {
+      a.k_type = a.v_type = type;
+      a.queries = queries;
+      ExpectRunsOnSluice(a, 3);
+    }
+  }
+}
+
+// test_backend_ops.py checks the results of those.
+TEST(GgmlAttention, IsClaimedByTheDeviceNamedSluiceOnlyIfItHoldsTheQueries) {
+  const Attention a;
+  Graph g(Place::kAllocated);
+  const auto claims = [&](ggml_tensor* q) {
+    return ggml_backend_dev_supports_op(SluiceDevice(), a.Build(g, q));
+  };
+  ggml_tensor* unallocated = ggml_new_tensor_3d(g, GGML_TYPE_F32, a.size, a.heads, a.queries);
+  EXPECT_TRUE(claims(unallocated));
+  EXPECT_TRUE(claims(g.Weight(GGML_TYPE_F32, a.size, a.heads, a.queries)));
+  EXPECT_FALSE(claims(g.Leaf(GGML_TYPE_F32, a.size, a.heads, a.queries)));
+  EXPECT_FALSE(claims(ggml_scale(g, unallocated, 2)));
+  ggml_set_input(unallocated);
+  EXPECT_FALSE(claims(unallocated));
+}
+
+TEST(GgmlAttention, LeavesOtherCacheTypesToGgml) {
+  Attention a;
+  a.v_type = GGML_TYPE_Q5_1;
+  ExpectDeclined([&](Graph& g) { return a.Build(g); }, "Sluice has no cache in q5_1");
+}
+
+TEST(GgmlAttention, LeavesAScaleOfZeroToGgml) {
+  Attention a;
+  a.scale = 0;
+  ExpectDeclined([&](Graph& g) { return a.Build(g); }, "its scale is 0");
+}
+
+TEST(GgmlAttention, LeavesToGgmlAParameterThatItDoesNotKnow) {
+  const auto build = [](Graph& g) {
+    ggml_tensor* op = Attention().Build(g);
+    op->op_params[std::size(op->op_params) - 1] = 1;
+    return op;
+  };
+  ExpectDeclined(build, "it has an operand or parameter that Sluice does not know");
+}
+
+// ggml never looks up a masked key. The library refuses it, once the first stream has run.
+TEST(GgmlAttention, LeavesToGgmlWhatTheLibraryRefuses) {
+  Attention a;
+  a.streams = a.mask_streams = 2;
+  a.queries = 1;
+  a.key_lists = {1, 2, 3, 4, 5, 6, 7, 8, 9, 5000};
+  ExpectDeclined([&](Graph& g) { return a.Build(g); }, "sluice_attention: keys.4. is 5000");
+}
+
+}  // namespace
+}  // namespace sluice::test
