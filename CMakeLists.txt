@@ -31,6 +31,7 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 add_library(sluice_core OBJECT
   backend/buffer.cc
   backend/matrix.cc
+  cpu/attention.cc
   cpu/cgroup.cc
   cpu/convert.cc
   cpu/cpu.cc
@@ -40,6 +41,7 @@ add_library(sluice_core OBJECT
   cpu/lent_pool.cc
   cpu/openmp.cc
   cpu/row_scaling.cc
+  cpu/simd/attention.cc
   cpu/simd/block_formats.cc
   cpu/simd/float_formats.cc
   cpu/simd/maps.cc

@@ -66,7 +66,9 @@ struct Attention {
   const float* sinks;
   const int32_t* keys;
   bool some_keys_negative;
-  size_t key_count;  // the length of `keys`, or without that list, k's tokens
+  // The length of `keys`, or without that list, k's tokens. It is 0 if k has none, so token 0
+  // exists wherever a key does.
+  size_t key_count;
 };
 
 }  // namespace sluice

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cpu/attention.h"
 #include "cpu/convert.h"
 #include "cpu/elementwise.h"
 #include "cpu/layers.h"
@@ -57,6 +58,15 @@ class CpuBackend final : public Cpu {
 
   void RunLayers(const Ffn& ffn, const Matrix& x, const Matrix& out) override {
     cpu::RunLayers(team_, scratch_, ffn, x, out);
+  }
+
+  void Attend(const Attention& attention) override {
+    RunAttention(target_, team_, scratch_, attention);
+  }
+
+  void ReserveAttention(size_t heads, size_t size) override {
+    scratch_.Reserve(MaxAttentionScratch(team_, heads, size), "scratch");
+    team_.Start();
   }
 
  private:

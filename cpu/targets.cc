@@ -18,6 +18,7 @@ namespace sluice::cpu {
   extern const MapKernels kMaps[kFloatTypes];         \
   extern const SoftmaxKernel kSoftmaxes[kFloatTypes]; \
   extern const ScalingKernels kScaling;               \
+  extern const AttentionKernels kAttention;           \
   FormatSelector FloatFormat;                         \
   FormatSelector BlockFormat;                         \
   size_t GetLanes();                                  \
@@ -32,14 +33,20 @@ struct Built {
   const MapKernels* maps;
   const SoftmaxKernel* softmaxes;
   const ScalingKernels* scaling;
+  const AttentionKernels* attention;
   FormatSelector* float_format;
   FormatSelector* block_format;
   size_t (*lanes)();  // may be called only if the CPU runs the target
 };
 
-#define SLUICE_ENTRY(target, space)                          \
-  {target,           space::kMaps,       space::kSoftmaxes,  \
-   &space::kScaling, space::FloatFormat, space::BlockFormat, \
+#define SLUICE_ENTRY(target, space) \
+  {target,                          \
+   space::kMaps,                    \
+   space::kSoftmaxes,               \
+   &space::kScaling,                \
+   &space::kAttention,              \
+   space::FloatFormat,              \
+   space::BlockFormat,              \
    space::GetLanes},
 constexpr Built kBuilt[] = {HWY_VISIT_TARGETS(SLUICE_ENTRY)};
 #undef SLUICE_ENTRY
@@ -81,10 +88,10 @@ struct List {
       const Built* built = std::find_if(std::begin(kBuilt), std::end(kBuilt),
                                         [&](const Built& entry) { return entry.bit == bit; });
       if (built == std::end(kBuilt)) continue;
-      targets[count] = {built->lanes(),     {},
-                        built->maps,        built->softmaxes,
-                        built->scaling,     built->float_format,
-                        built->block_format};
+      targets[count] = {built->lanes(),      {},
+                        built->maps,         built->softmaxes,
+                        built->scaling,      built->attention,
+                        built->float_format, built->block_format};
       WriteName(bit, targets[count++].name);
     }
     const int64_t best = BestOf(runnable & ~kOptionalTargets);

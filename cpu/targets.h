@@ -5,6 +5,7 @@
 
 #include <cstddef>
 
+#include "cpu/contracts/attention.h"
 #include "cpu/contracts/elementwise.h"
 #include "cpu/contracts/matmul.h"
 #include "cpu/contracts/scaling.h"
@@ -22,6 +23,7 @@ struct Target {
   const MapKernels* maps;          // indexed by FloatIndex
   const SoftmaxKernel* softmaxes;  // likewise
   const ScalingKernels* scaling;
+  const AttentionKernels* attention;
   FormatSelector* float_format;
   FormatSelector* block_format;
 };

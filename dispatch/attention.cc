@@ -119,7 +119,8 @@ void Attend(sluice_context& context, const sluice_attention_options& options,
   const auto usual_scale = static_cast<float>(1 / std::sqrt(std::max<double>(q.size, 1)));
   backend.Attend({q, k, v, out, options.scale != 0 ? options.scale : usual_scale, options.softcap,
                   options.causal != 0, options.precision, options.begin, options.end, mask,
-                  options.slopes, options.sinks, options.keys, some_keys_negative, key_count});
+                  options.slopes, options.sinks, options.keys, some_keys_negative,
+                  k.tokens == 0 ? 0 : key_count});
 }
 
 }  // namespace

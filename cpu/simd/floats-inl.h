@@ -88,8 +88,11 @@ struct F16 : InOrder<F16> {
 
   template <class D>
   static HWY_INLINE hn::Vec<D> Load(D d, const T* from) {
-    const hn::Rebind<hwy::float16_t, D> dh;
-    const auto v = hn::PromoteTo(d, hn::BitCast(dh, hn::LoadU(hn::Rebind<T, D>(), from)));
+    return FromHalves(d, hn::LoadU(hn::Rebind<T, D>(), from));
+  }
+  template <class D>
+  static HWY_INLINE hn::Vec<D> FromHalves(D d, hn::Vec<hn::Rebind<T, D>> bits) {
+    const auto v = hn::PromoteTo(d, hn::BitCast(hn::Rebind<hwy::float16_t, D>(), bits));
 #if (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2 && !defined(HWY_DISABLE_F16C)) || \
     (HWY_ARCH_ARM_A64 && HWY_TARGET <= HWY_NEON_WITHOUT_AES)
     return v;

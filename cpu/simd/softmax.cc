@@ -1,7 +1,6 @@
 // Softmax of one row, in three passes: the maximum, the weights and their sum, the division.
 
 #include <cstring>
-#include <limits>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/softmax.cc"
@@ -11,21 +10,12 @@
 
 #include "cpu/contracts/softmax.h"
 #include "cpu/simd/floats-inl.h"
+#include "cpu/simd/softmax_formula-inl.h"
 #include "cpu/simd/subnormals-inl.h"
-#include "sluice/activations-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
 namespace {
-
-namespace detail = sluice::HWY_NAMESPACE::detail;
-using namespace detail;  // NOLINT(google-build-using-namespace): the formula's operations
-
-#define SLUICE_FORMULA HWY_INLINE
-#include "backend/softmax_formula.h"
-#undef SLUICE_FORMULA
-
-constexpr float kMasked = -std::numeric_limits<float>::infinity();
 
 // Lanes are added to a double this often, so that rounding error does not grow with the row.
 constexpr size_t kSumSpan = 1024;

@@ -15,19 +15,15 @@
 
 #include "cpu/contracts/matmul.h"
 #include "cpu/simd/floats-inl.h"
+#include "cpu/simd/register_tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
 
 // Two accumulators a row, with room left for two vectors of weights and a broadcast input.
-#if HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3)
-inline constexpr size_t kTileRows = kMaxTileRows;  // 32 registers
-#else
-inline constexpr size_t kTileRows = 6;  // 16 registers
-#endif
+inline constexpr size_t kTileRows = kVectorRegisters == 32 ? kMaxTileRows : 6;
 
-// SVE vectors cannot be array elements, so a tile's accumulators are a parameter pack, and its
-// loops over them are folds. Compilers merge the repeated loads.
+// For a parameter pack of accumulators: see register_tile-inl.h.
 template <size_t>
 using Accumulator = VF;
 template <size_t>
@@ -69,17 +65,21 @@ struct MultiplyTile<Type, kRows, kPanels, kPrefetchEvery, std::index_sequence<kI
   using T = typename Type::T;
   static constexpr size_t kVectors = 2 * kPanels;
 
-  template <size_t kVector>
-  static HWY_INLINE VF Weight(const Tile& tile, size_t k) {
-    const size_t panel = kVector / 2 * (tile.panel_bytes / sizeof(T));
-    const T* pair = static_cast<const T*>(tile.weights) + panel + k * PanelWidth();
-    return Type::template LoadHalf<kVector % 2>(pair);
-  }
+  struct Operands : Type {
+    HWY_INLINE VF Left(size_t row, size_t k) const {
+      return hn::Set(DF(), tile.tokens[row * kBlockK + k]);
+    }
+    HWY_INLINE VF Right(size_t vector, size_t k) const {
+      const size_t panel = vector / 2 * (tile.panel_bytes / sizeof(T));
+      const T* pair = static_cast<const T*>(tile.weights) + panel + k * PanelWidth();
+      return vector % 2 == 0 ? Type::template LoadHalf<0>(pair) : Type::template LoadHalf<1>(pair);
+    }
+
+    const Tile& tile;
+  };
 
   static HWY_INLINE void Step(const Tile& tile, size_t k, Accumulator<kIndex>&... sum) {
-    ((sum = Type::MulAdd(hn::Set(DF(), tile.tokens[kIndex / kVectors * kBlockK + k]),
-                         Weight<kIndex % kVectors>(tile, k), sum)),
-     ...);
+    RegisterTile<kRows, kVectors>::Step(Operands{{}, tile}, k, sum...);
   }
 
   static HWY_INLINE void Sum(const Tile tile, Accumulator<kIndex>... sum) {

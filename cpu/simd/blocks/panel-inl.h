@@ -6,7 +6,7 @@
 // output's block. With shifts and masks, it gets the codes of four consecutive inputs, a byte each.
 // That is a "quad": one lane's operand of an int8 dot product.
 //
-// F is one of the formats of backend/blocks/, as ForTarget in block_formats.cc adapts it. A "run"
+// F is one of the formats of backend/blocks/, as ForTarget in formats-inl.h adapts it. A "run"
 // is the F::kRun consecutive weights, 16 or 32, that share a scale.
 
 #if defined(SLUICE_CPU_SIMD_BLOCKS_PANEL_INL_H_) == defined(HWY_TARGET_TOGGLE)
@@ -73,6 +73,15 @@ struct BlockView {
 
   const uint32_t* words;
   const uint16_t* halves;
+};
+
+// Loads words, at any alignment, as the bits of floats.
+struct AnyWords {
+  template <class D>
+  static HWY_INLINE hn::Vec<D> Load(D d, const std::byte* from) {
+    const hn::Repartition<uint8_t, D> bytes;
+    return hn::BitCast(d, hn::LoadU(bytes, reinterpret_cast<const uint8_t*>(from)));
+  }
 };
 
 // Prefetches one K block of a panel while another is being multiplied. Asking for all its lines at
@@ -167,15 +176,6 @@ class BlockPanel {
   // multiplication that follows prefetches the rest.
   static constexpr size_t kWordsPerPrefetch = 12;
   static constexpr size_t kBlocksPerPrefetch = 2;
-
-  // Loads words, at any alignment, as the bits of floats.
-  struct AnyWords {
-    template <class D>
-    static HWY_INLINE hn::Vec<D> Load(D d, const std::byte* from) {
-      const hn::Repartition<uint8_t, D> bytes;
-      return hn::BitCast(d, hn::LoadU(bytes, reinterpret_cast<const uint8_t*>(from)));
-    }
-  };
 
   static HWY_INLINE size_t WordOffset(size_t block, size_t word, size_t lane) {
     return (block * kBytes + 4 * word) * PanelWidth() + 4 * lane;

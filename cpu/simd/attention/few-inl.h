@@ -1,0 +1,295 @@
+// The kernel for one query, or a few. Its time is that of reading the cache.
+//
+// Each query lists its own visible keys, so it never reads a hidden one, and sequences that share
+// a cache do not pay for each other. The lists are walked a strip at a time, through all the task's
+// heads, which reads a [token][head] cache once and nearly in order. Queries that see the same keys
+// find them in L1.
+
+#if defined(SLUICE_CPU_SIMD_ATTENTION_FEW_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef SLUICE_CPU_SIMD_ATTENTION_FEW_INL_H_
+#undef SLUICE_CPU_SIMD_ATTENTION_FEW_INL_H_
+#else
+#define SLUICE_CPU_SIMD_ATTENTION_FEW_INL_H_
+#endif
+
+#include <hwy/highway.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "cpu/contracts/attention.h"
+#include "cpu/simd/attention/int8_scores-inl.h"
+#include "cpu/simd/attention/logits-inl.h"
+#include "cpu/simd/attention/strip-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace sluice::cpu::HWY_NAMESPACE {
+
+class FewQueries {
+ public:
+  // AttentionKernels::few.
+  static void Run(const AttentionPlan& plan, const FewTask& task, const FewScratch& scratch) {
+    FewQueries(plan, task, scratch).RunChunks();
+  }
+
+ private:
+  // A row's top is raised only when a logit is this far above it. That is rare after the first
+  // strip, so most strips need no maximum across lanes, and rescale nothing.
+  static constexpr float kHeadroom = 4;
+
+  // The products for 1, 2 and 4 heads, at index heads / 2.
+  struct Scorers {
+    decltype(&ScoreStrip<F32Reader, 1>) of[3];
+  };
+  struct Weighers {
+    decltype(&WeighStrip<F32Reader, 1>) of[3];
+  };
+  static constexpr size_t HeadsAtOnce(size_t left) { return left >= 4 ? 4 : left >= 2 ? 2 : 1; }
+
+  // One query's strip of one key head, and the query heads that read it.
+  struct Strip {
+    size_t query;
+    size_t first_head;
+    size_t heads;
+    size_t count;
+    const float* bias;
+    VectorList keys;
+    VectorList values;
+    StripPrefetch next_keys;
+    StripPrefetch next_values;
+  };
+
+  FewQueries(const AttentionPlan& plan, const FewTask& task, const FewScratch& scratch)
+      : a_(plan.attention),
+        plan_(plan),
+        task_(task),
+        scratch_(scratch),
+        int8_(Int8ScoresFor(a_)),
+        q_stride_(PaddedSize(a_.k.size)),
+        blocks_(a_.k.size / kInt8BlockValues),
+        widen_keys_(!IsFloat(a_.k.dtype) || a_.k.size % hn::Lanes(DF()) != 0),
+        widen_values_(a_.v.size % hn::Lanes(DF()) != 0),
+        score_(WithFloatReader(
+            widen_keys_ ? SLUICE_F32 : a_.k.dtype,
+            [](auto reader) {
+              using R = decltype(reader);
+              return Scorers{{ScoreStrip<R, 1>, ScoreStrip<R, 2>, ScoreStrip<R, 4>}};
+            })),
+        weigh_(WithReader(widen_values_ ? SLUICE_F32 : a_.v.dtype, [](auto reader) {
+          using R = decltype(reader);
+          return Weighers{{WeighStrip<R, 1>, WeighStrip<R, 2>, WeighStrip<R, 4>}};
+        })) {
+    const size_t stride = PaddedSize(std::max(a_.k.size, a_.v.size)) * sizeof(float);
+    for (size_t i = 0; i < kStripKeys; ++i) widened_offsets_[i] = i * stride;
+  }
+
+  void RunChunks() {
+    const size_t end_chunk = task_.first_chunk + task_.chunks;
+    const size_t end_key = plan_.chunks[end_chunk - 1].end;
+    bool loaded = false;
+    for (chunk_ = task_.first_chunk; chunk_ < end_chunk; ++chunk_) {
+      for (size_t query = 0; query < a_.q.tokens; ++query) {
+        std::fill_n(&plan_.partials.Top(chunk_, query * a_.q.heads + task_.first_head), task_.heads,
+                    kMasked);
+      }
+      const KeyRange chunk = plan_.chunks[chunk_];
+      for (size_t first = chunk.begin; first < chunk.end; first += kListKeys) {
+        const KeyRange keys{first, std::min(first + kListKeys, chunk.end)};
+        size_t longest = 0;
+        for (size_t query = 0; query < a_.q.tokens; ++query) {
+          longest = std::max(longest, ListVisible(query, keys));
+        }
+        if (longest == 0) continue;
+        if (!std::exchange(loaded, true)) LoadQueries();
+        ListFollowing({keys.end, end_key});
+        for (size_t at = 0; at < longest; at += kStripKeys) RunStrips(at);
+      }
+    }
+  }
+
+  void LoadQueries() const {
+    for (size_t query = 0, row = 0; query < a_.q.tokens; ++query) {
+      for (size_t head = 0; head < task_.heads; ++head, ++row) {
+        float* q = scratch_.q + row * q_stride_;
+        LoadQuery(a_, query, task_.first_head + head, q);
+        if (int8_ != nullptr) int8_->quantize(q, blocks_, scratch_.q_int8 + row * blocks_);
+      }
+    }
+  }
+
+  // Fills in the query's KeyList, and returns its count.
+  size_t ListVisible(size_t query, KeyRange keys) const {
+    KeyList& list = scratch_.lists[query];
+    KeyRange range = a_.RangeOf(query);
+    range.end = std::min(range.end, keys.end);
+    const size_t span = RoundUp(keys.end - keys.begin, kStripKeys);
+    const Visibility seen = ReadBias(a_, query, range, keys.begin, span, list.bias);
+    if ((seen & kSomeVisible) == 0) return list.count = 0;
+
+    const size_t key_bytes = a_.k.token_bytes;
+    const size_t value_bytes = a_.v.token_bytes;
+    size_t count = 0;
+    for (size_t j = 0; j < range.end - keys.begin; ++j) {
+      // Without a branch: a hidden key is overwritten by the next.
+      const size_t token = TokenOf(a_, keys.begin + j);
+      const float bias = list.bias[j];
+      list.key_offsets[count] = token * key_bytes;
+      list.value_offsets[count] = token * value_bytes;
+      list.bias[count] = bias;
+      count += bias != kMasked;
+    }
+    for (size_t j = count; j % kStripKeys != 0; ++j) {
+      list.key_offsets[j] = list.key_offsets[count - 1];
+      list.value_offsets[j] = list.value_offsets[count - 1];
+      list.bias[j] = kMasked;
+    }
+    return list.count = count;
+  }
+
+  // The strip to prefetch during a list's last. It is a guess, as those keys may be hidden.
+  void ListFollowing(KeyRange keys) {
+    has_following_ = !keys.Empty();
+    for (size_t i = 0; has_following_ && i < kStripKeys; ++i) {
+      const size_t token = TokenOf(a_, std::min(keys.begin + i, keys.end - 1));
+      following_keys_[i] = token * a_.k.token_bytes;
+      following_values_[i] = token * a_.v.token_bytes;
+    }
+  }
+
+  // The strip that starts at entry `at` of each list.
+  void RunStrips(size_t at) const {
+    const size_t group = a_.Group();
+    const size_t end_head = task_.first_head + task_.heads;
+    size_t key_head = task_.first_head / group;
+    for (size_t head = task_.first_head; head < end_head; head = ++key_head * group) {
+      const std::byte* k = a_.k.Vector(0, key_head);
+      const std::byte* v = a_.v.Vector(0, key_head);
+      for (size_t query = 0; query < a_.q.tokens; ++query) {
+        const KeyList& list = scratch_.lists[query];
+        if (at >= list.count) continue;
+        const size_t next = at + kStripKeys;
+        const bool last = next >= list.count;
+        const bool prefetch = !last || has_following_;
+        const Strip strip{query,
+                          head,
+                          std::min(end_head, (key_head + 1) * group) - head,
+                          std::min(kStripKeys, list.count - at),
+                          list.bias + at,
+                          {k, list.key_offsets + at},
+                          {v, list.value_offsets + at},
+                          {Address(k), last ? following_keys_ : list.key_offsets + next,
+                           prefetch ? a_.k.VectorBytes() : 0},
+                          {Address(v), last ? following_values_ : list.value_offsets + next,
+                           prefetch ? a_.v.VectorBytes() : 0}};
+        ComputeScores(strip);
+        ComputeWeights(strip);
+        AddValues(strip);
+      }
+    }
+  }
+
+  VectorList Widened(const Heads& cache, VectorList from, size_t count) const {
+    Widen(cache.dtype, from, count, cache.size, scratch_.widened,
+          widened_offsets_[1] / sizeof(float));
+    return {reinterpret_cast<const std::byte*>(scratch_.widened), widened_offsets_};
+  }
+
+  void ComputeScores(const Strip& strip) const {
+    const size_t row = strip.query * task_.heads + strip.first_head - task_.first_head;
+    StripPrefetch ahead = strip.next_keys;
+    if (int8_ != nullptr) {
+      for (size_t key = 0; key < kStripKeys; ++key) ahead.Vector(key);
+      int8_->unpack(strip.keys, kStripKeys, blocks_, scratch_.unpacked);
+      return int8_->strip(scratch_.q_int8 + row * blocks_, strip.heads, scratch_.unpacked, blocks_,
+                          scratch_.scores);
+    }
+    const VectorList keys = widen_keys_ ? Widened(a_.k, strip.keys, kStripKeys) : strip.keys;
+    for (size_t i = 0, heads; i < strip.heads; i += heads, ahead.bytes = 0) {
+      heads = HeadsAtOnce(strip.heads - i);
+      score_.of[heads / 2](scratch_.q + (row + i) * q_stride_, q_stride_, keys,
+                           RoundUp(a_.k.size, hn::Lanes(DF())), ahead,
+                           scratch_.scores + i * kStripKeys);
+    }
+  }
+
+  // The online softmax: turns the scores into weights, and adds those to each row's sum.
+  void ComputeWeights(const Strip& strip) const {
+    const DF d;
+    const size_t lanes = hn::Lanes(d);
+    if (a_.softcap != 0) SoftCap(a_.softcap, scratch_.scores, strip.heads * kStripKeys);
+    for (size_t i = 0; i < strip.heads; ++i) {
+      const size_t row = strip.query * a_.q.heads + strip.first_head + i;
+      float* scores = scratch_.scores + i * kStripKeys;
+      const VF slope = hn::Set(d, SlopeOf(a_, strip.first_head + i));
+      VF max = hn::Set(d, kLowestTop);
+      for (size_t j = 0; j < kStripKeys; j += lanes) {
+        const VF logit = Biased(hn::LoadU(d, scores + j), slope, hn::LoadU(d, strip.bias + j));
+        hn::StoreU(logit, d, scores + j);
+        max = hn::IfThenElse(hn::Gt(logit, max), logit, max);  // never NaN
+      }
+      const float& top = plan_.partials.Top(chunk_, row);
+      if (!hn::AllFalse(d, hn::Gt(max, hn::Set(d, top + kHeadroom)))) {
+        RaiseTop(row, hn::ReduceMax(d, max));
+      }
+      VF sum = hn::Zero(d);
+      for (size_t j = 0; j < kStripKeys; j += lanes) {
+        const VF weight = WeightOf(hn::LoadU(d, scores + j), hn::Set(d, top));
+        hn::StoreU(weight, d, scores + j);
+        sum = hn::Add(sum, weight);
+      }
+      AddTo(plan_.partials.Sum(chunk_, row), sum);
+    }
+  }
+
+  // Rescales the row's partial result, or starts it.
+  void RaiseTop(size_t row, float top) const {
+    const DF d;
+    const float before = std::exchange(plan_.partials.Top(chunk_, row), top);
+    float* partial = plan_.partials.Sum(chunk_, row);
+    if (before == kMasked) {
+      std::memset(partial, 0, plan_.partials.stride * sizeof(float));
+      return;
+    }
+    const VF factor = WeightOf(hn::Set(d, before), hn::Set(d, top));
+    for (size_t i = 0; i < plan_.partials.stride; i += hn::Lanes(d)) {
+      hn::StoreU(hn::Mul(hn::LoadU(d, partial + i), factor), d, partial + i);
+    }
+  }
+
+  void AddValues(const Strip& strip) const {
+    const size_t row = strip.query * a_.q.heads + strip.first_head;
+    const VectorList values =
+        widen_values_ ? Widened(a_.v, strip.values, strip.count) : strip.values;
+    StripPrefetch ahead = strip.next_values;
+    for (size_t i = 0, heads; i < strip.heads; i += heads, ahead.bytes = 0) {
+      heads = HeadsAtOnce(strip.heads - i);
+      weigh_.of[heads / 2](scratch_.scores + i * kStripKeys, values, strip.count,
+                           RoundUp(a_.v.size, hn::Lanes(DF())), ahead,
+                           plan_.partials.Values(chunk_, row + i), plan_.partials.stride);
+    }
+  }
+
+  const Attention& a_;
+  const AttentionPlan& plan_;
+  const FewTask& task_;
+  const FewScratch& scratch_;
+  const Int8Scores* const int8_;
+  const size_t q_stride_;
+  const size_t blocks_;
+  // Whether a strip is widened to f32 first, as when its vectors end in a partial SIMD vector.
+  const bool widen_keys_;
+  const bool widen_values_;
+  const Scorers score_;
+  const Weighers weigh_;
+  size_t widened_offsets_[kStripKeys];
+
+  size_t chunk_ = 0;
+  bool has_following_ = false;
+  size_t following_keys_[kStripKeys] = {};
+  size_t following_values_[kStripKeys] = {};
+};
+
+}  // namespace sluice::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif  // SLUICE_CPU_SIMD_ATTENTION_FEW_INL_H_

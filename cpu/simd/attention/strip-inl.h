@@ -1,0 +1,143 @@
+// The two products of the kernel for few queries, on one strip of keys. They read the cache in
+// place, with a vector's values in the lanes. Up to kSharingHeads heads share each load.
+
+#if defined(SLUICE_CPU_SIMD_ATTENTION_STRIP_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef SLUICE_CPU_SIMD_ATTENTION_STRIP_INL_H_
+#undef SLUICE_CPU_SIMD_ATTENTION_STRIP_INL_H_
+#else
+#define SLUICE_CPU_SIMD_ATTENTION_STRIP_INL_H_
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstdint>
+
+#include "cpu/contracts/attention.h"
+#include "cpu/simd/attention/vectors-inl.h"
+#include "cpu/simd/register_tile-inl.h"
+#include "cpu/simd/tile-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace sluice::cpu::HWY_NAMESPACE {
+
+// The vectors of a later strip, which a product prefetches bit by bit as it goes.
+struct StripPrefetch {
+  HWY_INLINE void Vector(size_t i) const { PrefetchToL2(base + offsets[i], bytes); }
+
+  uintptr_t base;
+  const size_t* offsets;
+  size_t bytes;  // of each; 0 for no prefetch
+};
+
+// The sums of adjacent lanes: a's in the lower half, and b's in the upper.
+HWY_INLINE VF AddPairs(VF a, VF b) {
+  return hn::Add(hn::ConcatEven(DF(), b, a), hn::ConcatOdd(DF(), b, a));
+}
+
+// Halves `count` floats by adding adjacent ones. `to` may be `from`.
+HWY_INLINE void AddPairs(const float* from, size_t count, float* to) {
+  const DF d;
+  const size_t lanes = hn::Lanes(d);
+  HWY_UNROLL(4)
+  for (size_t i = 0; i < count; i += 2 * lanes) {
+    hn::StoreU(AddPairs(hn::LoadU(d, from + i), hn::LoadU(d, from + i + lanes)), d, to + i / 2);
+  }
+}
+
+// The tile's rows are heads, and its vectors keys. Each accumulator's lanes add up to a score.
+template <class Reader>
+struct DotOperands : PlainFloats {
+  static HWY_INLINE VF Start(size_t /*head*/, size_t /*key*/) { return hn::Zero(DF()); }
+  HWY_INLINE VF Left(size_t head, size_t k) const {
+    return hn::LoadU(DF(), q + head * q_stride + k * hn::Lanes(DF()));
+  }
+  HWY_INLINE VF Right(size_t key, size_t k) const {
+    return Reader::Load(keys[key], k * hn::Lanes(DF()), 0);
+  }
+  HWY_INLINE void Finish(size_t head, size_t key, VF sum) const {
+    hn::StoreU(sum, DF(), sums[head] + key * hn::Lanes(DF()));
+  }
+
+  const float* q;
+  size_t q_stride;
+  VectorList keys;
+  float (*sums)[4 * kMaxLanes];
+};
+
+// scores[head][key] = dot(q[head], keys[key]), for a whole strip. `size` is whole vectors.
+template <class Reader, size_t kHeads>
+HWY_NOINLINE void ScoreStrip(const float* q, size_t q_stride, VectorList keys, size_t size,
+                             StripPrefetch ahead, float* HWY_RESTRICT scores) {
+  constexpr size_t kKeys = kVectorRegisters == 32 || kHeads < 4 ? 4 : 2;
+  const DF d;
+  const size_t lanes = hn::Lanes(d);
+  for (size_t first = 0; first < kStripKeys; first += lanes) {
+    // Summing across lanes is shared: each round of AddPairs halves the lanes that a key has.
+    HWY_ALIGN float partial[kHeads][kMaxLanes * kMaxLanes / kKeys];
+    HWY_UNROLL(1)
+    for (size_t key = 0; key < lanes; key += kKeys) {
+      for (size_t i = 0; i < kKeys; ++i) ahead.Vector(first + key + i);
+      HWY_ALIGN float sums[kHeads][4 * kMaxLanes];
+      RegisterTile<kHeads, kKeys>::Run(
+          DotOperands<Reader>{{}, q, q_stride, {keys.base, keys.offsets + first + key}, sums},
+          size / lanes);
+      HWY_UNROLL(4)
+      for (size_t head = 0; head < kHeads; ++head) {
+        if constexpr (kKeys == 4) AddPairs(sums[head], 4 * lanes, sums[head]);
+        AddPairs(sums[head], 2 * lanes, partial[head] + key / kKeys * lanes);
+      }
+    }
+    HWY_UNROLL(4)
+    for (size_t head = 0; head < kHeads; ++head) {
+      for (size_t vectors = lanes / kKeys; vectors > 1; vectors /= 2) {
+        AddPairs(partial[head], vectors * lanes, partial[head]);
+      }
+      hn::StoreU(hn::LoadU(d, partial[head]), d, scores + head * kStripKeys + first);
+    }
+  }
+}
+
+// The tile's rows are heads, and its vectors the values from `first` on. A step is a key.
+template <class Reader>
+struct WeighOperands : PlainFloats {
+  static HWY_INLINE VF Start(size_t /*head*/, size_t /*vector*/) { return hn::Zero(DF()); }
+  HWY_INLINE VF Left(size_t head, size_t key) const {
+    return hn::Set(DF(), weights[head * kStripKeys + key]);
+  }
+  HWY_INLINE VF Right(size_t vector, size_t key) const {
+    return Reader::Load(values[key], first, vector * hn::Lanes(DF()));
+  }
+  HWY_INLINE void Finish(size_t head, size_t vector, VF sum) const {
+    AddTo(sums + head * stride + first + vector * hn::Lanes(DF()), sum);
+  }
+
+  const float* weights;
+  VectorList values;
+  size_t first;
+  float* sums;
+  size_t stride;
+};
+
+// sums[head] += weights[head][key] * values[key], for `count` keys. `size` is whole vectors.
+template <class Reader, size_t kHeads>
+HWY_NOINLINE void WeighStrip(const float* weights, VectorList values, size_t count, size_t size,
+                             StripPrefetch ahead, float* sums, size_t stride) {
+  constexpr size_t kVectors = kVectorRegisters == 32 || kHeads < 4 ? 4 : 2;
+  const size_t lanes = hn::Lanes(DF());
+  const size_t width = kVectors * lanes;
+  for (size_t key = 0; key < kStripKeys; ++key) ahead.Vector(key);
+  size_t first = 0;
+  for (; first + width <= size; first += width) {
+    RegisterTile<kHeads, kVectors>::Run(
+        WeighOperands<Reader>{{}, weights, values, first & ~(width - 1), sums, stride}, count);
+  }
+  for (; first < size; first += lanes) {
+    RegisterTile<kHeads, 1>::Run(WeighOperands<Reader>{{}, weights, values, first, sums, stride},
+                                 count);
+  }
+}
+
+}  // namespace sluice::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif  // SLUICE_CPU_SIMD_ATTENTION_STRIP_INL_H_

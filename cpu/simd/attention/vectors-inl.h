@@ -1,0 +1,190 @@
+// Reads the vectors of q, k and v, and the rows of a mask, as f32. A reader has:
+//
+//   kDtype
+//   Load(vector, first, offset)   the lanes from value first + offset on
+//
+// `first` and `offset` are multiples of the lanes, and adding them carries no bit. If a compiler
+// knows `offset` and the low bits of `first`, loads from one block share its scale.
+
+#if defined(SLUICE_CPU_SIMD_ATTENTION_VECTORS_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef SLUICE_CPU_SIMD_ATTENTION_VECTORS_INL_H_
+#undef SLUICE_CPU_SIMD_ATTENTION_VECTORS_INL_H_
+#else
+#define SLUICE_CPU_SIMD_ATTENTION_VECTORS_INL_H_
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstdint>
+#include <cstring>
+
+#include "backend/dtype.h"
+#include "cpu/contracts/attention.h"
+#include "cpu/simd/floats-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace sluice::cpu::HWY_NAMESPACE {
+
+// The formats of backend/blocks/, on vectors whose lanes are consecutive words of one block. Quad
+// then gives the codes of consecutive values, as many as an f32 vector has lanes.
+namespace along_block {
+
+using DCodes = hn::Rebind<uint8_t, DF>;
+using DWords = hn::Repartition<uint32_t, DCodes>;
+using Words = hn::Vec<DWords>;
+using Floats = VF;
+using hn::Mul, hn::Or;
+
+HWY_INLINE Words Moved(Words words, size_t from, size_t to, uint32_t mask) {
+  const Words shifted = from >= to ? hn::ShiftRightSame(words, static_cast<int>(from - to))
+                                   : hn::ShiftLeftSame(words, static_cast<int>(to - from));
+  return hn::And(shifted, hn::Set(DWords(), mask));
+}
+HWY_INLINE Words Flipped(Words words, uint32_t mask) {
+  return hn::Xor(words, hn::Set(DWords(), mask));
+}
+// No cache format needs these.
+Words Spread(Words words, size_t from, size_t to);
+Floats SignedByte(Words words, size_t index);
+
+#define SLUICE_DECODER HWY_INLINE
+#include "backend/blocks/all.h"
+#undef SLUICE_DECODER
+
+template <class F>
+struct Block {
+  HWY_INLINE Words Word(size_t index) const {
+    return hn::BitCast(DWords(), hn::LoadU(DCodes(), bytes + F::kWordsAt + 4 * index));
+  }
+  HWY_INLINE Floats Half(size_t index) const {
+    uint16_t bits;
+    std::memcpy(&bits, bytes + F::kHalvesAt + 2 * index, sizeof(bits));
+    return F16::FromHalves(DF(), hn::Set(hn::Rebind<uint16_t, DF>(), bits));
+  }
+
+  const uint8_t* bytes;
+};
+
+template <class F>
+struct Reader {
+  static constexpr sluice_dtype kDtype = F::kDtype;
+  static_assert(BlockOf(kDtype).values == F::kRun && !F::kHasMin);
+
+  static HWY_INLINE VF Load(const std::byte* vector, size_t first, size_t offset) {
+    const size_t index = first / F::kRun + offset / F::kRun;
+    const Block<F> block{reinterpret_cast<const uint8_t*>(vector) + index * BlockOf(kDtype).bytes};
+    const Words codes = F::Quad(block, 0, (first % F::kRun + offset % F::kRun) / 4);
+    const hn::RebindToSigned<DCodes> d;
+    // For Q8_0 this undoes Quad's flip, and compilers drop both.
+    const auto centered = F::kZeroPoint == 128 ? hn::BitCast(d, Flipped(codes, 0x80808080))
+                                               : hn::Sub(hn::BitCast(d, codes),
+                                                         hn::Set(d, int8_t{F::kZeroPoint % 128}));
+    return hn::Mul(hn::ConvertTo(DF(), hn::PromoteTo(DBits(), centered)), F::Scale(block, 0));
+  }
+};
+
+}  // namespace along_block
+
+template <class Type, sluice_dtype kType>
+struct FloatReader {
+  static constexpr sluice_dtype kDtype = kType;
+
+  static HWY_INLINE VF Load(const std::byte* vector, size_t first, size_t offset) {
+    return Type::Load(DF(), reinterpret_cast<const typename Type::T*>(vector) + first + offset);
+  }
+};
+
+using F32Reader = FloatReader<F32, SLUICE_F32>;
+
+// Returns visit(Reader()).
+template <class Visit>
+HWY_INLINE auto WithFloatReader(sluice_dtype dtype, const Visit& visit) {
+  if (dtype == SLUICE_F16) return visit(FloatReader<F16, SLUICE_F16>());
+  if (dtype == SLUICE_BF16) return visit(FloatReader<BF16, SLUICE_BF16>());
+  return visit(F32Reader());
+}
+
+template <class Visit>
+HWY_INLINE auto WithReader(sluice_dtype dtype, const Visit& visit) {
+  if (dtype == SLUICE_Q8_0) return visit(along_block::Reader<along_block::Q8_0>());
+  if (dtype == SLUICE_Q4_0) return visit(along_block::Reader<along_block::Q4_0>());
+  return WithFloatReader(dtype, visit);
+}
+
+// Some vectors of one head of k or v: vector i is at base + offsets[i].
+struct VectorList {
+  const std::byte* operator[](size_t i) const { return base + offsets[i]; }
+
+  const std::byte* base;
+  const size_t* offsets;
+};
+
+// Widens `size` values, and pads them with zeros to whole vectors. Reads nothing past the last.
+template <class Reader>
+HWY_INLINE void WidenVector(const std::byte* from, size_t size, float* HWY_RESTRICT to) {
+  const DF d;
+  const size_t lanes = hn::Lanes(d);
+  size_t i = 0;
+  for (; i + kInt8BlockValues <= size; i += kInt8BlockValues) {
+    HWY_UNROLL(8)
+    for (size_t j = 0; j < kInt8BlockValues; j += lanes) {
+      hn::StoreU(Reader::Load(from + BytesOf(Reader::kDtype, i), 0, j), d, to + i + j);
+    }
+  }
+  if constexpr (IsFloat(Reader::kDtype)) {
+    for (; i + lanes <= size; i += lanes) hn::StoreU(Reader::Load(from, i, 0), d, to + i);
+    if (i == size) return;
+    alignas(float) std::byte last[kMaxLanes * sizeof(float)] = {};
+    std::memcpy(last, from + BytesOf(Reader::kDtype, i), BytesOf(Reader::kDtype, size - i));
+    hn::StoreU(Reader::Load(last, 0, 0), d, to + i);
+  }
+}
+
+template <class Reader>
+HWY_NOINLINE void WidenVectors(VectorList from, size_t count, size_t size, float* to,
+                               size_t stride) {
+  for (size_t i = 0; i < count; ++i) WidenVector<Reader>(from[i], size, to + i * stride);
+}
+
+// The same for `count` vectors, which land `stride` floats apart.
+HWY_INLINE void Widen(sluice_dtype dtype, VectorList from, size_t count, size_t size, float* to,
+                      size_t stride) {
+  WithReader(dtype, [](auto reader) { return &WidenVectors<decltype(reader)>; })(from, count, size,
+                                                                                 to, stride);
+}
+
+HWY_INLINE void Widen(sluice_dtype dtype, const std::byte* from, size_t size, float* to) {
+  const size_t offset = 0;
+  Widen(dtype, {from, &offset}, 1, size, to, 0);
+}
+
+// q[query][head] times the scale.
+HWY_INLINE void LoadQuery(const Attention& a, size_t query, size_t head, float* to) {
+  const DF d;
+  Widen(a.q.dtype, a.q.Vector(query, head), a.q.size, to);
+  for (size_t i = 0; i < a.q.size; i += hn::Lanes(d)) {
+    hn::StoreU(hn::Mul(hn::LoadU(d, to + i), hn::Set(d, a.scale)), d, to + i);
+  }
+}
+
+// The token of k and v that is this key. A hidden entry of the list of keys gives token 0.
+HWY_INLINE size_t TokenOf(const Attention& a, size_t key) {
+  return a.keys == nullptr ? key : static_cast<size_t>(HWY_MAX(a.keys[key], 0));
+}
+
+// Asks for the cache lines of these bytes, which are needed some microseconds from now, in L2.
+HWY_INLINE void PrefetchToL2(uintptr_t address, size_t bytes) {
+#if HWY_COMPILER_GCC
+  for (size_t i = 0; i < bytes; i += kCacheLine) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    __builtin_prefetch(reinterpret_cast<const char*>(address + i), 0, 2);
+  }
+#else
+  for (size_t i = 0; i < bytes; i += kCacheLine) Prefetch(address + i);
+#endif
+}
+
+}  // namespace sluice::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif  // SLUICE_CPU_SIMD_ATTENTION_VECTORS_INL_H_
