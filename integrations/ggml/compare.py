@@ -1,6 +1,7 @@
 """Runs a model on llama.cpp with and without Sluice. integrations/ggml/compare sets it up."""
 
 import argparse
+import itertools
 import json
 import os
 import re
@@ -8,23 +9,30 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import llama_cpp
 import models
+from worker import CACHES, WINDOW
 
 BUILD = Path(__file__).resolve().parents[2] / "build"
 MOST_DRIFT = 0.01
+LONG_WINDOW = 4096  # for perplexity deep in a context
+GENERATED_TOKENS = 16
 
 
 class Worker:
     """Its own process, so that its peak memory is its own. llama.cpp's log goes to a file."""
 
-    def __init__(self, model: Path, threads: int, backend: Path | None) -> None:
+    def __init__(
+        self, model: Path, threads: int, backend: Path | None, repack: bool = True
+    ) -> None:
         self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
-        command = [sys.executable, Path(__file__).with_name("worker.py"), model, threads, backend]
+        script = Path(__file__).with_name("worker.py")
+        command = [sys.executable, script, model, threads, "repack" if repack else "plain", backend]
         self._process = subprocess.Popen(
             [str(part) for part in command if part is not None],
             stdin=subprocess.PIPE,
@@ -51,12 +59,15 @@ class Worker:
 
 @dataclass
 class Comparison:
-    """Each figure is a pair: without Sluice, and with it."""
+    """Each figure is a pair: without Sluice, and with it. The counts are from its exit report."""
 
     figures: dict[str, list[float]]
     operations: int
     fused: int
+    attentions: int
+    declined_attention: bool
     features: str
+    depth: int = 0
 
     @property
     def drift(self) -> float:
@@ -64,69 +75,188 @@ class Comparison:
         return abs(sluice / stock - 1)
 
 
+class Race:
+    """Stock llama.cpp and Sluice, on one model."""
+
+    def __init__(self, model: Path, backend: Path, threads: int, rounds: int) -> None:
+        self.stock, self.sluice = Worker(model, threads, None), Worker(model, threads, backend)
+        self.workers = [self.stock, self.sluice]
+        # Repacking is ggml's default, but with some formats and CPUs it is faster without.
+        if rounds:
+            self.workers.append(Worker(model, threads, None, repack=False))
+        self.rounds = rounds
+        self.figures: dict[str, list[float]] = {}
+
+    def measure(self, figure: str, *request: object) -> None:
+        self.figures[figure] = [self.stock.ask(*request), self.sluice.ask(*request)]
+
+    def time(self, saved: str | None = None) -> None:
+        """At the start of a context, or after a saved one."""
+        for figure, times, request in (
+            ("prompt", self.rounds, ("prompt_rate", saved)),
+            ("generation", 3 * self.rounds, ("generation_rate", GENERATED_TOKENS, saved)),
+        ):
+            # They take turns, so that a shared machine's drift reaches all alike.
+            turns = [[worker.ask(*request) for worker in self.workers] for _ in range(times)]
+            repacked, sluice, plain = map(statistics.median, zip(*turns, strict=True))
+            self.figures[figure] = [max(repacked, plain), sluice]
+
+    def finish(self, depth: int = 0) -> Comparison:
+        log = {worker: worker.finish() for worker in self.workers}[self.sluice]
+        counts = re.findall(r"took (\d+) operations, fused (\d+) .* ran attention (\d+)", log)
+        operations, fused, attentions = map(int, counts[0]) if counts else (0, 0, 0)
+        declined = "declined FLASH_ATTN_EXT" in log
+        features = self.stock.features
+        return Comparison(self.figures, operations, fused, attentions, declined, features, depth)
+
+
 def compare(model: Path, backend: Path, threads: int, rounds: int, windows: int) -> Comparison:
-    workers = [Worker(model, threads, None), Worker(model, threads, backend)]
-
-    def medians(times: int, *request: object) -> list[float]:
-        # They take turns, so that a shared machine's drift reaches both alike.
-        turns = [[worker.ask(*request) for worker in workers] for _ in range(times)]
-        return [statistics.median(column) for column in zip(*turns, strict=True)]
-
-    figures = {}
+    """At the start of a context. 0 rounds or windows leaves out the speeds or the perplexity."""
+    race = Race(model, backend, threads, rounds)
     if rounds:
-        figures["prompt"] = medians(rounds, "prompt_rate")
-        figures["generation"] = medians(3 * rounds, "generation_rate", 16)
-    figures["memory"] = medians(1, "peak_mib")
+        race.time()
+    race.measure("memory", "peak_mib")
     if windows:
-        figures["perplexity"] = medians(1, "perplexity", windows)
-    workers[0].finish()
-    counts = re.findall(r"took (\d+) operations, fused (\d+)", workers[1].finish())
-    operations, fused = map(int, counts[0]) if counts else (0, 0)
-    return Comparison(figures, operations, fused, workers[0].features)
+        race.measure("perplexity", "perplexity", windows)
+    return race.finish()
 
 
-def row(name: str, result: Comparison) -> str:
-    cells = []
-    for figure, digits in ("prompt", 1), ("generation", 1), ("perplexity", 3), ("memory", 0):
+def compare_deep(
+    model: Path, backend: Path, threads: int, rounds: int, windows: int, depth: int, cache: str
+) -> Comparison | None:
+    """After `depth` tokens, or as many as the model allows. None if it cannot have that cache."""
+    race = Race(model, backend, threads, rounds)
+    longest = max(race.stock.ask("trained_tokens") // WINDOW, 1) * WINDOW
+    depth, window = min(depth, longest - WINDOW), min(LONG_WINDOW, longest)
+    tokens = max(depth + WINDOW, window)
+    started = [worker.ask("new_context", tokens, cache) for worker in race.workers]
+    if not started[0]:
+        race.finish()
+        return None
+    if not all(started):
+        sys.exit(f"compare: only stock llama.cpp can give {model.name} a {cache} cache")
+    if rounds and depth:
+        with tempfile.NamedTemporaryFile() as saved:
+            race.sluice.ask("save_context", saved.name, depth)
+            race.time(saved.name)
+    if windows:
+        race.measure("perplexity", "perplexity", windows, window)
+    return race.finish(depth)
+
+
+def cells(result: Comparison, *figures: str) -> list[str]:
+    texts = []
+    for figure in figures:
+        digits = {"perplexity": 3, "memory": 0}.get(figure, 1)
         stock, sluice = result.figures.get(figure, (0, 0))
         ratio = f"{sluice / (stock or 1):.{max(digits + 1, 2)}f}"
-        cells.append(f"{stock:.{digits}f} → {sluice:.{digits}f} ({ratio}×)" if stock else "")  # noqa: RUF001
-    return f"| {name} | {' | '.join(cells)} | {result.fused} |"
+        texts.append(f"{stock:.{digits}f} → {sluice:.{digits}f} ({ratio}×)" if stock else "")  # noqa: RUF001
+    return texts
 
 
-def main() -> int:
+def print_row(*texts: object) -> None:
+    print(f"| {' | '.join(map(str, texts))} |", flush=True)
+
+
+def print_header(*titles: str) -> None:
+    print_row(*titles)
+    print_row(*["---"] * len(titles))
+
+
+def drift_problems(name: str, result: Comparison) -> list[str]:
+    fine = result.drift <= MOST_DRIFT
+    return [] if fine else [f"the perplexity of {name} moved by {result.drift:.2%}"]
+
+
+@dataclass
+class Job:
+    model: Path
+    has_text: bool = True  # random weights have no perplexity
+    deep: bool = True
+
+
+def print_start_table(jobs: Sequence[Job], backend: Path, args: argparse.Namespace) -> list[str]:
+    """Returns the problems that it found."""
+    problems = []
+    for job in jobs:
+        windows = args.windows if job.has_text else 0
+        result = compare(job.model, backend, args.threads, args.rounds, windows)
+        if job is jobs[0]:
+            print(f"llama-cpp-python {llama_cpp.__version__}, {args.threads} threads")
+            print(f"{result.features}\n\nStock → with Sluice, at the start of a context:\n")
+            print_header(
+                "Model", "Prompt, tokens/s", "Generation", "Perplexity", "Peak MiB", "Fused FFNs"
+            )
+        figures = cells(result, "prompt", "generation", "perplexity", "memory")
+        print_row(job.model.stem, *figures, result.fused)
+        if result.operations == 0:
+            problems.append(f"Sluice took no operation of {job.model.name}")
+        problems += drift_problems(job.model.name, result)
+    return problems
+
+
+def print_deep_table(jobs: Sequence[Job], backend: Path, args: argparse.Namespace) -> list[str]:
+    """Returns the problems that it found."""
+    problems = []
+    print("\nDeep in a context:\n")
+    print_header(
+        "Model", "Cache", "After", "Prompt, tokens/s", "Generation", "Perplexity", "Attentions"
+    )
+    for job, cache in itertools.product(jobs, CACHES):
+        windows = args.long_windows if job.has_text else 0
+        result = compare_deep(
+            job.model, backend, args.threads, args.rounds, windows, args.depth, cache
+        )
+        if result is None:
+            print_row(job.model.stem, cache, "llama.cpp has no such cache for it", *[""] * 4)
+            continue
+        figures = cells(result, "prompt", "generation", "perplexity")
+        print_row(job.model.stem, cache, result.depth, *figures, result.attentions)
+        name = f"{job.model.name} with a {cache} cache"
+        if result.declined_attention:
+            problems.append(f"Sluice declined attention of {name}")
+        problems += drift_problems(name, result)
+    return problems
+
+
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="integrations/ggml/compare", description=__doc__)
-    parser.add_argument("model", type=Path, nargs="?", help="a GGUF file")
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--rounds", type=int, default=3, help="of timing")
-    parser.add_argument("--windows", type=int, default=16, help="of 512 tokens, for perplexity")
+    add = parser.add_argument
+    add("model", type=Path, nargs="?", help="a GGUF file")
+    add("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    add("--rounds", type=int, default=3, help="of timing")
+    add("--windows", type=int, default=16, help=f"of {WINDOW} tokens, for perplexity")
+    add("--depth", type=int, default=8192, help="tokens before the deep timings; 0 for none")
+    add("--long-windows", type=int, default=2, help=f"of {LONG_WINDOW} tokens, for each cache")
+    add("--layers", type=int, default=models.LAYERS, help="of the generated models")
     args = parser.parse_args()
     if min(args.threads, args.rounds, args.windows) < 1 or args.windows > 100:
         parser.error("--threads and --rounds must be at least 1, and --windows from 1 to 100")
+    if args.depth < 0 or not 0 <= args.long_windows <= 12 or not 1 <= args.layers <= models.LAYERS:
+        parser.error(
+            "--depth must be at least 0, --long-windows from 0 to 12, --layers from 1 to 16"
+        )
     if args.model and not args.model.is_file():
         parser.error(f"{args.model} is not a file")
+    return args
 
-    jobs = [(args.model, args.windows)]
+
+def main() -> int:
+    args = parse_arguments()
+    jobs = [Job(args.model)]
     if args.model is None:
         folder, source = BUILD / "llama/models", BUILD / "llama/source"
         formats = ("Q8_0", "Q4_0", "Q4_K_M")
-        jobs = [(models.real(folder, source, format), args.windows) for format in ("F16", *formats)]
-        jobs += [(models.generated(folder, format), 0) for format in formats]
+        jobs = [Job(models.real(folder, source, f), deep=f == "F16") for f in ("F16", *formats)]
+        jobs += [
+            Job(models.generated(folder, f, args.layers), has_text=False, deep=f == "Q4_K_M")
+            for f in formats
+        ]
 
-    problems = []
-    for index, (model, windows) in enumerate(jobs):
-        backend = Path(os.environ["SLUICE_GGML_BACKEND"])
-        result = compare(model, backend, args.threads, args.rounds, windows)
-        if index == 0:
-            print(f"llama-cpp-python {llama_cpp.__version__}, {args.threads} threads")
-            print(f"{result.features}\n\nStock → with Sluice:\n")
-            print("| Model | Prompt, tokens/s | Generation | Perplexity | Peak MiB | Fused FFNs |")
-            print("| --- " * 6 + "|")
-        print(row(model.stem, result), flush=True)
-        if result.operations == 0:
-            problems.append(f"Sluice took no operation of {model.name}")
-        if not result.drift <= MOST_DRIFT:
-            problems.append(f"the perplexity of {model.name} moved by {result.drift:.2%}")
+    backend = Path(os.environ["SLUICE_GGML_BACKEND"])
+    problems = print_start_table(jobs, backend, args)
+    if args.depth:
+        problems += print_deep_table([job for job in jobs if job.deep], backend, args)
     for problem in problems:
         print(f"compare: {problem}", file=sys.stderr)
     return 1 if problems else 0

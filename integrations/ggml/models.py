@@ -15,6 +15,7 @@ from huggingface_hub import snapshot_download
 
 Type = gguf.GGMLQuantizationType
 REAL = ("HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2")
+LAYERS = 16  # of Llama 3.2 1B
 
 
 def _kept(path: Path, write: Callable[[Path], None]) -> Path:
@@ -73,14 +74,18 @@ def _random_blocks(kind: Type, rows: int, cols: int) -> np.ndarray:
     return blocks.reshape(rows, -1)
 
 
-def generated(folder: Path, format: str) -> Path:
-    """Each tensor has the type that llama-quantize gives it in Q8_0, Q4_0 or Q4_K_M."""
-    width, hidden, layers, heads, kv_heads, words = 2048, 8192, 16, 32, 8, 128256
+def generated(folder: Path, format: str, layers: int = LAYERS) -> Path:
+    """Each tensor has the type that llama-quantize gives it in Q8_0, Q4_0 or Q4_K_M.
+
+    Fewer layers are evenly spaced among the 16. The vocabulary shrinks with them, so that the
+    output layer keeps its share of the time.
+    """
+    width, hidden, heads, kv_heads, words = 2048, 8192, 32, 8, 128256 * layers // LAYERS
     usual: Type = getattr(Type, format.removesuffix("_M"))
 
     def write(path: Path) -> None:
         writer = gguf.GGUFWriter(path, "llama", use_temp_file=True)
-        writer.add_context_length(4096)
+        writer.add_context_length(131072)
         writer.add_embedding_length(width)
         writer.add_feed_forward_length(hidden)
         writer.add_block_count(layers)
@@ -97,7 +102,7 @@ def generated(folder: Path, format: str) -> Path:
         writer.add_tensor("output_norm.weight", ones)
         matrix("token_embd", usual if format == "Q8_0" else Type.Q6_K, words, width)
         for i in range(layers):
-            favoured = format == "Q4_K_M" and (i < 2 or i >= 14 or (i - 2) % 3 == 2)
+            favoured = format == "Q4_K_M" and i * LAYERS // layers in (0, 1, 4, 7, 10, 13, 14, 15)
             better = Type.Q6_K if favoured else usual
             writer.add_tensor(f"blk.{i}.attn_norm.weight", ones)
             writer.add_tensor(f"blk.{i}.ffn_norm.weight", ones)
@@ -113,4 +118,4 @@ def generated(folder: Path, format: str) -> Path:
         writer.write_tensors_to_file()
         writer.close()
 
-    return _kept(folder / f"1B-shapes-{format}.gguf", write)
+    return _kept(folder / f"1B-shapes-{layers}-layers-{format}.gguf", write)
