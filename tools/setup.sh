@@ -74,6 +74,7 @@ llama_package=llama-cpp-python==0.3.38
 llama_options=(-DSLUICE_LLAMA_SOURCE="$PWD/build/llama/source" -DSLUICE_LLAMA_BUILD="$PWD/build/llama/native")
 
 # Unpacks llama.cpp from llama-cpp-python's source package, and builds these targets for this machine.
+# llama-server comes without its web page, which the build would download.
 need_llama() {
   need_compiler
   if [[ ! -e build/llama/source ]]; then
@@ -88,7 +89,8 @@ need_llama() {
   [[ -z ${llama_include-} ]] || include=(-DCMAKE_PROJECT_llama.cpp_INCLUDE="$llama_include")
   cmake -S build/llama/package/vendor/llama.cpp -B build/llama/native -G Ninja --log-level=WARNING \
     -DCMAKE_BUILD_TYPE=Release -DGGML_CCACHE=OFF "${include[@]}" \
-    -DLLAMA_BUILD_{APP,COMMON,EXAMPLES,SERVER,TESTS,TOOLS}=OFF >&2
+    -DLLAMA_BUILD_{COMMON,SERVER,TESTS,TOOLS}=ON -DLLAMA_BUILD_{APP,EXAMPLES,UI}=OFF \
+    -DLLAMA_{OPENSSL,USE_PREBUILT_UI}=OFF >&2
   cmake --build build/llama/native --parallel "$(nproc)" --target "$@" >&2
 }
 

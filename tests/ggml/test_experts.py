@@ -42,5 +42,6 @@ def test_experts_run_on_sluice_and_give_the_same_logits(tmp_path):
     # Each of three calls: attention's four products, the router's, the experts' three and their
     # gate, in each layer; and the output.
     assert len(report) == 1 and f"took {3 * (9 * LAYERS + 1)} operations" in report[0]
+    assert f"ran attention {3 * LAYERS} times" in report[0]
     assert stock.std() > 0.5
     np.testing.assert_allclose(ours, stock, atol=5e-3)  # the cache of keys and values is f16

@@ -4,18 +4,12 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import gguf
 import pytest
+from host import BACKEND, ROOT, compare
+from host import real_model as model
 from tiny_model import LAYERS, write_model
-
-ROOT = Path(__file__).parents[2]
-sys.path.insert(0, str(ROOT / "integrations/ggml"))
-import compare  # noqa: E402
-import models  # noqa: E402
-
-BACKEND = Path(os.environ["SLUICE_GGML_BACKEND"])
 
 GENERATE = """
 import sys, llama_cpp
@@ -28,10 +22,6 @@ print(model("The capital of France is", max_tokens=8, temperature=0)["choices"][
 """
 
 
-def model(format):
-    return models.real(ROOT / "build/llama/models", ROOT / "build/llama/source", format)
-
-
 @pytest.mark.parametrize("format", ["F16", "Q8_0", "Q4_0", "Q4_K_M"])
 def test_perplexity_and_memory_hold_and_ffns_are_fused(format):
     result = compare.compare(model(format), BACKEND, threads=2, rounds=0, windows=2)
@@ -42,6 +32,9 @@ def test_perplexity_and_memory_hold_and_ffns_are_fused(format):
     tensors = gguf.GGUFReader(model(format)).tensors
     assert result.fused == 3 * sum(tensor.name.endswith("ffn_gate.weight") for tensor in tensors)
     assert result.operations > 100
+    assert result.attentions == 3 * sum(
+        tensor.name.endswith("attn_norm.weight") for tensor in tensors
+    )
     stock, sluice = result.figures["memory"]
     assert sluice < 1.1 * stock
 

@@ -8,10 +8,10 @@ import numpy as np
 WIDTH, HIDDEN, EXPERTS, LAYERS, WORDS = 64, 96, 5, 2, 100
 
 
-def write_model(path: Path, experts: bool = True) -> None:
+def write_model(path: Path, experts: bool = True, context: int = 512) -> None:
     """In f32, where rounding is too slight to send a token to another expert."""
     writer = gguf.GGUFWriter(path, "llama")
-    writer.add_context_length(512)
+    writer.add_context_length(context)
     writer.add_embedding_length(WIDTH)
     writer.add_feed_forward_length(HIDDEN)
     writer.add_block_count(LAYERS)

@@ -1,0 +1,1 @@
+"""Its presence has pytest put this folder on the path, for the tests in slow/ too."""

@@ -1,0 +1,65 @@
+"""What the tests of llama.cpp's programs share: where things are, and Sluice's exit report."""
+
+import os
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+sys.path.insert(0, str(ROOT / "integrations/ggml"))
+import compare  # noqa: E402
+import models  # noqa: E402
+
+BACKEND = Path(os.environ["SLUICE_GGML_BACKEND"])
+PROGRAMS = Path(os.environ["LLAMA_CPP_LIB_PATH"])
+WITH_SLUICE = {**os.environ, "GGML_BACKEND_PATH": str(BACKEND), "SLUICE_VERBOSE": "1"}
+
+
+def real_model(format: str) -> Path:
+    return models.real(ROOT / "build/llama/models", ROOT / "build/llama/source", format)
+
+
+@dataclass
+class Report:
+    operations: int
+    attentions: int
+    on_streams: int
+    on_key_lists: int
+
+
+def read_report(log: str) -> Report:
+    found = re.search(
+        r"sluice: \w+ took (\d+) operations, .* ran attention (\d+) times "
+        r"\((\d+) on several streams, (\d+) on lists of keys\)",
+        log,
+    )
+    assert found, log
+    return Report(*map(int, found.groups()))
+
+
+def run_backend_ops(device: str, op: str, cases: str = "") -> tuple[int, int]:
+    """Runs the cases of test-backend-ops that match a regex, and asserts that Sluice passed them.
+
+    Returns how many ran, and how many the device declined.
+    """
+    command = [str(PROGRAMS / "test-backend-ops"), "-b", device, "-o", op, "-p", cases]
+    result = subprocess.run(command, env=WITH_SLUICE, capture_output=True, text=True)
+    failures = [line for line in result.stdout.splitlines() if "FAIL" in line]
+    assert result.returncode == 0 and not failures, "\n".join(failures) or result.stderr
+    ran = int(re.findall(r"(\d+)/\1 tests passed", result.stdout)[0])
+    report = read_report(result.stderr)
+    assert (report.attentions if op == "FLASH_ATTN_EXT" else report.operations) >= ran
+    return ran, len(re.findall(rf"^  {op}\(.*not supported", result.stdout, re.MULTILINE))
+
+
+def check_long_perplexity(cache: str, windows: int) -> None:
+    """With f16 weights, whose products are all but exact, so that any change is attention's."""
+    result = compare.compare_deep(
+        real_model("F16"), BACKEND, threads=2, rounds=0, windows=windows, depth=0, cache=cache
+    )
+    assert result is not None
+    assert result.drift < 0.005, result.figures
+    assert result.attentions > 0
+    assert not result.declined_attention

@@ -1,0 +1,15 @@
+"""The whole of two checks of which CI runs a part. `tools/test-llama --all` runs these."""
+
+import pytest
+from host import ROOT, check_long_perplexity, run_backend_ops
+
+
+@pytest.mark.parametrize("op", ["FLASH_ATTN_EXT", "MUL_MAT", "MUL_MAT_ID"])
+def test_backend_ops_passes_with_the_counts_in_the_docs(op):
+    ran, declined = run_backend_ops("Sluice", op)
+    assert f"| `{op}` | {ran:,} | {declined:,} |" in (ROOT / "docs/llama-cpp.md").read_text()
+
+
+@pytest.mark.parametrize("cache", ["f16", "q8_0"])
+def test_perplexity_holds_over_four_long_windows(cache):
+    check_long_perplexity(cache, windows=4)

@@ -1,0 +1,27 @@
+"""A slice of llama.cpp's own test-backend-ops. slow/test_whole.py runs every case."""
+
+import pytest
+from host import run_backend_ops
+
+# Each is a regex over a case's parameters.
+CACHE_TYPES = r"^hsk=64,.*,nr23=\[4,1\],kv=512,nb=(1|3|75),mask=1,sinks=1"
+HEAD_SIZES = r"^hsk=(40|128|192|576),.*,kv=113,nb=(1|32),mask=1,sinks=1"  # some with a soft-cap
+KEY_LISTS = r"^hs=64,.*,nb=[138],"
+LARGE_LOGITS = "q_range"
+MASK_PER_HEAD = r"mask_ne23|^hsk=64,.*mask_heads=2"
+ATTENTION = "|".join([CACHE_TYPES, HEAD_SIZES, KEY_LISTS, LARGE_LOGITS, MASK_PER_HEAD])
+
+
+@pytest.mark.parametrize(
+    ("device", "op", "cases", "least"),
+    [
+        ("Sluice", "FLASH_ATTN_EXT", ATTENTION, 110),
+        ("CPU", "FLASH_ATTN_EXT", HEAD_SIZES, 48),  # the stand-in, against itself with use_ref
+        ("Sluice", "MUL_MAT", ",m=16,", 250),
+        ("Sluice", "MUL_MAT_ID", "n_mats=4,n_used=2,", 50),
+    ],
+    ids=["attention", "stand-in", "products", "experts"],
+)
+def test_a_slice_passes(device, op, cases, least):
+    ran, _ = run_backend_ops(device, op, cases)
+    assert ran >= least
