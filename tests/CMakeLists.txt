@@ -3,6 +3,9 @@ include(${PROJECT_SOURCE_DIR}/third_party/googletest.cmake)
 # The tests that run on every backend in the list.
 add_library(sluice_suite OBJECT
   accuracy_test.cc
+  attention_promises_test.cc
+  attention_refusal_test.cc
+  attention_test.cc
   backend_test.cc
   blocks_test.cc
   convert_test.cc

@@ -109,10 +109,19 @@ class Carver {
   size_t bytes_ = 0;
 };
 
-// One block of a tile's or strip's keys, for integer dot products.
+// Values in a block of Q8_0 or Q4_0.
+inline constexpr size_t kCacheBlockValues = 32;
+
+// One block of each key of a tile or strip, as pairs of int16.
 struct UnpackedKeys {
-  uint32_t quads[kInt8BlockValues / 4][kTileKeys];
+  int32_t pairs[kCacheBlockValues / 2][kTileKeys];
   float scales[kTileKeys];
+};
+
+// The scale of one block of each value of a strip.
+struct ValueScales {
+  uint16_t halves[kStripKeys];
+  float floats[kStripKeys];
 };
 
 // One query's visible keys, among kListKeys. It is padded to whole strips with hidden copies of the
@@ -129,16 +138,16 @@ struct FewScratch {
   FewScratch(Carver& memory, size_t queries, size_t key_size, size_t value_size)
       : lists(memory.Take<KeyList>(queries)),
         q(memory.Take<float>(kMaxFewRows, PaddedSize(key_size))),
-        q_int8(memory.Take<Int8Block>(kMaxFewRows, key_size / kInt8BlockValues)),
         widened(memory.Take<float>(kStripKeys, PaddedSize(std::max(key_size, value_size)))),
-        unpacked(memory.Take<UnpackedKeys>(key_size / kInt8BlockValues)),
+        unpacked(memory.Take<UnpackedKeys>(key_size / kCacheBlockValues)),
+        value_scales(memory.Take<ValueScales>(value_size / kCacheBlockValues + 1)),
         scores(memory.Take<float>(kMaxFewRows, kStripKeys)) {}
 
-  KeyList* lists;     // [query]
-  float* q;           // [query][head][size], times the scale
-  Int8Block* q_int8;  // the same, quantized
-  float* widened;     // [key][size]: a strip that cannot be read in place
+  KeyList* lists;  // [query]
+  float* q;        // [query][head][size], times the scale
+  float* widened;  // [key][size]: a strip that cannot be read in place
   UnpackedKeys* unpacked;
+  ValueScales* value_scales;
   float* scores;  // [head][key], and then their weights
 };
 
@@ -155,7 +164,7 @@ struct ManyScratch {
             kMaxPanelWidth, std::max(kTileKeys, Partials::Stride(std::max(key_size, value_size))))),
         visibility(memory.Take<Visibility>(panels, VisibilityMap::kMaxCells)) {}
 
-  float* q;                // [panel][size][lane], times the scale; or quantized, in less room
+  float* q;                // [panel][size][lane], times the scale
   float* sums;             // [panel][size][lane]: the partial results' values
   float* keys;             // [K block][key][kKeyStride]; or UnpackedKeys, in less room
   float* values;           // [key][size]

@@ -16,6 +16,26 @@ HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
 namespace {
 
+// Adapts a format of backend/blocks/ to this target's int8 dot product. Quad gives the bytes that
+// the instruction takes, and a weight is scale * (byte - kByteZeroPoint) - AdjustedMin.
+template <class F>
+struct ForTarget : F {
+  // Only VNNI multiplies unsigned 8-bit codes without saturating. Elsewhere they become signed.
+  static constexpr bool kSigned = F::kBits == 8 && kDotKind != DotKind::kVnni;
+  // maddubs sums a run in 16 bits, which codes from 0 to 31 could overflow. So such a format gets a
+  // zero point in the middle of its range, and PackedRuns::AdjustedMin makes up for it.
+  static constexpr bool kShiftedIntoMin =
+      F::kHasMin && F::kBits > 4 && kDotKind == DotKind::kMaddubs;
+  static constexpr int kByteZeroPoint = kSigned           ? 0
+                                        : kShiftedIntoMin ? 1 << (F::kBits - 1)
+                                                          : F::kZeroPoint;
+
+  static HWY_INLINE Words Quad(BlockView block, size_t run, size_t quad) {
+    const Words codes = F::Quad(block, run, quad);
+    return kSigned ? Flipped(codes, 0x80808080) : codes;
+  }
+};
+
 template <class F>
 WeightFormat FormatFor(sluice_precision precision) {
   using Panel = BlockPanel<F>;

@@ -4,6 +4,7 @@
 //   Left(row, k), Right(vector, k)   the factors; compilers merge the repeated loads
 //   MulAdd(left, right, sum)
 //   Start(row, vector)               for Run: an accumulator's first value
+//   BeforeStep(k)                    for Run: the place to prefetch
 //   Finish(row, vector, sum)         for Run: what becomes of its last
 //
 // SVE vectors cannot be array elements, so the accumulators are a parameter pack, and the loops
@@ -30,6 +31,11 @@ inline constexpr size_t kVectorRegisters = 32;
 inline constexpr size_t kVectorRegisters = 16;
 #endif
 
+// A base for Operands that prefetch nothing.
+struct WithoutPrefetch {
+  static HWY_INLINE void BeforeStep(size_t /*k*/) {}
+};
+
 template <size_t kRows, size_t kVectors, class Indices = std::make_index_sequence<kRows * kVectors>>
 struct RegisterTile;
 
@@ -52,7 +58,10 @@ struct RegisterTile<kRows, kVectors, std::index_sequence<kIndex...>> {
   template <class Operands, class... Sum>
   static HWY_INLINE void RunFrom(const Operands operands, size_t steps, Sum... sum) {
     HWY_UNROLL(1)
-    for (size_t k = 0; k < steps; ++k) Step(operands, k, sum...);
+    for (size_t k = 0; k < steps; ++k) {
+      operands.BeforeStep(k);
+      Step(operands, k, sum...);
+    }
     (operands.Finish(kIndex / kVectors, kIndex % kVectors, sum), ...);
   }
 };

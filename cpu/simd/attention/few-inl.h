@@ -15,15 +15,58 @@
 #include <hwy/highway.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
+#include <utility>
 
 #include "cpu/contracts/attention.h"
-#include "cpu/simd/attention/int8_scores-inl.h"
+#include "cpu/simd/attention/int16_scores-inl.h"
+#include "cpu/simd/attention/int16_values-inl.h"
 #include "cpu/simd/attention/logits-inl.h"
 #include "cpu/simd/attention/strip-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
+
+// The products for one call's dtypes. Each array is for 1, 2 and 4 heads, at index heads / 2.
+struct StripProducts {
+  static constexpr size_t HeadsAtOnce(size_t left) { return left >= 4 ? 4 : left >= 2 ? 2 : 1; }
+
+  explicit StripProducts(const Attention& a)
+      : widen_keys(!IsFloat(a.k.dtype) || a.k.size % hn::Lanes(DF()) != 0),
+        widen_values(a.v.size % hn::Lanes(DF()) != 0) {
+    WithFloatReader(widen_keys ? SLUICE_F32 : a.k.dtype, [&](auto reader) {
+      using R = decltype(reader);
+      score = {ScoreStrip<R, 1>, ScoreStrip<R, 2>, ScoreStrip<R, 4>};
+    });
+    WithReader(widen_values ? SLUICE_F32 : a.v.dtype, [&](auto reader) {
+      using R = decltype(reader);
+      weigh = {WeighStrip<R, 1>, WeighStrip<R, 2>, WeighStrip<R, 4>};
+    });
+    if constexpr (kHasInt16Dot) {
+      if (UsesInt16(a, a.k))
+        score_int16 = {ScoreStripInt16<1>, ScoreStripInt16<2>, ScoreStripInt16<4>};
+      if (UsesInt16(a, a.v) && a.v.dtype == SLUICE_Q8_0)
+        WeighInInt16<along_block::for_int16::Q8_0>();
+      if (UsesInt16(a, a.v) && a.v.dtype == SLUICE_Q4_0)
+        WeighInInt16<along_block::for_int16::Q4_0>();
+    }
+  }
+
+  template <class F>
+  void WeighInInt16() {
+    weigh = {WeighStripInt16<F, 1>, WeighStripInt16<F, 2>, WeighStripInt16<F, 4>};
+    load_scales = LoadValueScales<F>;
+  }
+
+  // Whether a strip is widened to f32 first, as when its vectors end in a partial SIMD vector.
+  bool widen_keys;
+  bool widen_values;
+  std::array<decltype(&ScoreStrip<F32Reader, 1>), 3> score{};
+  std::array<decltype(&ScoreStripInt16<1>), 3> score_int16{};
+  std::array<decltype(&WeighStrip<F32Reader, 1>), 3> weigh{};
+  void (*load_scales)(VectorList values, size_t blocks, ValueScales* scales) = nullptr;
+};
 
 class FewQueries {
  public:
@@ -37,15 +80,6 @@ class FewQueries {
   // strip, so most strips need no maximum across lanes, and rescale nothing.
   static constexpr float kHeadroom = 4;
 
-  // The products for 1, 2 and 4 heads, at index heads / 2.
-  struct Scorers {
-    decltype(&ScoreStrip<F32Reader, 1>) of[3];
-  };
-  struct Weighers {
-    decltype(&WeighStrip<F32Reader, 1>) of[3];
-  };
-  static constexpr size_t HeadsAtOnce(size_t left) { return left >= 4 ? 4 : left >= 2 ? 2 : 1; }
-
   // One query's strip of one key head, and the query heads that read it.
   struct Strip {
     size_t query;
@@ -55,8 +89,8 @@ class FewQueries {
     const float* bias;
     VectorList keys;
     VectorList values;
-    StripPrefetch next_keys;
-    StripPrefetch next_values;
+    const uintptr_t* keys_ahead;
+    const uintptr_t* values_ahead;
   };
 
   FewQueries(const AttentionPlan& plan, const FewTask& task, const FewScratch& scratch)
@@ -64,21 +98,11 @@ class FewQueries {
         plan_(plan),
         task_(task),
         scratch_(scratch),
-        int8_(Int8ScoresFor(a_)),
+        products_(a_),
         q_stride_(PaddedSize(a_.k.size)),
-        blocks_(a_.k.size / kInt8BlockValues),
-        widen_keys_(!IsFloat(a_.k.dtype) || a_.k.size % hn::Lanes(DF()) != 0),
-        widen_values_(a_.v.size % hn::Lanes(DF()) != 0),
-        score_(WithFloatReader(
-            widen_keys_ ? SLUICE_F32 : a_.k.dtype,
-            [](auto reader) {
-              using R = decltype(reader);
-              return Scorers{{ScoreStrip<R, 1>, ScoreStrip<R, 2>, ScoreStrip<R, 4>}};
-            })),
-        weigh_(WithReader(widen_values_ ? SLUICE_F32 : a_.v.dtype, [](auto reader) {
-          using R = decltype(reader);
-          return Weighers{{WeighStrip<R, 1>, WeighStrip<R, 2>, WeighStrip<R, 4>}};
-        })) {
+        group_(a_.Group()),
+        first_key_head_(task.first_head / group_),
+        key_heads_((task.first_head + task.heads - 1) / group_ + 1 - first_key_head_) {
     const size_t stride = PaddedSize(std::max(a_.k.size, a_.v.size)) * sizeof(float);
     for (size_t i = 0; i < kStripKeys; ++i) widened_offsets_[i] = i * stride;
   }
@@ -112,7 +136,7 @@ class FewQueries {
       for (size_t head = 0; head < task_.heads; ++head, ++row) {
         float* q = scratch_.q + row * q_stride_;
         LoadQuery(a_, query, task_.first_head + head, q);
-        if (int8_ != nullptr) int8_->quantize(q, blocks_, scratch_.q_int8 + row * blocks_);
+        if (UsesInt16(a_, a_.k)) RoundRow(q, a_.k.size);
       }
     }
   }
@@ -158,32 +182,49 @@ class FewQueries {
 
   // The strip that starts at entry `at` of each list.
   void RunStrips(size_t at) const {
-    const size_t group = a_.Group();
     const size_t end_head = task_.first_head + task_.heads;
-    size_t key_head = task_.first_head / group;
-    for (size_t head = task_.first_head; head < end_head; head = ++key_head * group) {
-      const std::byte* k = a_.k.Vector(0, key_head);
-      const std::byte* v = a_.v.Vector(0, key_head);
+    for (size_t i = 0; i < key_heads_; ++i) {
+      const size_t key_head = first_key_head_ + i;
+      const size_t head = std::max(task_.first_head, key_head * group_);
       for (size_t query = 0; query < a_.q.tokens; ++query) {
         const KeyList& list = scratch_.lists[query];
         if (at >= list.count) continue;
-        const size_t next = at + kStripKeys;
-        const bool last = next >= list.count;
-        const bool prefetch = !last || has_following_;
+        uintptr_t keys_ahead[kStripKeys];
+        uintptr_t values_ahead[kStripKeys];
+        ListAhead(list, at, i, keys_ahead, values_ahead);
         const Strip strip{query,
                           head,
-                          std::min(end_head, (key_head + 1) * group) - head,
+                          std::min(end_head, (key_head + 1) * group_) - head,
                           std::min(kStripKeys, list.count - at),
                           list.bias + at,
-                          {k, list.key_offsets + at},
-                          {v, list.value_offsets + at},
-                          {Address(k), last ? following_keys_ : list.key_offsets + next,
-                           prefetch ? a_.k.VectorBytes() : 0},
-                          {Address(v), last ? following_values_ : list.value_offsets + next,
-                           prefetch ? a_.v.VectorBytes() : 0}};
+                          {a_.k.Vector(0, key_head), list.key_offsets + at},
+                          {a_.v.Vector(0, key_head), list.value_offsets + at},
+                          keys_ahead,
+                          values_ahead};
         ComputeScores(strip);
         ComputeWeights(strip);
         AddValues(strip);
+      }
+    }
+  }
+
+  // The vectors of the next strip that the task's `i`th key head prefetches. They are not that
+  // head's own, but the next in [token][head] order, as memory is fastest when read in order.
+  void ListAhead(const KeyList& list, size_t at, size_t i, uintptr_t* HWY_RESTRICT keys,
+                 uintptr_t* HWY_RESTRICT values) const {
+    const bool last = at + kStripKeys >= list.count;
+    if (!last) at += kStripKeys;
+    const size_t* key_offsets = last && has_following_ ? following_keys_ : list.key_offsets + at;
+    const size_t* value_offsets =
+        last && has_following_ ? following_values_ : list.value_offsets + at;
+    const uintptr_t k = Address(a_.k.Vector(0, first_key_head_));
+    const uintptr_t v = Address(a_.v.Vector(0, first_key_head_));
+    size_t key = i * kStripKeys / key_heads_;
+    size_t head = i * kStripKeys % key_heads_;
+    for (size_t j = 0; j < kStripKeys; ++key, head = 0) {
+      for (; head < key_heads_ && j < kStripKeys; ++head, ++j) {
+        keys[j] = k + key_offsets[key] + head * a_.k.head_bytes;
+        values[j] = v + value_offsets[key] + head * a_.v.head_bytes;
       }
     }
   }
@@ -196,19 +237,20 @@ class FewQueries {
 
   void ComputeScores(const Strip& strip) const {
     const size_t row = strip.query * task_.heads + strip.first_head - task_.first_head;
-    StripPrefetch ahead = strip.next_keys;
-    if (int8_ != nullptr) {
-      for (size_t key = 0; key < kStripKeys; ++key) ahead.Vector(key);
-      int8_->unpack(strip.keys, kStripKeys, blocks_, scratch_.unpacked);
-      return int8_->strip(scratch_.q_int8 + row * blocks_, strip.heads, scratch_.unpacked, blocks_,
-                          scratch_.scores);
-    }
-    const VectorList keys = widen_keys_ ? Widened(a_.k, strip.keys, kStripKeys) : strip.keys;
-    for (size_t i = 0, heads; i < strip.heads; i += heads, ahead.bytes = 0) {
-      heads = HeadsAtOnce(strip.heads - i);
-      score_.of[heads / 2](scratch_.q + (row + i) * q_stride_, q_stride_, keys,
-                           RoundUp(a_.k.size, hn::Lanes(DF())), ahead,
-                           scratch_.scores + i * kStripKeys);
+    const bool int16 = UsesInt16(a_, a_.k);
+    if (int16) UnpackKeys(a_.k, strip.keys, kStripKeys, strip.keys_ahead, scratch_.unpacked);
+    const VectorList keys =
+        !int16 && products_.widen_keys ? Widened(a_.k, strip.keys, kStripKeys) : strip.keys;
+    for (size_t i = 0, heads; i < strip.heads; i += heads) {
+      heads = StripProducts::HeadsAtOnce(strip.heads - i);
+      const float* q = scratch_.q + (row + i) * q_stride_;
+      float* scores = scratch_.scores + i * kStripKeys;
+      if (int16) {
+        products_.score_int16[heads / 2](q, a_.k.size, scratch_.unpacked, scores);
+      } else {
+        products_.score[heads / 2](q, q_stride_, keys, RoundUp(a_.k.size, hn::Lanes(DF())),
+                                   strip.keys_ahead, scores);
+      }
     }
   }
 
@@ -258,14 +300,20 @@ class FewQueries {
 
   void AddValues(const Strip& strip) const {
     const size_t row = strip.query * a_.q.heads + strip.first_head;
-    const VectorList values =
-        widen_values_ ? Widened(a_.v, strip.values, strip.count) : strip.values;
-    StripPrefetch ahead = strip.next_values;
-    for (size_t i = 0, heads; i < strip.heads; i += heads, ahead.bytes = 0) {
-      heads = HeadsAtOnce(strip.heads - i);
-      weigh_.of[heads / 2](scratch_.scores + i * kStripKeys, values, strip.count,
-                           RoundUp(a_.v.size, hn::Lanes(DF())), ahead,
-                           plan_.partials.Values(chunk_, row + i), plan_.partials.stride);
+    const StripValues values{
+        products_.widen_values ? Widened(a_.v, strip.values, strip.count) : strip.values,
+        strip.count,
+        RoundUp(a_.v.size, hn::Lanes(DF())),
+        strip.values_ahead,
+        scratch_.value_scales,
+        plan_.partials.stride};
+    if (products_.load_scales != nullptr) {
+      products_.load_scales(strip.values, a_.v.size / kCacheBlockValues, scratch_.value_scales);
+    }
+    for (size_t i = 0, heads; i < strip.heads; i += heads) {
+      heads = StripProducts::HeadsAtOnce(strip.heads - i);
+      products_.weigh[heads / 2](values, scratch_.scores + i * kStripKeys,
+                                 plan_.partials.Values(chunk_, row + i));
     }
   }
 
@@ -273,14 +321,11 @@ class FewQueries {
   const AttentionPlan& plan_;
   const FewTask& task_;
   const FewScratch& scratch_;
-  const Int8Scores* const int8_;
+  const StripProducts products_;
   const size_t q_stride_;
-  const size_t blocks_;
-  // Whether a strip is widened to f32 first, as when its vectors end in a partial SIMD vector.
-  const bool widen_keys_;
-  const bool widen_values_;
-  const Scorers score_;
-  const Weighers weigh_;
+  const size_t group_;
+  const size_t first_key_head_;
+  const size_t key_heads_;
   size_t widened_offsets_[kStripKeys];
 
   size_t chunk_ = 0;

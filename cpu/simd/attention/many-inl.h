@@ -18,7 +18,7 @@
 #include <cstring>
 
 #include "cpu/contracts/attention.h"
-#include "cpu/simd/attention/int8_scores-inl.h"
+#include "cpu/simd/attention/int16_scores-inl.h"
 #include "cpu/simd/attention/merge-inl.h"
 #include "cpu/simd/attention/panel-inl.h"
 #include "cpu/simd/transpose-inl.h"
@@ -45,11 +45,10 @@ class ManyQueries {
         plan_(plan),
         task_(task),
         scratch_(scratch),
-        int8_(Int8ScoresFor(a_)),
+
         chunk_(plan.chunks[task.chunk]),
         group_(a_.Group()),
         panels_(DivCeil(task.rows, PanelWidth())),
-        blocks_(a_.k.size / kInt8BlockValues),
         value_stride_(Partials::Stride(a_.v.size)),
         k_(a_.k.Vector(0, task.key_head)),
         v_(a_.v.Vector(0, task.key_head)) {}
@@ -92,8 +91,8 @@ class ManyQueries {
       if (next < chunk_.end) ListTile(next, offsets_[now ^ 1]);
       const size_t ahead = next < chunk_.end ? kTileKeys : 0;
       const size_t per_step = DivCeil(kMaxTileRows, panels_);
-      next_keys_ = {Address(k_), offsets_[now ^ 1].keys, a_.k.VectorBytes(), per_step, ahead};
-      next_values_ = {Address(v_), offsets_[now ^ 1].values, a_.v.VectorBytes(), per_step, ahead};
+      next_keys_ = {{k_, offsets_[now ^ 1].keys}, ahead, a_.k.VectorBytes(), per_step, 0};
+      next_values_ = {{v_, offsets_[now ^ 1].values}, ahead, a_.v.VectorBytes(), per_step, 0};
       RunTile(first, offsets_[now]);
       first = next;
     }
@@ -155,20 +154,8 @@ class ManyQueries {
       softmax.slope[lane] = SlopeOf(a_, HeadAt(panel, lane));
     }
     std::fill_n(SumsOf(panel), PanelWidth() * PaddedSize(a_.v.size), 0.0f);
-    if (int8_ == nullptr) return TransposeRows(rows, a_.k.size, QueriesOf(panel));
-
-    auto* q = reinterpret_cast<Int8Panel*>(QueriesOf(panel));
-    for (size_t block = 0; block < blocks_; ++block) {
-      for (size_t lane = 0; lane < PanelWidth(); ++lane) {
-        Int8Block quantized;
-        int8_->quantize(rows[lane] + block * kInt8BlockValues, 1, &quantized);
-        for (size_t quad = 0; quad < kQuadsPerBlock; ++quad) {
-          std::memcpy(&q[block].quads[quad][lane], quantized.values + 4 * quad, 4);
-        }
-        q[block].scales[lane] = quantized.scale;
-        q[block].zero_point_corrections[lane] = quantized.zero_point_correction[0];
-      }
-    }
+    TransposeRows(rows, a_.k.size, QueriesOf(panel));
+    if (UsesInt16(a_, a_.k)) RoundPanel(QueriesOf(panel), a_.k.size);
   }
 
   void RunTile(size_t first, const TileOffsets& offsets) {
@@ -184,11 +171,9 @@ class ManyQueries {
 
       const size_t count = range.end - range.begin;
       float* scores = scratch_.scores + InPanel(range.begin, 0);
-      if (int8_ != nullptr) {
-        for (size_t key = 0; key < kTileKeys; key += kMaxTileRows) next_keys_.Step();
-        int8_->tile(reinterpret_cast<const Int8Panel*>(QueriesOf(panel)),
-                    reinterpret_cast<const UnpackedKeys*>(scratch_.keys), range, blocks_,
-                    scratch_.scores);
+      if (UsesInt16(a_, a_.k)) {
+        ScorePanelInt16(QueriesOf(panel), reinterpret_cast<const UnpackedKeys*>(scratch_.keys),
+                        range, a_.k.size, next_keys_, scratch_.scores);
       } else {
         ScorePanel(QueriesOf(panel), scratch_.keys, range, a_.k.size, next_keys_, scratch_.scores);
       }
@@ -233,9 +218,9 @@ class ManyQueries {
   }
 
   void LoadTile(const TileOffsets& offsets, bool may_hide_keys) {
-    if (int8_ != nullptr) {
-      int8_->unpack({k_, offsets.keys}, kTileKeys, blocks_,
-                    reinterpret_cast<UnpackedKeys*>(scratch_.keys));
+    if (UsesInt16(a_, a_.k)) {
+      UnpackKeys(a_.k, {k_, offsets.keys}, kTileKeys, nullptr,
+                 reinterpret_cast<UnpackedKeys*>(scratch_.keys));
     } else {
       for (size_t i = 0; i < a_.k.size; i += kBlockK) {
         Widen(a_.k.dtype, {k_ + BytesOf(a_.k.dtype, i), offsets.keys}, kTileKeys,
@@ -326,11 +311,9 @@ class ManyQueries {
   const AttentionPlan& plan_;
   const ManyTask& task_;
   const ManyScratch& scratch_;
-  const Int8Scores* const int8_;
   const KeyRange chunk_;
   const size_t group_;
   const size_t panels_;
-  const size_t blocks_;
   const size_t value_stride_;
   const std::byte* const k_;
   const std::byte* const v_;

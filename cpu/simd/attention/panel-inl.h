@@ -31,25 +31,12 @@ struct alignas(kCacheLine) PanelSoftmax {
   float slope[kMaxPanelWidth];
 };
 
-// Prefetches the next tile's keys or values, a few vectors before each register tile.
-struct VectorPrefetcher {
-  HWY_INLINE void Step() {
-    for (size_t i = 0; i < per_step && left > 0; ++i) PrefetchToL2(base + offsets[--left], bytes);
-  }
-
-  uintptr_t base;
-  const size_t* offsets;
-  size_t bytes;
-  size_t per_step;
-  size_t left;
-};
-
 // The vector in row `row` of a panel.
 HWY_INLINE size_t InPanel(size_t row, size_t vector) {
   return row * PanelWidth() + vector * hn::Lanes(DF());
 }
 
-struct ScoreOperands : PlainFloats {
+struct ScoreOperands : PlainFloats, WithoutPrefetch {
   static HWY_INLINE VF Start(size_t /*key*/, size_t /*vector*/) { return hn::Zero(DF()); }
   HWY_INLINE VF Left(size_t key, size_t i) const {
     return hn::Set(DF(), keys[key * kKeyStride + i]);
@@ -77,6 +64,7 @@ inline HWY_NOINLINE void ScorePanel(const float* q, const float* keys, KeyRange 
     for (size_t key = range.begin; key < range.end; key += kTileRows) {
       ahead.Step();
       RegisterTile<kTileRows, 2>::Run(ScoreOperands{{},
+                                                    {},
                                                     block + key * kKeyStride,
                                                     q + InPanel(first, 0),
                                                     first == 0,
@@ -122,7 +110,7 @@ inline HWY_NOINLINE void WeighPanel(float* HWY_RESTRICT scores, const float* bia
   }
 }
 
-struct ValueOperands : PlainFloats {
+struct ValueOperands : PlainFloats, WithoutPrefetch {
   static HWY_INLINE VF Start(size_t /*i*/, size_t /*vector*/) { return hn::Zero(DF()); }
   HWY_INLINE VF Left(size_t i, size_t key) const { return hn::Set(DF(), values[key * stride + i]); }
   HWY_INLINE VF Right(size_t vector, size_t key) const {
@@ -149,7 +137,7 @@ inline HWY_NOINLINE void AddPanelValues(const float* weights, const float* value
   constexpr size_t kNarrow = 4;  // divides the padded size, and kMaxTileRows
   const size_t padded = RoundUp(size, kNarrow);
   const auto from = [&](size_t i) HWY_ATTR {
-    return ValueOperands{{}, values + i, stride, weights, rescale, sums + InPanel(i, 0)};
+    return ValueOperands{{}, {}, values + i, stride, weights, rescale, sums + InPanel(i, 0)};
   };
   size_t i = 0;
   for (; i < padded - padded % kMaxTileRows; i += kTileRows) {

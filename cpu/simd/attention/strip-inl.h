@@ -1,5 +1,8 @@
 // The two products of the kernel for few queries, on one strip of keys. They read the cache in
 // place, with a vector's values in the lanes. Up to kSharingHeads heads share each load.
+//
+// `ahead` has the addresses of kStripKeys vectors, which a product prefetches bit by bit as it
+// goes.
 
 #if defined(SLUICE_CPU_SIMD_ATTENTION_STRIP_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef SLUICE_CPU_SIMD_ATTENTION_STRIP_INL_H_
@@ -20,15 +23,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
 
-// The vectors of a later strip, which a product prefetches bit by bit as it goes.
-struct StripPrefetch {
-  HWY_INLINE void Vector(size_t i) const { PrefetchToL2(base + offsets[i], bytes); }
-
-  uintptr_t base;
-  const size_t* offsets;
-  size_t bytes;  // of each; 0 for no prefetch
-};
-
 // The sums of adjacent lanes: a's in the lower half, and b's in the upper.
 HWY_INLINE VF AddPairs(VF a, VF b) {
   return hn::Add(hn::ConcatEven(DF(), b, a), hn::ConcatOdd(DF(), b, a));
@@ -46,7 +40,7 @@ HWY_INLINE void AddPairs(const float* from, size_t count, float* to) {
 
 // The tile's rows are heads, and its vectors keys. Each accumulator's lanes add up to a score.
 template <class Reader>
-struct DotOperands : PlainFloats {
+struct DotOperands : PlainFloats, WithoutPrefetch {
   static HWY_INLINE VF Start(size_t /*head*/, size_t /*key*/) { return hn::Zero(DF()); }
   HWY_INLINE VF Left(size_t head, size_t k) const {
     return hn::LoadU(DF(), q + head * q_stride + k * hn::Lanes(DF()));
@@ -67,7 +61,7 @@ struct DotOperands : PlainFloats {
 // scores[head][key] = dot(q[head], keys[key]), for a whole strip. `size` is whole vectors.
 template <class Reader, size_t kHeads>
 HWY_NOINLINE void ScoreStrip(const float* q, size_t q_stride, VectorList keys, size_t size,
-                             StripPrefetch ahead, float* HWY_RESTRICT scores) {
+                             const uintptr_t* ahead, float* HWY_RESTRICT scores) {
   constexpr size_t kKeys = kVectorRegisters == 32 || kHeads < 4 ? 4 : 2;
   const DF d;
   const size_t lanes = hn::Lanes(d);
@@ -76,10 +70,12 @@ HWY_NOINLINE void ScoreStrip(const float* q, size_t q_stride, VectorList keys, s
     HWY_ALIGN float partial[kHeads][kMaxLanes * kMaxLanes / kKeys];
     HWY_UNROLL(1)
     for (size_t key = 0; key < lanes; key += kKeys) {
-      for (size_t i = 0; i < kKeys; ++i) ahead.Vector(first + key + i);
+      for (size_t line = 0; line < BytesOf(Reader::kDtype, size); line += kCacheLine) {
+        for (size_t i = 0; i < kKeys; ++i) Prefetch(ahead[first + key + i] + line);
+      }
       HWY_ALIGN float sums[kHeads][4 * kMaxLanes];
       RegisterTile<kHeads, kKeys>::Run(
-          DotOperands<Reader>{{}, q, q_stride, {keys.base, keys.offsets + first + key}, sums},
+          DotOperands<Reader>{{}, {}, q, q_stride, {keys.base, keys.offsets + first + key}, sums},
           size / lanes);
       HWY_UNROLL(4)
       for (size_t head = 0; head < kHeads; ++head) {
@@ -97,43 +93,58 @@ HWY_NOINLINE void ScoreStrip(const float* q, size_t q_stride, VectorList keys, s
   }
 }
 
+// A strip's values, and how their sums are laid out.
+struct StripValues {
+  VectorList values;
+  size_t count;
+  size_t size;  // whole vectors
+  const uintptr_t* ahead;
+  const ValueScales* scales;  // only for int16
+  size_t stride;              // floats from one head's sums to the next
+};
+
 // The tile's rows are heads, and its vectors the values from `first` on. A step is a key.
-template <class Reader>
+template <class Reader, size_t kVectors>
 struct WeighOperands : PlainFloats {
+  HWY_INLINE void BeforeStep(size_t key) const {
+    constexpr size_t kBytes =
+        BytesOf(Reader::kDtype, RoundUp(kVectors * hn::MaxLanes(DF()), kCacheBlockValues));
+    for (size_t line = 0; line < kBytes; line += kCacheLine) {
+      Prefetch(strip.ahead[key] + BytesOf(Reader::kDtype, first) + line);
+    }
+  }
   static HWY_INLINE VF Start(size_t /*head*/, size_t /*vector*/) { return hn::Zero(DF()); }
   HWY_INLINE VF Left(size_t head, size_t key) const {
     return hn::Set(DF(), weights[head * kStripKeys + key]);
   }
   HWY_INLINE VF Right(size_t vector, size_t key) const {
-    return Reader::Load(values[key], first, vector * hn::Lanes(DF()));
+    return Reader::Load(strip.values[key], first, vector * hn::Lanes(DF()));
   }
   HWY_INLINE void Finish(size_t head, size_t vector, VF sum) const {
-    AddTo(sums + head * stride + first + vector * hn::Lanes(DF()), sum);
+    AddTo(sums + head * strip.stride + first + vector * hn::Lanes(DF()), sum);
   }
 
+  StripValues strip;
   const float* weights;
-  VectorList values;
   size_t first;
   float* sums;
-  size_t stride;
 };
 
-// sums[head] += weights[head][key] * values[key], for `count` keys. `size` is whole vectors.
+// sums[head] += weights[head][key] * values[key]
 template <class Reader, size_t kHeads>
-HWY_NOINLINE void WeighStrip(const float* weights, VectorList values, size_t count, size_t size,
-                             StripPrefetch ahead, float* sums, size_t stride) {
+HWY_NOINLINE void WeighStrip(const StripValues& strip, const float* weights, float* sums) {
   constexpr size_t kVectors = kVectorRegisters == 32 || kHeads < 4 ? 4 : 2;
   const size_t lanes = hn::Lanes(DF());
   const size_t width = kVectors * lanes;
-  for (size_t key = 0; key < kStripKeys; ++key) ahead.Vector(key);
   size_t first = 0;
-  for (; first + width <= size; first += width) {
+  for (; first + width <= strip.size; first += width) {
     RegisterTile<kHeads, kVectors>::Run(
-        WeighOperands<Reader>{{}, weights, values, first & ~(width - 1), sums, stride}, count);
+        WeighOperands<Reader, kVectors>{{}, strip, weights, first & ~(width - 1), sums},
+        strip.count);
   }
-  for (; first < size; first += lanes) {
-    RegisterTile<kHeads, 1>::Run(WeighOperands<Reader>{{}, weights, values, first, sums, stride},
-                                 count);
+  for (; first < strip.size; first += lanes) {
+    RegisterTile<kHeads, 1>::Run(WeighOperands<Reader, 1>{{}, strip, weights, first, sums},
+                                 strip.count);
   }
 }
 

@@ -20,70 +20,23 @@
 
 #include "backend/dtype.h"
 #include "cpu/contracts/attention.h"
+#include "cpu/simd/attention/codes-inl.h"
 #include "cpu/simd/floats-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
 
-// The formats of backend/blocks/, on vectors whose lanes are consecutive words of one block. Quad
-// then gives the codes of consecutive values, as many as an f32 vector has lanes.
-namespace along_block {
-
-using DCodes = hn::Rebind<uint8_t, DF>;
-using DWords = hn::Repartition<uint32_t, DCodes>;
-using Words = hn::Vec<DWords>;
-using Floats = VF;
-using hn::Mul, hn::Or;
-
-HWY_INLINE Words Moved(Words words, size_t from, size_t to, uint32_t mask) {
-  const Words shifted = from >= to ? hn::ShiftRightSame(words, static_cast<int>(from - to))
-                                   : hn::ShiftLeftSame(words, static_cast<int>(to - from));
-  return hn::And(shifted, hn::Set(DWords(), mask));
-}
-HWY_INLINE Words Flipped(Words words, uint32_t mask) {
-  return hn::Xor(words, hn::Set(DWords(), mask));
-}
-// No cache format needs these.
-Words Spread(Words words, size_t from, size_t to);
-Floats SignedByte(Words words, size_t index);
-
-#define SLUICE_DECODER HWY_INLINE
-#include "backend/blocks/all.h"
-#undef SLUICE_DECODER
-
 template <class F>
-struct Block {
-  HWY_INLINE Words Word(size_t index) const {
-    return hn::BitCast(DWords(), hn::LoadU(DCodes(), bytes + F::kWordsAt + 4 * index));
-  }
-  HWY_INLINE Floats Half(size_t index) const {
-    uint16_t bits;
-    std::memcpy(&bits, bytes + F::kHalvesAt + 2 * index, sizeof(bits));
-    return F16::FromHalves(DF(), hn::Set(hn::Rebind<uint16_t, DF>(), bits));
-  }
-
-  const uint8_t* bytes;
-};
-
-template <class F>
-struct Reader {
+struct BlockReader {
   static constexpr sluice_dtype kDtype = F::kDtype;
-  static_assert(BlockOf(kDtype).values == F::kRun && !F::kHasMin);
 
   static HWY_INLINE VF Load(const std::byte* vector, size_t first, size_t offset) {
-    const size_t index = first / F::kRun + offset / F::kRun;
-    const Block<F> block{reinterpret_cast<const uint8_t*>(vector) + index * BlockOf(kDtype).bytes};
-    const Words codes = F::Quad(block, 0, (first % F::kRun + offset % F::kRun) / 4);
-    const hn::RebindToSigned<DCodes> d;
-    // For Q8_0 this undoes Quad's flip, and compilers drop both.
-    const auto centered = F::kZeroPoint == 128 ? hn::BitCast(d, Flipped(codes, 0x80808080))
-                                               : hn::Sub(hn::BitCast(d, codes),
-                                                         hn::Set(d, int8_t{F::kZeroPoint % 128}));
-    return hn::Mul(hn::ConvertTo(DF(), hn::PromoteTo(DBits(), centered)), F::Scale(block, 0));
+    const along_block::Block<F, along_block::for_floats::DCodes> block(
+        vector, first / F::kRun + offset / F::kRun);
+    const VBits codes = hn::PromoteTo(DBits(), block.Codes(first % F::kRun + offset % F::kRun));
+    return hn::Mul(hn::ConvertTo(DF(), codes), F::Scale(block, 0));
   }
 };
-
-}  // namespace along_block
 
 template <class Type, sluice_dtype kType>
 struct FloatReader {
@@ -106,8 +59,8 @@ HWY_INLINE auto WithFloatReader(sluice_dtype dtype, const Visit& visit) {
 
 template <class Visit>
 HWY_INLINE auto WithReader(sluice_dtype dtype, const Visit& visit) {
-  if (dtype == SLUICE_Q8_0) return visit(along_block::Reader<along_block::Q8_0>());
-  if (dtype == SLUICE_Q4_0) return visit(along_block::Reader<along_block::Q4_0>());
+  if (dtype == SLUICE_Q8_0) return visit(BlockReader<along_block::for_floats::Q8_0>());
+  if (dtype == SLUICE_Q4_0) return visit(BlockReader<along_block::for_floats::Q4_0>());
   return WithFloatReader(dtype, visit);
 }
 
@@ -125,9 +78,9 @@ HWY_INLINE void WidenVector(const std::byte* from, size_t size, float* HWY_RESTR
   const DF d;
   const size_t lanes = hn::Lanes(d);
   size_t i = 0;
-  for (; i + kInt8BlockValues <= size; i += kInt8BlockValues) {
+  for (; i + kCacheBlockValues <= size; i += kCacheBlockValues) {
     HWY_UNROLL(8)
-    for (size_t j = 0; j < kInt8BlockValues; j += lanes) {
+    for (size_t j = 0; j < kCacheBlockValues; j += lanes) {
       hn::StoreU(Reader::Load(from + BytesOf(Reader::kDtype, i), 0, j), d, to + i + j);
     }
   }
@@ -172,17 +125,21 @@ HWY_INLINE size_t TokenOf(const Attention& a, size_t key) {
   return a.keys == nullptr ? key : static_cast<size_t>(HWY_MAX(a.keys[key], 0));
 }
 
-// Asks for the cache lines of these bytes, which are needed some microseconds from now, in L2.
-HWY_INLINE void PrefetchToL2(uintptr_t address, size_t bytes) {
-#if HWY_COMPILER_GCC
-  for (size_t i = 0; i < bytes; i += kCacheLine) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    __builtin_prefetch(reinterpret_cast<const char*>(address + i), 0, 2);
+// Prefetches the next tile's keys or values, a few vectors before each register tile.
+struct VectorPrefetcher {
+  HWY_INLINE void Step() {
+    for (const size_t end = HWY_MIN(next + per_step, count); next < end; ++next) {
+      const uintptr_t vector = Address(vectors.base) + vectors.offsets[next];
+      for (size_t i = 0; i < bytes; i += kCacheLine) Prefetch(vector + i);
+    }
   }
-#else
-  for (size_t i = 0; i < bytes; i += kCacheLine) Prefetch(address + i);
-#endif
-}
+
+  VectorList vectors;
+  size_t count;
+  size_t bytes;  // of each
+  size_t per_step;
+  size_t next;
+};
 
 }  // namespace sluice::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

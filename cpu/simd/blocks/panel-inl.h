@@ -6,7 +6,7 @@
 // output's block. With shifts and masks, it gets the codes of four consecutive inputs, a byte each.
 // That is a "quad": one lane's operand of an int8 dot product.
 //
-// F is one of the formats of backend/blocks/, as ForTarget in formats-inl.h adapts it. A "run"
+// F is one of the formats of backend/blocks/, as ForTarget in block_formats.cc adapts it. A "run"
 // is the F::kRun consecutive weights, 16 or 32, that share a scale.
 
 #if defined(SLUICE_CPU_SIMD_BLOCKS_PANEL_INL_H_) == defined(HWY_TARGET_TOGGLE)

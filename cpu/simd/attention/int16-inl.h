@@ -1,0 +1,83 @@
+// What the products on Q8_0 and Q4_0 caches share at fast precision. The codes are widened to
+// int16, and the other factor is rounded to it. An x86 multiply-add takes two of those in each
+// lane, so it does twice the work of an f32 one.
+//
+// The layers' int8 would be faster still, but the exponential turns a logit's absolute error into a
+// relative one: with an int8 q, even logits of order 1 use up half of the error bound.
+
+#if defined(SLUICE_CPU_SIMD_ATTENTION_INT16_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef SLUICE_CPU_SIMD_ATTENTION_INT16_INL_H_
+#undef SLUICE_CPU_SIMD_ATTENTION_INT16_INL_H_
+#else
+#define SLUICE_CPU_SIMD_ATTENTION_INT16_INL_H_
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstdint>
+#include <cstring>
+
+#include "cpu/contracts/attention.h"
+#include "cpu/simd/attention/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace sluice::cpu::HWY_NAMESPACE {
+
+// Arm's int16 multiply-add does no more than its f32 one.
+inline constexpr bool kHasInt16Dot = HWY_ARCH_X86;
+
+HWY_INLINE bool UsesInt16(const Attention& a, const Heads& cache) {
+  return kHasInt16Dot && a.precision == SLUICE_PRECISION_FAST && !IsFloat(cache.dtype) &&
+         cache.size != 0;
+}
+
+using DInt16 = hn::Repartition<int16_t, DF>;
+
+// A base for a register tile's Operands, whose factors are pairs of int16.
+struct Int16Pairs {
+  static HWY_INLINE VBits Start(size_t /*row*/, size_t /*vector*/) { return hn::Zero(DBits()); }
+  static HWY_INLINE VBits MulAdd(VBits a, VBits b, VBits sum) {
+    VBits other = hn::Zero(DBits());
+    sum = hn::ReorderWidenMulAccumulate(DBits(), hn::BitCast(DInt16(), a), hn::BitCast(DInt16(), b),
+                                        sum, other);
+    return hn::RearrangeToOddPlusEven(sum, other);
+  }
+  static HWY_INLINE VBits Broadcast(const void* pair) {
+    int32_t bits;
+    std::memcpy(&bits, pair, sizeof(bits));
+    return hn::Set(DBits(), bits);
+  }
+};
+
+// The value of one step of int16, for numbers whose MagnitudeBits are at most `largest`. It has an
+// inverse, unless one of them is infinite or NaN; the results then are too.
+HWY_INLINE VF Int16Unit(VBits largest) {
+  const VF clamped = FromBits(hn::Max(largest, hn::Set(DBits(), PowerBits(-100))));
+  return hn::Mul(clamped, hn::Set(DF(), 1.0f / 32760));  // 32767, less a margin for rounding
+}
+
+// a * b, rounded to an int16, in the lower half of each lane. The upper half is not zero.
+HWY_INLINE VBits RoundedToInt16(VF a, VF b) {
+  return Bits(hn::MulAdd(a, b, hn::Set(DF(), 0x1.8p23f)));
+}
+
+// halves[key] = the bits of one block's f16 scale, for `count` keys.
+template <class F>
+HWY_INLINE void GatherScales(VectorList vectors, size_t count, size_t block,
+                             uint16_t* HWY_RESTRICT halves) {
+  const std::byte* scale = vectors.base + block * BlockOf(F::kDtype).bytes + F::kHalvesAt;
+  HWY_UNROLL(8)
+  for (size_t key = 0; key < count; ++key) {
+    uint16_t bits;
+    std::memcpy(&bits, scale + vectors.offsets[key], sizeof(bits));
+#if HWY_COMPILER_GCC
+    asm("" : "+r"(bits));  // or compilers build a vector a lane at a time, in the busy vector units
+#endif
+    halves[key] = bits;
+  }
+}
+
+}  // namespace sluice::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif  // SLUICE_CPU_SIMD_ATTENTION_INT16_INL_H_

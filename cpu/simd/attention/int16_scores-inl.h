@@ -1,0 +1,209 @@
+// The scores of Q8_0 and Q4_0 keys at fast precision, for few queries and for many.
+//
+// Keys are transposed so that each lane decodes a key of its own, as a layer's borrowed weights
+// are. Each quad of codes becomes two pairs of int16: values 0 and 2, then 1 and 3. A row of q is
+// rounded to pairs in that order, under one scale.
+
+#if defined(SLUICE_CPU_SIMD_ATTENTION_INT16_SCORES_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef SLUICE_CPU_SIMD_ATTENTION_INT16_SCORES_INL_H_
+#undef SLUICE_CPU_SIMD_ATTENTION_INT16_SCORES_INL_H_
+#else
+#define SLUICE_CPU_SIMD_ATTENTION_INT16_SCORES_INL_H_
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstdint>
+
+#include "cpu/contracts/attention.h"
+#include "cpu/simd/attention/int16-inl.h"
+#include "cpu/simd/blocks/formats-inl.h"
+#include "cpu/simd/register_tile-inl.h"
+#include "cpu/simd/tile-inl.h"
+#include "cpu/simd/transpose-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace sluice::cpu::HWY_NAMESPACE {
+
+// Unpacks `count` keys, a multiple of the lanes. `ahead` has as many addresses to prefetch, or is
+// null.
+template <class F>
+HWY_NOINLINE void UnpackKeysOf(VectorList keys, size_t count, size_t blocks, const uintptr_t* ahead,
+                               UnpackedKeys* HWY_RESTRICT to) {
+  constexpr size_t kBytes = BlockOf(F::kDtype).bytes;
+  constexpr size_t kWords = (kBytes - 2 * F::kHalves) / 4;
+  static_assert(BlockOf(F::kDtype).values == kCacheBlockValues && kWords % 4 == 0);
+  const DF d;
+  const size_t lanes = hn::Lanes(d);
+  for (size_t block = 0; block < blocks; ++block) {
+    uint16_t halves[kTileKeys];
+    GatherScales<F>(keys, count, block, halves);
+    for (size_t first = 0; first < count; first += lanes) {
+      const std::byte* row[kMaxLanes];
+      for (size_t i = 0; i < lanes; ++i) {
+        row[i] = keys[first + i];
+        if (ahead != nullptr) Prefetch(ahead[first + i] + block * kBytes);
+      }
+      HWY_ALIGN uint32_t words[kWords * kMaxPanelWidth];
+      HWY_UNROLL(2)
+      for (size_t word = 0; word < kWords; word += 4) {
+        for (size_t i = 0; i < lanes; i += kTransposedRows) {
+          Transpose<AnyWords>(row + i, block * kBytes + F::kWordsAt + 4 * word,
+                              reinterpret_cast<float*>(words + word * PanelWidth() + i));
+        }
+      }
+      HWY_UNROLL(8)
+      for (size_t quad = 0; quad < kCacheBlockValues / 4; ++quad) {
+        const Words codes = F::Quad(BlockView{words, nullptr}, 0, quad);
+        const auto bytes = hn::BitCast(DInt16(), Centered<F>(hn::Repartition<int8_t, DF>(), codes));
+        hn::StoreU(hn::BitCast(DBits(), hn::ShiftRight<8>(hn::ShiftLeft<8>(bytes))), DBits(),
+                   to[block].pairs[2 * quad] + first);
+        hn::StoreU(hn::BitCast(DBits(), hn::ShiftRight<8>(bytes)), DBits(),
+                   to[block].pairs[2 * quad + 1] + first);
+      }
+    }
+    for (size_t first = 0; first < count; first += lanes) {
+      hn::StoreU(F::Scale(BlockView{nullptr, halves + first}, 0), d, to[block].scales + first);
+    }
+  }
+}
+
+HWY_INLINE void UnpackKeys(const Heads& k, VectorList keys, size_t count, const uintptr_t* ahead,
+                           UnpackedKeys* to) {
+  const auto unpack =
+      k.dtype == SLUICE_Q8_0 ? UnpackKeysOf<formats::Q8_0> : UnpackKeysOf<formats::Q4_0>;
+  unpack(keys, count, k.size / kCacheBlockValues, ahead, to);
+}
+
+HWY_INLINE void AddScaled(VBits sum, VF scale, bool first_block, float* scores) {
+  const VF before = first_block ? hn::Zero(DF()) : hn::LoadU(DF(), scores);
+  hn::StoreU(hn::MulAdd(hn::ConvertTo(DF(), sum), scale, before), DF(), scores);
+}
+
+// For few queries: rounds a row of q in place. Its pairs take the first half, and its scale the
+// last float.
+inline HWY_NOINLINE void RoundRow(float* q, size_t size) {
+  const DF d;
+  VBits largest = hn::Zero(DBits());
+  for (size_t i = 0; i < size; i += hn::Lanes(d)) {
+    largest = hn::Max(largest, MagnitudeBits(hn::LoadU(d, q + i)));
+  }
+  const VF unit = Int16Unit(hn::MaxOfLanes(DBits(), largest));
+  const VF inverse = hn::Div(hn::Set(d, 1.0f), unit);
+  for (size_t i = 0; i < size; i += PairLanes()) {
+    const auto rounded = [&](size_t at) HWY_ATTR {
+      const VF ordered = hn::Per4LaneBlockShuffle<3, 1, 2, 0>(hn::LoadU(d, q + at));
+      return hn::BitCast(DInt16(), RoundedToInt16(ordered, inverse));
+    };
+    const auto pairs = hn::ConcatEven(DInt16(), rounded(i + hn::Lanes(d)), rounded(i));
+    hn::StoreU(hn::BitCast(d, pairs), d, q + i / 2);
+  }
+  q[size - 1] = hn::GetLane(unit);
+}
+
+// One block. The tile's rows are heads, and its lanes keys.
+struct KeysInLanes : Int16Pairs, WithoutPrefetch {
+  HWY_INLINE VBits Left(size_t head, size_t pair) const {
+    return Broadcast(q + head * size + block * kCacheBlockValues / 2 + pair);
+  }
+  HWY_INLINE VBits Right(size_t vector, size_t pair) const {
+    return hn::LoadU(DBits(), keys[block].pairs[pair] + Key(vector));
+  }
+  HWY_INLINE void Finish(size_t head, size_t vector, VBits sum) const {
+    const VF scale = hn::Mul(hn::LoadU(DF(), keys[block].scales + Key(vector)),
+                             hn::Set(DF(), q[head * size + size - 1]));
+    AddScaled(sum, scale, block == 0, scores + head * kStripKeys + Key(vector));
+  }
+  HWY_INLINE size_t Key(size_t vector) const { return first_key + vector * hn::Lanes(DF()); }
+
+  const float* q;
+  size_t size;
+  const UnpackedKeys* keys;
+  size_t block;
+  size_t first_key;
+  float* scores;
+};
+
+// scores[head][key], for a whole strip. q's rows are from RoundRow.
+template <size_t kHeads>
+HWY_NOINLINE void ScoreStripInt16(const float* q, size_t size, const UnpackedKeys* keys,
+                                  float* scores) {
+  for (size_t block = 0; block < size / kCacheBlockValues; ++block) {
+    for (size_t key = 0; key < kStripKeys; key += PairLanes()) {
+      RegisterTile<kHeads, 2>::Run(KeysInLanes{{}, {}, q, size, keys, block, key, scores},
+                                   kCacheBlockValues / 2);
+    }
+  }
+}
+
+// For many queries: rounds a panel's q[i][lane] in place. Its pairs take the first half, and its
+// scales the last row.
+inline HWY_NOINLINE void RoundPanel(float* q, size_t size) {
+  const DF d;
+  for (float* lanes : {q, q + hn::Lanes(d)}) {
+    VBits largest = hn::Zero(DBits());
+    for (size_t i = 0; i < size; ++i) {
+      largest = hn::Max(largest, MagnitudeBits(hn::LoadU(d, lanes + i * PanelWidth())));
+    }
+    const VF unit = Int16Unit(largest);
+    const VF inverse = hn::Div(hn::Set(d, 1.0f), unit);
+    for (size_t pair = 0; pair < size / 2; ++pair) {
+      const float* from = lanes + (pair / 2 * 4 + pair % 2) * PanelWidth();
+      const VBits low = RoundedToInt16(hn::LoadU(d, from), inverse);
+      const VBits high = RoundedToInt16(hn::LoadU(d, from + 2 * PanelWidth()), inverse);
+      const VBits both = hn::Or(hn::And(low, hn::Set(DBits(), 0xFFFF)), hn::ShiftLeft<16>(high));
+      hn::StoreU(FromBits(both), d, lanes + pair * PanelWidth());
+    }
+    hn::StoreU(unit, d, lanes + (size - 1) * PanelWidth());
+  }
+}
+
+// One block. The tile's rows are keys, and its lanes the rows of a panel.
+struct QueriesInLanes : Int16Pairs, WithoutPrefetch {
+  HWY_INLINE VBits Left(size_t key, size_t pair) const {
+    return hn::Set(DBits(), keys->pairs[pair][first_key + key]);
+  }
+  HWY_INLINE VBits Right(size_t vector, size_t pair) const {
+    return Bits(hn::LoadU(DF(), q + pair * PanelWidth() + vector * hn::Lanes(DF())));
+  }
+  HWY_INLINE void Finish(size_t key, size_t vector, VBits sum) const {
+    const size_t lane = vector * hn::Lanes(DF());
+    const VF scale =
+        hn::Mul(hn::Set(DF(), keys->scales[first_key + key]), hn::LoadU(DF(), units + lane));
+    AddScaled(sum, scale, first_block, scores + (first_key + key) * PanelWidth() + lane);
+  }
+
+  const float* q;
+  const float* units;
+  const UnpackedKeys* keys;
+  size_t first_key;
+  bool first_block;
+  float* scores;
+};
+
+// scores[key][lane], for `range`, which is whole register tiles. q is from RoundPanel.
+inline HWY_NOINLINE void ScorePanelInt16(const float* q, const UnpackedKeys* keys, KeyRange range,
+                                         size_t size, VectorPrefetcher& ahead, float* scores) {
+  constexpr size_t kPairs = kCacheBlockValues / 2;
+  constexpr size_t kKeys = kTileRows / 2;  // without VNNI, each product needs a register too
+  const float* units = q + (size - 1) * PanelWidth();
+  for (size_t key = range.begin; key < range.end; key += kKeys) {
+    if (key % kTileRows == 0) ahead.Step();
+    for (size_t block = 0; block < size / kCacheBlockValues; ++block) {
+      RegisterTile<kKeys, 2>::Run(QueriesInLanes{{},
+                                                 {},
+                                                 q + block * kPairs * PanelWidth(),
+                                                 units,
+                                                 keys + block,
+                                                 key,
+                                                 block == 0,
+                                                 scores},
+                                  kPairs);
+    }
+  }
+}
+
+}  // namespace sluice::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif  // SLUICE_CPU_SIMD_ATTENTION_INT16_SCORES_INL_H_
