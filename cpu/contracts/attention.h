@@ -112,14 +112,14 @@ class Carver {
 // Values in a block of Q8_0 or Q4_0.
 inline constexpr size_t kCacheBlockValues = 32;
 
-// One block of each key of a tile or strip, as pairs of int16.
+// One block of each key of a tile, as pairs of int16.
 struct UnpackedKeys {
   int32_t pairs[kCacheBlockValues / 2][kTileKeys];
   float scales[kTileKeys];
 };
 
-// The scale of one block of each value of a strip.
-struct ValueScales {
+// The scale of one block of each key, or value, of a strip.
+struct StripScales {
   uint16_t halves[kStripKeys];
   float floats[kStripKeys];
 };
@@ -139,15 +139,13 @@ struct FewScratch {
       : lists(memory.Take<KeyList>(queries)),
         q(memory.Take<float>(kMaxFewRows, PaddedSize(key_size))),
         widened(memory.Take<float>(kStripKeys, PaddedSize(std::max(key_size, value_size)))),
-        unpacked(memory.Take<UnpackedKeys>(key_size / kCacheBlockValues)),
-        value_scales(memory.Take<ValueScales>(value_size / kCacheBlockValues + 1)),
+        scales(memory.Take<StripScales>(std::max(key_size, value_size) / kCacheBlockValues + 1)),
         scores(memory.Take<float>(kMaxFewRows, kStripKeys)) {}
 
   KeyList* lists;  // [query]
   float* q;        // [query][head][size], times the scale
   float* widened;  // [key][size]: a strip that cannot be read in place
-  UnpackedKeys* unpacked;
-  ValueScales* value_scales;
+  StripScales* scales;
   float* scores;  // [head][key], and then their weights
 };
 

@@ -15,58 +15,15 @@
 #include <hwy/highway.h>
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <utility>
 
 #include "cpu/contracts/attention.h"
-#include "cpu/simd/attention/int16_scores-inl.h"
-#include "cpu/simd/attention/int16_values-inl.h"
 #include "cpu/simd/attention/logits-inl.h"
-#include "cpu/simd/attention/strip-inl.h"
+#include "cpu/simd/attention/strip_product-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
-
-// The products for one call's dtypes. Each array is for 1, 2 and 4 heads, at index heads / 2.
-struct StripProducts {
-  static constexpr size_t HeadsAtOnce(size_t left) { return left >= 4 ? 4 : left >= 2 ? 2 : 1; }
-
-  explicit StripProducts(const Attention& a)
-      : widen_keys(!IsFloat(a.k.dtype) || a.k.size % hn::Lanes(DF()) != 0),
-        widen_values(a.v.size % hn::Lanes(DF()) != 0) {
-    WithFloatReader(widen_keys ? SLUICE_F32 : a.k.dtype, [&](auto reader) {
-      using R = decltype(reader);
-      score = {ScoreStrip<R, 1>, ScoreStrip<R, 2>, ScoreStrip<R, 4>};
-    });
-    WithReader(widen_values ? SLUICE_F32 : a.v.dtype, [&](auto reader) {
-      using R = decltype(reader);
-      weigh = {WeighStrip<R, 1>, WeighStrip<R, 2>, WeighStrip<R, 4>};
-    });
-    if constexpr (kHasInt16Dot) {
-      if (UsesInt16(a, a.k))
-        score_int16 = {ScoreStripInt16<1>, ScoreStripInt16<2>, ScoreStripInt16<4>};
-      if (UsesInt16(a, a.v) && a.v.dtype == SLUICE_Q8_0)
-        WeighInInt16<along_block::for_int16::Q8_0>();
-      if (UsesInt16(a, a.v) && a.v.dtype == SLUICE_Q4_0)
-        WeighInInt16<along_block::for_int16::Q4_0>();
-    }
-  }
-
-  template <class F>
-  void WeighInInt16() {
-    weigh = {WeighStripInt16<F, 1>, WeighStripInt16<F, 2>, WeighStripInt16<F, 4>};
-    load_scales = LoadValueScales<F>;
-  }
-
-  // Whether a strip is widened to f32 first, as when its vectors end in a partial SIMD vector.
-  bool widen_keys;
-  bool widen_values;
-  std::array<decltype(&ScoreStrip<F32Reader, 1>), 3> score{};
-  std::array<decltype(&ScoreStripInt16<1>), 3> score_int16{};
-  std::array<decltype(&WeighStrip<F32Reader, 1>), 3> weigh{};
-  void (*load_scales)(VectorList values, size_t blocks, ValueScales* scales) = nullptr;
-};
 
 class FewQueries {
  public:
@@ -98,7 +55,8 @@ class FewQueries {
         plan_(plan),
         task_(task),
         scratch_(scratch),
-        products_(a_),
+        scoring_(StripProduct::ForKeys(a_)),
+        weighing_(StripProduct::ForValues(a_)),
         q_stride_(PaddedSize(a_.k.size)),
         group_(a_.Group()),
         first_key_head_(task.first_head / group_),
@@ -153,7 +111,13 @@ class FewQueries {
     const size_t key_bytes = a_.k.token_bytes;
     const size_t value_bytes = a_.v.token_bytes;
     size_t count = 0;
-    for (size_t j = 0; j < range.end - keys.begin; ++j) {
+    if (a_.keys == nullptr && (seen & kSomeBiased) == 0) {  // all are visible; this is vectorized
+      for (; count < span; ++count) {
+        list.key_offsets[count] = (keys.begin + count) * key_bytes;
+        list.value_offsets[count] = (keys.begin + count) * value_bytes;
+      }
+    }
+    for (size_t j = count; j < range.end - keys.begin; ++j) {
       // Without a branch: a hidden key is overwritten by the next.
       const size_t token = TokenOf(a_, keys.begin + j);
       const float bias = list.bias[j];
@@ -191,7 +155,11 @@ class FewQueries {
         if (at >= list.count) continue;
         uintptr_t keys_ahead[kStripKeys];
         uintptr_t values_ahead[kStripKeys];
-        ListAhead(list, at, i, keys_ahead, values_ahead);
+        const bool last = at + kStripKeys >= list.count;
+        const bool beyond = last && has_following_;
+        const size_t next = last ? at : at + kStripKeys;
+        ListAhead(a_.k, beyond ? following_keys_ : list.key_offsets + next, i, keys_ahead);
+        ListAhead(a_.v, beyond ? following_values_ : list.value_offsets + next, i, values_ahead);
         const Strip strip{query,
                           head,
                           std::min(end_head, (key_head + 1) * group_) - head,
@@ -210,48 +178,42 @@ class FewQueries {
 
   // The vectors of the next strip that the task's `i`th key head prefetches. They are not that
   // head's own, but the next in [token][head] order, as memory is fastest when read in order.
-  void ListAhead(const KeyList& list, size_t at, size_t i, uintptr_t* HWY_RESTRICT keys,
-                 uintptr_t* HWY_RESTRICT values) const {
-    const bool last = at + kStripKeys >= list.count;
-    if (!last) at += kStripKeys;
-    const size_t* key_offsets = last && has_following_ ? following_keys_ : list.key_offsets + at;
-    const size_t* value_offsets =
-        last && has_following_ ? following_values_ : list.value_offsets + at;
-    const uintptr_t k = Address(a_.k.Vector(0, first_key_head_));
-    const uintptr_t v = Address(a_.v.Vector(0, first_key_head_));
+  void ListAhead(const Heads& cache, const size_t* offsets, size_t i,
+                 uintptr_t* HWY_RESTRICT ahead) const {
+    const uintptr_t base = Address(cache.Vector(0, first_key_head_));
+    const size_t step = key_heads_ == 1 ? cache.token_bytes : cache.head_bytes;
+    if (key_heads_ * step == cache.token_bytes &&
+        offsets[kStripKeys - 1] - offsets[0] == (kStripKeys - 1) * cache.token_bytes) {
+      uintptr_t address =
+          base + offsets[0] + i * kStripKeys * step;  // the usual case: evenly spaced
+      for (size_t j = 0; j < kStripKeys; ++j, address += step) ahead[j] = address;
+      return;
+    }
     size_t key = i * kStripKeys / key_heads_;
     size_t head = i * kStripKeys % key_heads_;
-    for (size_t j = 0; j < kStripKeys; ++key, head = 0) {
-      for (; head < key_heads_ && j < kStripKeys; ++head, ++j) {
-        keys[j] = k + key_offsets[key] + head * a_.k.head_bytes;
-        values[j] = v + value_offsets[key] + head * a_.v.head_bytes;
-      }
+    for (size_t j = 0; j < kStripKeys; ++j) {
+      ahead[j] = base + offsets[key] + head * step;
+      if (++head == key_heads_) head = 0, ++key;
     }
   }
 
-  VectorList Widened(const Heads& cache, VectorList from, size_t count) const {
-    Widen(cache.dtype, from, count, cache.size, scratch_.widened,
-          widened_offsets_[1] / sizeof(float));
-    return {reinterpret_cast<const std::byte*>(scratch_.widened), widened_offsets_};
+  // Does what `product` needs done once for all heads.
+  StripVectors Prepare(const StripProduct& product, const Heads& cache, VectorList vectors,
+                       size_t count, const uintptr_t* ahead, size_t stride) const {
+    if (product.load_scales != nullptr) {
+      product.load_scales(vectors, cache.size / kCacheBlockValues, scratch_.scales);
+    } else if (product.widen) {
+      Widen(cache.dtype, vectors, count, cache.size, scratch_.widened,
+            widened_offsets_[1] / sizeof(float));
+      vectors = {reinterpret_cast<const std::byte*>(scratch_.widened), widened_offsets_};
+    }
+    return {vectors, count, RoundUp(cache.size, hn::Lanes(DF())), ahead, scratch_.scales, stride};
   }
 
   void ComputeScores(const Strip& strip) const {
     const size_t row = strip.query * task_.heads + strip.first_head - task_.first_head;
-    const bool int16 = UsesInt16(a_, a_.k);
-    if (int16) UnpackKeys(a_.k, strip.keys, kStripKeys, strip.keys_ahead, scratch_.unpacked);
-    const VectorList keys =
-        !int16 && products_.widen_keys ? Widened(a_.k, strip.keys, kStripKeys) : strip.keys;
-    for (size_t i = 0, heads; i < strip.heads; i += heads) {
-      heads = StripProducts::HeadsAtOnce(strip.heads - i);
-      const float* q = scratch_.q + (row + i) * q_stride_;
-      float* scores = scratch_.scores + i * kStripKeys;
-      if (int16) {
-        products_.score_int16[heads / 2](q, a_.k.size, scratch_.unpacked, scores);
-      } else {
-        products_.score[heads / 2](q, q_stride_, keys, RoundUp(a_.k.size, hn::Lanes(DF())),
-                                   strip.keys_ahead, scores);
-      }
-    }
+    scoring_.Run(Prepare(scoring_, a_.k, strip.keys, kStripKeys, strip.keys_ahead, q_stride_),
+                 strip.heads, scratch_.q + row * q_stride_, q_stride_, scratch_.scores, kStripKeys);
   }
 
   // The online softmax: turns the scores into weights, and adds those to each row's sum.
@@ -300,28 +262,18 @@ class FewQueries {
 
   void AddValues(const Strip& strip) const {
     const size_t row = strip.query * a_.q.heads + strip.first_head;
-    const StripValues values{
-        products_.widen_values ? Widened(a_.v, strip.values, strip.count) : strip.values,
-        strip.count,
-        RoundUp(a_.v.size, hn::Lanes(DF())),
-        strip.values_ahead,
-        scratch_.value_scales,
-        plan_.partials.stride};
-    if (products_.load_scales != nullptr) {
-      products_.load_scales(strip.values, a_.v.size / kCacheBlockValues, scratch_.value_scales);
-    }
-    for (size_t i = 0, heads; i < strip.heads; i += heads) {
-      heads = StripProducts::HeadsAtOnce(strip.heads - i);
-      products_.weigh[heads / 2](values, scratch_.scores + i * kStripKeys,
-                                 plan_.partials.Values(chunk_, row + i));
-    }
+    const size_t stride = plan_.partials.stride;
+    weighing_.Run(Prepare(weighing_, a_.v, strip.values, strip.count, strip.values_ahead, stride),
+                  strip.heads, scratch_.scores, kStripKeys, plan_.partials.Values(chunk_, row),
+                  stride);
   }
 
   const Attention& a_;
   const AttentionPlan& plan_;
   const FewTask& task_;
   const FewScratch& scratch_;
-  const StripProducts products_;
+  const StripProduct scoring_;
+  const StripProduct weighing_;
   const size_t q_stride_;
   const size_t group_;
   const size_t first_key_head_;

@@ -26,9 +26,14 @@ namespace sluice::cpu::HWY_NAMESPACE {
 // Arm's int16 multiply-add does no more than its f32 one.
 inline constexpr bool kHasInt16Dot = HWY_ARCH_X86;
 
+// In a longer vector, the factors would have to be too coarse for their sum to fit an int32.
+inline constexpr size_t kMaxInt16Size = 4096;
+// The largest rounded factor: 32767, less a margin for rounding errors.
+inline constexpr float kInt16Limit = 32760;
+
 HWY_INLINE bool UsesInt16(const Attention& a, const Heads& cache) {
   return kHasInt16Dot && a.precision == SLUICE_PRECISION_FAST && !IsFloat(cache.dtype) &&
-         cache.size != 0;
+         cache.size != 0 && cache.size <= kMaxInt16Size;
 }
 
 using DInt16 = hn::Repartition<int16_t, DF>;
@@ -40,7 +45,11 @@ struct Int16Pairs {
     VBits other = hn::Zero(DBits());
     sum = hn::ReorderWidenMulAccumulate(DBits(), hn::BitCast(DInt16(), a), hn::BitCast(DInt16(), b),
                                         sum, other);
-    return hn::RearrangeToOddPlusEven(sum, other);
+    sum = hn::RearrangeToOddPlusEven(sum, other);
+#if HWY_ARCH_X86 && HWY_COMPILER_GCC
+    asm("" : "+v"(sum.raw));  // or GCC copies every accumulator twice in each step
+#endif
+    return sum;
   }
   static HWY_INLINE VBits Broadcast(const void* pair) {
     int32_t bits;
@@ -49,16 +58,21 @@ struct Int16Pairs {
   }
 };
 
-// The value of one step of int16, for numbers whose MagnitudeBits are at most `largest`. It has an
-// inverse, unless one of them is infinite or NaN; the results then are too.
-HWY_INLINE VF Int16Unit(VBits largest) {
+// The value of one step, if MagnitudeBits of `largest` are to be `limit` steps. It has an inverse,
+// unless `largest` is infinite or NaN; the results are then NaN.
+HWY_INLINE VF Int16Unit(VBits largest, float limit = kInt16Limit) {
   const VF clamped = FromBits(hn::Max(largest, hn::Set(DBits(), PowerBits(-100))));
-  return hn::Mul(clamped, hn::Set(DF(), 1.0f / 32760));  // 32767, less a margin for rounding
+  return hn::Mul(clamped, hn::Set(DF(), 1 / limit));
 }
 
 // a * b, rounded to an int16, in the lower half of each lane. The upper half is not zero.
 HWY_INLINE VBits RoundedToInt16(VF a, VF b) {
   return Bits(hn::MulAdd(a, b, hn::Set(DF(), 0x1.8p23f)));
+}
+
+// The lower halves of each lane, as one pair.
+HWY_INLINE VBits Paired(VBits first, VBits second) {
+  return hn::Or(hn::And(first, hn::Set(DBits(), 0xFFFF)), hn::ShiftLeft<16>(second));
 }
 
 // halves[key] = the bits of one block's f16 scale, for `count` keys.

@@ -18,7 +18,7 @@
 #include <cstring>
 
 #include "cpu/contracts/attention.h"
-#include "cpu/simd/attention/int16_scores-inl.h"
+#include "cpu/simd/attention/int16_panel-inl.h"
 #include "cpu/simd/attention/merge-inl.h"
 #include "cpu/simd/attention/panel-inl.h"
 #include "cpu/simd/transpose-inl.h"
@@ -219,7 +219,7 @@ class ManyQueries {
 
   void LoadTile(const TileOffsets& offsets, bool may_hide_keys) {
     if (UsesInt16(a_, a_.k)) {
-      UnpackKeys(a_.k, {k_, offsets.keys}, kTileKeys, nullptr,
+      UnpackKeys(a_.k, {k_, offsets.keys}, kTileKeys,
                  reinterpret_cast<UnpackedKeys*>(scratch_.keys));
     } else {
       for (size_t i = 0; i < a_.k.size; i += kBlockK) {

@@ -38,30 +38,46 @@ HWY_INLINE void AddPairs(const float* from, size_t count, float* to) {
   }
 }
 
-// The tile's rows are heads, and its vectors keys. Each accumulator's lanes add up to a score.
+// A strip of keys or values.
+struct StripVectors {
+  VectorList vectors;
+  size_t count;
+  size_t size;  // whole SIMD vectors
+  const uintptr_t* ahead;
+  const StripScales* scales;  // only for int16
+  size_t stride;              // floats from one head's q, or sums, to the next
+};
+
+// The tile's rows are heads, and its vectors the keys from `first` on. Each accumulator's lanes add
+// up to a score.
 template <class Reader>
 struct DotOperands : PlainFloats, WithoutPrefetch {
+  static constexpr sluice_dtype kDtype = Reader::kDtype;
+  static HWY_INLINE size_t StepValues() { return hn::Lanes(DF()); }
+
   static HWY_INLINE VF Start(size_t /*head*/, size_t /*key*/) { return hn::Zero(DF()); }
   HWY_INLINE VF Left(size_t head, size_t k) const {
-    return hn::LoadU(DF(), q + head * q_stride + k * hn::Lanes(DF()));
+    return hn::LoadU(DF(), q + head * strip.stride + k * StepValues());
   }
   HWY_INLINE VF Right(size_t key, size_t k) const {
-    return Reader::Load(keys[key], k * hn::Lanes(DF()), 0);
+    return Reader::Load(strip.vectors[first + key], k * StepValues(), 0);
   }
   HWY_INLINE void Finish(size_t head, size_t key, VF sum) const {
     hn::StoreU(sum, DF(), sums[head] + key * hn::Lanes(DF()));
   }
+  // The scores of one head, from the sums of those lanes for a vector of keys.
+  HWY_INLINE VF Scores(size_t /*head*/, VF totals) const { return totals; }
 
+  StripVectors strip;
   const float* q;
-  size_t q_stride;
-  VectorList keys;
+  size_t first;
   float (*sums)[4 * kMaxLanes];
 };
 
-// scores[head][key] = dot(q[head], keys[key]), for a whole strip. `size` is whole vectors.
-template <class Reader, size_t kHeads>
-HWY_NOINLINE void ScoreStrip(const float* q, size_t q_stride, VectorList keys, size_t size,
-                             const uintptr_t* ahead, float* HWY_RESTRICT scores) {
+// scores[head][key] = dot(q[head], keys[key]), for a whole strip, padding included.
+template <class Operands, size_t kHeads>
+HWY_NOINLINE void ScoreStrip(const StripVectors& strip, const float* q,
+                             float* HWY_RESTRICT scores) {
   constexpr size_t kKeys = kVectorRegisters == 32 || kHeads < 4 ? 4 : 2;
   const DF d;
   const size_t lanes = hn::Lanes(d);
@@ -70,13 +86,12 @@ HWY_NOINLINE void ScoreStrip(const float* q, size_t q_stride, VectorList keys, s
     HWY_ALIGN float partial[kHeads][kMaxLanes * kMaxLanes / kKeys];
     HWY_UNROLL(1)
     for (size_t key = 0; key < lanes; key += kKeys) {
-      for (size_t line = 0; line < BytesOf(Reader::kDtype, size); line += kCacheLine) {
-        for (size_t i = 0; i < kKeys; ++i) Prefetch(ahead[first + key + i] + line);
+      for (size_t line = 0; line < BytesOf(Operands::kDtype, strip.size); line += kCacheLine) {
+        for (size_t i = 0; i < kKeys; ++i) Prefetch(strip.ahead[first + key + i] + line);
       }
       HWY_ALIGN float sums[kHeads][4 * kMaxLanes];
-      RegisterTile<kHeads, kKeys>::Run(
-          DotOperands<Reader>{{}, {}, q, q_stride, {keys.base, keys.offsets + first + key}, sums},
-          size / lanes);
+      RegisterTile<kHeads, kKeys>::Run(Operands{{}, {}, strip, q, first + key, sums},
+                                       strip.size / Operands::StepValues());
       HWY_UNROLL(4)
       for (size_t head = 0; head < kHeads; ++head) {
         if constexpr (kKeys == 4) AddPairs(sums[head], 4 * lanes, sums[head]);
@@ -88,20 +103,12 @@ HWY_NOINLINE void ScoreStrip(const float* q, size_t q_stride, VectorList keys, s
       for (size_t vectors = lanes / kKeys; vectors > 1; vectors /= 2) {
         AddPairs(partial[head], vectors * lanes, partial[head]);
       }
-      hn::StoreU(hn::LoadU(d, partial[head]), d, scores + head * kStripKeys + first);
+      hn::StoreU(
+          Operands{{}, {}, strip, q, first, nullptr}.Scores(head, hn::LoadU(d, partial[head])), d,
+          scores + head * kStripKeys + first);
     }
   }
 }
-
-// A strip's values, and how their sums are laid out.
-struct StripValues {
-  VectorList values;
-  size_t count;
-  size_t size;  // whole vectors
-  const uintptr_t* ahead;
-  const ValueScales* scales;  // only for int16
-  size_t stride;              // floats from one head's sums to the next
-};
 
 // The tile's rows are heads, and its vectors the values from `first` on. A step is a key.
 template <class Reader, size_t kVectors>
@@ -118,13 +125,13 @@ struct WeighOperands : PlainFloats {
     return hn::Set(DF(), weights[head * kStripKeys + key]);
   }
   HWY_INLINE VF Right(size_t vector, size_t key) const {
-    return Reader::Load(strip.values[key], first, vector * hn::Lanes(DF()));
+    return Reader::Load(strip.vectors[key], first, vector * hn::Lanes(DF()));
   }
   HWY_INLINE void Finish(size_t head, size_t vector, VF sum) const {
     AddTo(sums + head * strip.stride + first + vector * hn::Lanes(DF()), sum);
   }
 
-  StripValues strip;
+  StripVectors strip;
   const float* weights;
   size_t first;
   float* sums;
@@ -132,7 +139,7 @@ struct WeighOperands : PlainFloats {
 
 // sums[head] += weights[head][key] * values[key]
 template <class Reader, size_t kHeads>
-HWY_NOINLINE void WeighStrip(const StripValues& strip, const float* weights, float* sums) {
+HWY_NOINLINE void WeighStrip(const StripVectors& strip, const float* weights, float* sums) {
   constexpr size_t kVectors = kVectorRegisters == 32 || kHeads < 4 ? 4 : 2;
   const size_t lanes = hn::Lanes(DF());
   const size_t width = kVectors * lanes;

@@ -1,14 +1,14 @@
-// The scores of Q8_0 and Q4_0 keys at fast precision, for few queries and for many.
+// The scores of Q8_0 and Q4_0 keys at fast precision, for many queries.
 //
 // Keys are transposed so that each lane decodes a key of its own, as a layer's borrowed weights
 // are. Each quad of codes becomes two pairs of int16: values 0 and 2, then 1 and 3. A row of q is
 // rounded to pairs in that order, under one scale.
 
-#if defined(SLUICE_CPU_SIMD_ATTENTION_INT16_SCORES_INL_H_) == defined(HWY_TARGET_TOGGLE)
-#ifdef SLUICE_CPU_SIMD_ATTENTION_INT16_SCORES_INL_H_
-#undef SLUICE_CPU_SIMD_ATTENTION_INT16_SCORES_INL_H_
+#if defined(SLUICE_CPU_SIMD_ATTENTION_INT16_PANEL_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef SLUICE_CPU_SIMD_ATTENTION_INT16_PANEL_INL_H_
+#undef SLUICE_CPU_SIMD_ATTENTION_INT16_PANEL_INL_H_
 #else
-#define SLUICE_CPU_SIMD_ATTENTION_INT16_SCORES_INL_H_
+#define SLUICE_CPU_SIMD_ATTENTION_INT16_PANEL_INL_H_
 #endif
 
 #include <hwy/highway.h>
@@ -25,10 +25,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
 
-// Unpacks `count` keys, a multiple of the lanes. `ahead` has as many addresses to prefetch, or is
-// null.
+// Unpacks `count` keys, a multiple of the lanes.
 template <class F>
-HWY_NOINLINE void UnpackKeysOf(VectorList keys, size_t count, size_t blocks, const uintptr_t* ahead,
+HWY_NOINLINE void UnpackKeysOf(VectorList keys, size_t count, size_t blocks,
                                UnpackedKeys* HWY_RESTRICT to) {
   constexpr size_t kBytes = BlockOf(F::kDtype).bytes;
   constexpr size_t kWords = (kBytes - 2 * F::kHalves) / 4;
@@ -42,7 +41,6 @@ HWY_NOINLINE void UnpackKeysOf(VectorList keys, size_t count, size_t blocks, con
       const std::byte* row[kMaxLanes];
       for (size_t i = 0; i < lanes; ++i) {
         row[i] = keys[first + i];
-        if (ahead != nullptr) Prefetch(ahead[first + i] + block * kBytes);
       }
       HWY_ALIGN uint32_t words[kWords * kMaxPanelWidth];
       HWY_UNROLL(2)
@@ -68,76 +66,13 @@ HWY_NOINLINE void UnpackKeysOf(VectorList keys, size_t count, size_t blocks, con
   }
 }
 
-HWY_INLINE void UnpackKeys(const Heads& k, VectorList keys, size_t count, const uintptr_t* ahead,
-                           UnpackedKeys* to) {
+HWY_INLINE void UnpackKeys(const Heads& k, VectorList keys, size_t count, UnpackedKeys* to) {
   const auto unpack =
       k.dtype == SLUICE_Q8_0 ? UnpackKeysOf<formats::Q8_0> : UnpackKeysOf<formats::Q4_0>;
-  unpack(keys, count, k.size / kCacheBlockValues, ahead, to);
+  unpack(keys, count, k.size / kCacheBlockValues, to);
 }
 
-HWY_INLINE void AddScaled(VBits sum, VF scale, bool first_block, float* scores) {
-  const VF before = first_block ? hn::Zero(DF()) : hn::LoadU(DF(), scores);
-  hn::StoreU(hn::MulAdd(hn::ConvertTo(DF(), sum), scale, before), DF(), scores);
-}
-
-// For few queries: rounds a row of q in place. Its pairs take the first half, and its scale the
-// last float.
-inline HWY_NOINLINE void RoundRow(float* q, size_t size) {
-  const DF d;
-  VBits largest = hn::Zero(DBits());
-  for (size_t i = 0; i < size; i += hn::Lanes(d)) {
-    largest = hn::Max(largest, MagnitudeBits(hn::LoadU(d, q + i)));
-  }
-  const VF unit = Int16Unit(hn::MaxOfLanes(DBits(), largest));
-  const VF inverse = hn::Div(hn::Set(d, 1.0f), unit);
-  for (size_t i = 0; i < size; i += PairLanes()) {
-    const auto rounded = [&](size_t at) HWY_ATTR {
-      const VF ordered = hn::Per4LaneBlockShuffle<3, 1, 2, 0>(hn::LoadU(d, q + at));
-      return hn::BitCast(DInt16(), RoundedToInt16(ordered, inverse));
-    };
-    const auto pairs = hn::ConcatEven(DInt16(), rounded(i + hn::Lanes(d)), rounded(i));
-    hn::StoreU(hn::BitCast(d, pairs), d, q + i / 2);
-  }
-  q[size - 1] = hn::GetLane(unit);
-}
-
-// One block. The tile's rows are heads, and its lanes keys.
-struct KeysInLanes : Int16Pairs, WithoutPrefetch {
-  HWY_INLINE VBits Left(size_t head, size_t pair) const {
-    return Broadcast(q + head * size + block * kCacheBlockValues / 2 + pair);
-  }
-  HWY_INLINE VBits Right(size_t vector, size_t pair) const {
-    return hn::LoadU(DBits(), keys[block].pairs[pair] + Key(vector));
-  }
-  HWY_INLINE void Finish(size_t head, size_t vector, VBits sum) const {
-    const VF scale = hn::Mul(hn::LoadU(DF(), keys[block].scales + Key(vector)),
-                             hn::Set(DF(), q[head * size + size - 1]));
-    AddScaled(sum, scale, block == 0, scores + head * kStripKeys + Key(vector));
-  }
-  HWY_INLINE size_t Key(size_t vector) const { return first_key + vector * hn::Lanes(DF()); }
-
-  const float* q;
-  size_t size;
-  const UnpackedKeys* keys;
-  size_t block;
-  size_t first_key;
-  float* scores;
-};
-
-// scores[head][key], for a whole strip. q's rows are from RoundRow.
-template <size_t kHeads>
-HWY_NOINLINE void ScoreStripInt16(const float* q, size_t size, const UnpackedKeys* keys,
-                                  float* scores) {
-  for (size_t block = 0; block < size / kCacheBlockValues; ++block) {
-    for (size_t key = 0; key < kStripKeys; key += PairLanes()) {
-      RegisterTile<kHeads, 2>::Run(KeysInLanes{{}, {}, q, size, keys, block, key, scores},
-                                   kCacheBlockValues / 2);
-    }
-  }
-}
-
-// For many queries: rounds a panel's q[i][lane] in place. Its pairs take the first half, and its
-// scales the last row.
+// Rounds a panel's q[i][lane] in place. Its pairs take the first half, and its scales the last row.
 inline HWY_NOINLINE void RoundPanel(float* q, size_t size) {
   const DF d;
   for (float* lanes : {q, q + hn::Lanes(d)}) {
@@ -151,8 +86,7 @@ inline HWY_NOINLINE void RoundPanel(float* q, size_t size) {
       const float* from = lanes + (pair / 2 * 4 + pair % 2) * PanelWidth();
       const VBits low = RoundedToInt16(hn::LoadU(d, from), inverse);
       const VBits high = RoundedToInt16(hn::LoadU(d, from + 2 * PanelWidth()), inverse);
-      const VBits both = hn::Or(hn::And(low, hn::Set(DBits(), 0xFFFF)), hn::ShiftLeft<16>(high));
-      hn::StoreU(FromBits(both), d, lanes + pair * PanelWidth());
+      hn::StoreU(FromBits(Paired(low, high)), d, lanes + pair * PanelWidth());
     }
     hn::StoreU(unit, d, lanes + (size - 1) * PanelWidth());
   }
@@ -170,7 +104,9 @@ struct QueriesInLanes : Int16Pairs, WithoutPrefetch {
     const size_t lane = vector * hn::Lanes(DF());
     const VF scale =
         hn::Mul(hn::Set(DF(), keys->scales[first_key + key]), hn::LoadU(DF(), units + lane));
-    AddScaled(sum, scale, first_block, scores + (first_key + key) * PanelWidth() + lane);
+    float* to = scores + (first_key + key) * PanelWidth() + lane;
+    const VF before = first_block ? hn::Zero(DF()) : hn::LoadU(DF(), to);
+    hn::StoreU(hn::MulAdd(hn::ConvertTo(DF(), sum), scale, before), DF(), to);
   }
 
   const float* q;
@@ -206,4 +142,4 @@ inline HWY_NOINLINE void ScorePanelInt16(const float* q, const UnpackedKeys* key
 }  // namespace sluice::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#endif  // SLUICE_CPU_SIMD_ATTENTION_INT16_SCORES_INL_H_
+#endif  // SLUICE_CPU_SIMD_ATTENTION_INT16_PANEL_INL_H_
