@@ -1,5 +1,5 @@
-// sluice._native: sluice.hpp on two-dimensional arrays, without the GIL. The Python package around
-// it deals with shapes, outputs and names. _native.pyi has the types.
+// sluice._native: sluice.hpp on arrays of two or three dimensions, without the GIL. The Python
+// package around it deals with shapes, outputs and names. _native.pyi has the types.
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
@@ -27,6 +27,8 @@ using sluice::python::WithoutGil;
 
 using Input = nb::ndarray<nb::ro, nb::ndim<2>>;
 using Output = nb::ndarray<nb::ndim<2>>;
+using HeadsInput = nb::ndarray<nb::ro, nb::ndim<3>>;
+using HeadsOutput = nb::ndarray<nb::ndim<3>>;
 using Bias = nb::ndarray<const float, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Columns = std::optional<nb::ndarray<const int32_t, nb::ndim<1>, nb::c_contig>>;
 
@@ -39,6 +41,15 @@ sluice_dtype DtypeOf(nb::dlpack::dtype dtype) {
   if (is(Code::Float, 16)) return SLUICE_F16;
   if (is(Code::Bfloat, 16)) return SLUICE_BF16;
   throw nb::type_error("expected float32, float16 or bfloat16");
+}
+
+sluice_memory MemoryOf(int device) {
+  if (device == nb::device::cuda::value || device == nb::device::cuda_managed::value) {
+    return SLUICE_CUDA;
+  }
+  if (device == nb::device::cpu::value || device == nb::device::cuda_host::value)
+    return SLUICE_HOST;
+  throw nb::type_error("expected host or CUDA memory");
 }
 
 // For an array of bytes: their dtype, and the values in a row.
@@ -56,12 +67,25 @@ sluice_matrix View(const Array& array, const Format& format = {}) {
   const int64_t row_bytes = strided ? array.stride(0) * static_cast<int64_t>(array.itemsize()) : 0;
   sluice_matrix view = sluice::View(array.data(), rows, format ? format->second : cols, row_bytes,
                                     format ? format->first : DtypeOf(array.dtype()));
-  const int device = array.device_type();
-  if (device == nb::device::cuda::value || device == nb::device::cuda_managed::value) {
-    view.memory = SLUICE_CUDA;
-  } else if (device != nb::device::cpu::value && device != nb::device::cuda_host::value) {
-    throw nb::type_error("expected host or CUDA memory");
-  }
+  view.memory = MemoryOf(array.device_type());
+  return view;
+}
+
+// `array` is [head][token][size].
+template <class Array>
+sluice_heads HeadsView(const Array& array, const Format& format = {}) {
+  const auto stride = [&](size_t dimension) -> int64_t {
+    if (array.shape(dimension) <= 1 || array.size() == 0) return 0;
+    if (dimension == 2 ? array.stride(2) != 1 : array.stride(dimension) == 0) {
+      throw nb::value_error("expected separate, contiguous vectors");
+    }
+    return array.stride(dimension) * static_cast<int64_t>(array.itemsize());
+  };
+  stride(2);
+  sluice_heads view = sluice::HeadsView(array.data(), array.shape(1), array.shape(0),
+                                        format ? format->second : array.shape(2), stride(1),
+                                        stride(0), format ? format->first : DtypeOf(array.dtype()));
+  view.memory = MemoryOf(array.device_type());
   return view;
 }
 
@@ -119,6 +143,36 @@ void Convert(Context& context, Stream stream, const Input& x, const Format& from
   context.Run(stream, [&](sluice::Context& c) { c.Convert(View(x, from), View(out, to)); });
 }
 
+template <class Array>
+auto* DataOf(const std::optional<Array>& array) {
+  return array ? array->data() : nullptr;
+}
+
+void Attention(Context& context, Stream stream, const HeadsInput& q, const HeadsInput& k,
+               const Format& k_format, const HeadsInput& v, const Format& v_format,
+               const HeadsOutput& out, const std::optional<Input>& mask, float scale, float softcap,
+               bool fast, const Columns& begin, const Columns& end, const Columns& keys,
+               const std::optional<Bias>& slopes, const std::optional<Bias>& sinks) {
+  static constexpr int32_t kNoKeys[1] =
+      {};  // an empty array's data may be null, which means no list
+  const sluice_matrix mask_view = mask ? View(*mask) : sluice_matrix{};
+  const sluice::AttentionOptions options{scale,
+                                         softcap,
+                                         false,
+                                         fast ? SLUICE_PRECISION_FAST : SLUICE_PRECISION_FULL,
+                                         DataOf(begin),
+                                         DataOf(end),
+                                         mask ? &mask_view : nullptr,
+                                         DataOf(slopes),
+                                         DataOf(sinks),
+                                         keys && keys->size() == 0 ? kNoKeys : DataOf(keys),
+                                         keys ? static_cast<int64_t>(keys->size()) : 0};
+  context.Run(stream, [&](sluice::Context& c) {
+    c.Attention(HeadsView(q), HeadsView(k, k_format), HeadsView(v, v_format), HeadsView(out),
+                options);
+  });
+}
+
 std::optional<std::string> Warning(Context& context) {
   std::optional<std::string> warning;
   context.Run({}, [&](sluice::Context& c) {
@@ -172,6 +226,10 @@ NB_MODULE(_native, m) {
            array("end").none(), array("x"), array("out"))
       .def("convert", Convert, stream, array("x"), nb::arg("source").none(), array("out"),
            nb::arg("target").none())
+      .def("attention", Attention, stream, array("q"), array("k"), nb::arg("k_format").none(),
+           array("v"), nb::arg("v_format").none(), array("out"), array("mask").none(),
+           nb::arg("scale"), nb::arg("softcap"), nb::arg("fast"), array("begin").none(),
+           array("end").none(), array("keys").none(), array("slopes").none(), array("sinks").none())
       .def("linear", Linear, stream, nb::arg("weights"), array("x"), array("out"))
       .def("ffn", Ffn, stream, nb::arg("f"), nb::arg("limit"), nb::arg("up_offset"),
            nb::arg("gate").none(), nb::arg("up"), nb::arg("down"), array("x"), array("out"));

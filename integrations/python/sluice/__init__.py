@@ -1,4 +1,4 @@
-"""Activation and feed-forward kernels for LLM inference, on NumPy arrays and PyTorch tensors."""
+"""Activation, feed-forward and attention kernels for LLM inference, on NumPy and PyTorch."""
 
 import importlib
 from typing import TYPE_CHECKING
@@ -17,6 +17,7 @@ from ._activations import (
     tanh,
     tanh_prime,
 )
+from ._attention import attention
 from ._context import Context, backends
 from ._convert import convert
 from ._layers import Weights, ffn, linear
@@ -28,6 +29,7 @@ __all__ = [
     "Context",
     "Weights",
     "activate",
+    "attention",
     "backends",
     "convert",
     "ffn",

@@ -2,6 +2,8 @@ from typing import Any, TypeAlias
 
 # Two dimensions, with contiguous rows.
 _Matrix: TypeAlias = Any
+# Three, as [head][token][size], with contiguous vectors.
+_Heads: TypeAlias = Any
 # A cudaStream_t, for a call that has CUDA memory.
 _Stream: TypeAlias = int | None
 
@@ -45,6 +47,25 @@ class Context:
         source: tuple[int, int] | None,
         out: _Matrix,
         target: tuple[int, int] | None,
+    ) -> None: ...
+    def attention(
+        self,
+        stream: _Stream,
+        q: _Heads,
+        k: _Heads,
+        k_format: tuple[int, int] | None,
+        v: _Heads,
+        v_format: tuple[int, int] | None,
+        out: _Heads,
+        mask: _Matrix | None,
+        scale: float,
+        softcap: float,
+        fast: bool,
+        begin: Any,
+        end: Any,
+        keys: Any,
+        slopes: Any,
+        sinks: Any,
     ) -> None: ...
     def linear(self, stream: _Stream, weights: Weights, x: _Matrix, out: _Matrix) -> None: ...
     def ffn(

@@ -1,0 +1,221 @@
+"""Fused attention, with the layout and the names of PyTorch's scaled_dot_product_attention."""
+
+import math
+import sys
+from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, TypeAlias, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _arrays, _gguf
+from ._activations import choose
+from ._arrays import AnyArray, Array
+from ._context import Context, place
+
+if TYPE_CHECKING:
+    import gguf
+
+Numbers: TypeAlias = "ArrayLike | AnyArray | None"
+Format: TypeAlias = "str | gguf.GGMLQuantizationType | None"
+
+_INT32 = np.iinfo(np.int32)
+
+
+def _library(array: Any) -> Any:
+    return np if isinstance(array, np.ndarray) else sys.modules["torch"]
+
+
+def _broadcast(name: str, array: Any, shape: tuple[int, ...]) -> Any:
+    try:
+        return _library(array).broadcast_to(array, shape)
+    except (RuntimeError, ValueError):
+        raise ValueError(
+            f"{name} has shape {tuple(array.shape)}, which does not broadcast to {shape}"
+        ) from None
+
+
+def _layout(array: Any) -> tuple[int, tuple[int, ...], int]:
+    """The address, the strides and the size of an element, in bytes."""
+    if isinstance(array, np.ndarray):
+        return array.ctypes.data, array.strides, array.itemsize
+    element = array.element_size()
+    return array.data_ptr(), tuple(element * stride for stride in array.stride()), element
+
+
+def _unrepeated(array: Any, dimensions: int) -> Any:
+    """`array` with a size of 1 in those of its first `dimensions` that repeat one memory."""
+    strides = _layout(array)[1][:dimensions]
+    return array[tuple(slice(0, 1) if stride == 0 else slice(None) for stride in strides)]
+
+
+def _readable(array: Any, alignment: int = 1) -> Any:
+    """`array` itself if its vectors are contiguous, aligned and apart; else a copy."""
+    address, strides, element = _layout(array)
+    alignment = max(alignment, element)
+    used = [s for size, s in zip(array.shape[:-1], strides[:-1], strict=True) if size > 1]
+    if (
+        (array.shape[-1] <= 1 or strides[-1] == element)
+        and address % alignment == 0
+        and all(s >= array.shape[-1] * element and s % alignment == 0 for s in used)
+        and (isinstance(array, np.ndarray) or not array.is_neg())
+    ):
+        return array
+    copy = _arrays.empty(array, array.shape)
+    copy[...] = array
+    return copy
+
+
+def _cache(name: str, array: Any, format: Any) -> tuple[Any, tuple[int, int] | None, int]:
+    """The array; for bytes, their dtype and the values in a vector; and their alignment."""
+    if format is None and str(getattr(array, "dtype", "")).endswith("uint8"):
+        raise TypeError(f'{name} has dtype uint8; name its format, as in {name}_format="q8_0"')
+    array, format = _gguf.unwrap(name, array, format)
+    if format is None:
+        array = _arrays.checked(name, array)
+    if array.ndim < 2:
+        raise ValueError(f"{name} has shape {tuple(array.shape)}; expected (..., tokens, size)")
+    described = None if format is None else _gguf.describe(name, format, array.shape[-1])
+    return array, described, _gguf.alignment(format)
+
+
+def _numbers(name: str, numbers: Any, dtype: type, shape: tuple[int, ...]) -> Any:
+    """Small arguments, as a NumPy array of int32 or float32 in that shape. -1 is their own size."""
+    if numbers is None:
+        return None
+    if hasattr(numbers, "is_floating_point"):  # a tensor
+        numbers = numbers.detach().cpu()
+        numbers = numbers.float() if numbers.is_floating_point() else numbers
+    elif type(numbers) is int:
+        numbers = min(max(numbers, _INT32.min), _INT32.max)
+    values = np.asarray(numbers)
+    if values.size and values.dtype.kind not in ("iu" if dtype is np.int32 else "iuf"):
+        kind = "integers" if dtype is np.int32 else "numbers"
+        raise TypeError(f"{name} has dtype {values.dtype}; expected {kind}")
+    if dtype is np.int32 and values.dtype != np.int32:
+        values = values.astype(np.float64).clip(_INT32.min, _INT32.max)
+    values = np.atleast_1d(values.astype(dtype, copy=False))
+    return _broadcast(name, values, tuple(values.shape[-1] if n == -1 else n for n in shape))
+
+
+def _additive(mask: Any) -> Any:
+    """A boolean mask as 0 and -inf, no larger than the memory that it has."""
+    if not str(getattr(mask, "dtype", "")).endswith("bool"):
+        return _arrays.checked("attn_mask", mask)
+    mask = _arrays.checked("attn_mask", mask, of_bytes=True)
+    own = _unrepeated(mask, mask.ndim)
+    if isinstance(mask, np.ndarray):
+        bias = np.where(own, np.float16(0), np.float16(-np.inf))
+    else:
+        bias = own.new_zeros(own.shape, dtype=_library(mask).float16).masked_fill_(~own, -math.inf)
+    return _library(mask).broadcast_to(bias, mask.shape)
+
+
+def _part(array: Any, index: tuple[Any, ...], alignment: int = 1) -> Any:
+    return None if array is None else _arrays.exported(_readable(array[index], alignment))
+
+
+def attention(
+    query: Array,
+    key: AnyArray,
+    value: AnyArray,
+    attn_mask: "AnyArray | None" = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+    softcap: float | None = None,
+    begin: Numbers = None,
+    end: Numbers = None,
+    slopes: Numbers = None,
+    sinks: Numbers = None,
+    keys: Numbers = None,
+    key_format: Format = None,
+    value_format: Format = None,
+    precision: Literal["full", "fast"] = "full",
+    context: Context | None = None,
+) -> Array:
+    """softmax(scale * query @ key.T + attn_mask) @ value, for (..., heads, tokens, size) arrays.
+
+    The arguments up to `enable_gqa` are those of scaled_dot_product_attention. So True in a boolean
+    mask shows a key, and with `is_causal` query i sees the keys up to i. A query that sees no key
+    gives zeros.
+
+    A `softcap` c turns each scaled logit z into c * tanh(z / c), before the mask is added. Query i
+    sees only the keys in [begin[i], end[i]). `slopes` multiplies the mask, and `sinks` is one more
+    logit, for each head. `keys` lists the tokens of a shared cache that are the keys, with -1 for
+    none. `key_format` and `value_format` name the blocks in arrays of bytes from `convert`.
+    """
+    q = _cache("query", _arrays.checked("query", query), None)[0]
+    k, k_format, k_alignment = _cache("key", key, key_format)
+    v, v_format, v_alignment = _cache("value", value, value_format)
+    fast = choose("precision", precision, {"full": False, "fast": True})
+    if dropout_p != 0:
+        raise ValueError(f"dropout_p is {dropout_p}, but Sluice is for inference; expected 0")
+    for name, number in (("scale", scale), ("softcap", softcap)):
+        if not isinstance(number, SupportsFloat | None):
+            raise TypeError(f"{name} is {number!r}; expected a number or None")
+    if scale is not None and abs(scale) < 2**-126:  # in C, 0 would mean the default
+        scale = 2**-126
+
+    has_heads = max(q.ndim, k.ndim, v.ndim) > 2
+    q, k, v = (x[None] if x.ndim == 2 else x for x in (q, k, v))
+    try:
+        batch = np.broadcast_shapes(*(tuple(x.shape[:-3]) for x in (q, k, v)))
+        (key_heads,) = np.broadcast_shapes((k.shape[-3],), (v.shape[-3],))
+    except ValueError:
+        shapes = ", ".join(str(tuple(x.shape)) for x in (q, k, v))
+        raise ValueError(f"query, key and value do not broadcast: they are {shapes}") from None
+    heads = key_heads if q.shape[-3] == 1 else q.shape[-3]
+    if key_heads not in (1, heads) and not enable_gqa:
+        raise ValueError(f"query has {heads} heads and key {key_heads}; pass enable_gqa=True")
+    if heads % max(key_heads, 1) != 0:
+        raise ValueError(f"query has {heads} heads, which is not a multiple of key's {key_heads}")
+    if all(x.shape[-3] == 1 or _layout(x)[1][-3] == 0 for x in (k, v)) and key_heads > 1:
+        k, v, key_heads = k[..., :1, :, :], v[..., :1, :, :], 1  # one head, expanded
+    queries = q.shape[-2]
+    q = _broadcast("query", q, (*batch, heads, *q.shape[-2:]))
+    k, v = (_broadcast("key", x, (*batch, key_heads, *x.shape[-2:])) for x in (k, v))
+
+    keys = _numbers("keys", keys, np.int32, (*batch, -1))
+    begin = _numbers("begin", begin, np.int32, (*batch, queries))
+    end = _numbers("end", end, np.int32, (*batch, queries))
+    slopes = _numbers("slopes", slopes, np.float32, (*batch, heads))
+    sinks = _numbers("sinks", sinks, np.float32, (*batch, heads))
+    if is_causal:  # the C interface's flag aligns the last query with the last key instead
+        ends = np.arange(1, queries + 1, dtype=np.int32)
+        end = np.broadcast_to(ends, (*batch, queries)) if end is None else np.minimum(end, ends)
+    mask = None
+    if attn_mask is not None:
+        count = k.shape[-2] if keys is None else keys.shape[-1]
+        mask = _broadcast("attn_mask", _additive(attn_mask), (*batch, heads, queries, count))
+
+    size = v.shape[-1] if v_format is None else v_format[1]
+    out = _arrays.empty(q, (*batch, heads, queries, size))
+    # The library takes one mask for all heads, so heads with masks of their own go one by one.
+    parts = [(slice(None), slice(None))] if heads else []
+    if mask is not None and heads > 1 and _layout(mask)[1][-3] != 0:
+        group = heads // max(key_heads, 1)
+        parts = [(slice(h, h + 1), slice(h // group, h // group + 1)) for h in range(heads)]
+    on, stream = place(context, q)
+    for sequence in np.ndindex(*batch):
+        for own, shared in parts:
+            on.attention(
+                stream,
+                _part(q, (*sequence, own)),
+                _part(k, (*sequence, shared), k_alignment),
+                k_format,
+                _part(v, (*sequence, shared), v_alignment),
+                v_format,
+                _arrays.exported(out[(*sequence, own)]),
+                _part(mask, (*sequence, own.start or 0)),
+                float(scale or 0),
+                float(softcap or 0),
+                fast,
+                _part(begin, sequence),
+                _part(end, sequence),
+                _part(keys, sequence),
+                _part(slopes, (*sequence, own)),
+                _part(sinks, (*sequence, own)),
+            )
+    return cast(Array, out if has_heads else out[0])
