@@ -37,6 +37,11 @@ struct HeadValues {
     return head_major ? head * tokens + token : token * heads + head;
   }
   Row Vector(int64_t token, int64_t head) const { return test::RowOf(values, RowOf(token, head)); }
+  std::vector<Row> Head(int64_t head) const {
+    std::vector<Row> vectors(tokens);
+    for (int64_t token = 0; token < tokens; ++token) vectors[token] = Vector(token, head);
+    return vectors;
+  }
 
   // Sets each value to value(token, head, i).
   template <class Value>
@@ -122,17 +127,18 @@ class AttentionProblem {
            (keys.empty() || keys[key] >= 0) && (!mask || mask->Get(query, key) != -INFINITY);
   }
 
+  Row Exact(int64_t query, int64_t head) const {
+    const int64_t key_head = head / (q.heads / k.heads);
+    return Exact(query, head, k.Head(key_head), v.Head(key_head));
+  }
+
   // The largest error of any head's output. Where that should be zeros, any other is infinite.
   // Only every `stride`th query, counted from the last, is checked.
   double Error(const HeadValues& out, int64_t stride = 1) const {
     double worst = 0;
     const int64_t group = q.heads / k.heads;
     for (int64_t key_head = 0; key_head < k.heads; ++key_head) {
-      std::vector<Row> ks, vs;
-      for (int64_t token = 0; token < k.tokens; ++token) {
-        ks.push_back(k.Vector(token, key_head));
-        vs.push_back(v.Vector(token, key_head));
-      }
+      const std::vector<Row> ks = k.Head(key_head), vs = v.Head(key_head);
       for (int64_t head = key_head * group; head < (key_head + 1) * group; ++head) {
         for (int64_t query = q.tokens - 1; query >= 0; query -= stride) {
           const Row exact = Exact(query, head, ks, vs);

@@ -38,6 +38,27 @@ SLUICE_FIELD(sluice_weights_options, size, size_t, 0);
 SLUICE_FIELD(sluice_weights_options, bias, const float*, 8);
 SLUICE_FIELD(sluice_weights_options, storage, int32_t, 16);
 SLUICE_FIELD(sluice_weights_options, precision, int32_t, 20);
+static_assert(sizeof(sluice_heads) == 56);
+SLUICE_FIELD(sluice_heads, data, void*, 0);
+SLUICE_FIELD(sluice_heads, tokens, int64_t, 8);
+SLUICE_FIELD(sluice_heads, heads, int64_t, 16);
+SLUICE_FIELD(sluice_heads, size, int64_t, 24);
+SLUICE_FIELD(sluice_heads, token_bytes, int64_t, 32);
+SLUICE_FIELD(sluice_heads, head_bytes, int64_t, 40);
+SLUICE_FIELD(sluice_heads, dtype, int32_t, 48);
+SLUICE_FIELD(sluice_heads, memory, int32_t, 52);
+SLUICE_FIELD(sluice_attention_options, size, size_t, 0);
+SLUICE_FIELD(sluice_attention_options, scale, float, 8);
+SLUICE_FIELD(sluice_attention_options, softcap, float, 12);
+SLUICE_FIELD(sluice_attention_options, causal, int32_t, 16);
+SLUICE_FIELD(sluice_attention_options, precision, int32_t, 20);
+SLUICE_FIELD(sluice_attention_options, begin, const int32_t*, 24);
+SLUICE_FIELD(sluice_attention_options, end, const int32_t*, 32);
+SLUICE_FIELD(sluice_attention_options, mask, const sluice_matrix*, 40);
+SLUICE_FIELD(sluice_attention_options, slopes, const float*, 48);
+SLUICE_FIELD(sluice_attention_options, sinks, const float*, 56);
+SLUICE_FIELD(sluice_attention_options, keys, const int32_t*, 64);
+SLUICE_FIELD(sluice_attention_options, key_count, int64_t, 72);
 #endif
 
 static_assert(SLUICE_OK == 0 && SLUICE_INVALID_ARGUMENT == 1 && SLUICE_UNSUPPORTED == 2 &&
@@ -83,6 +104,9 @@ SLUICE_FUNCTION(sluice_ffn, int32_t(C, int32_t, const sluice_gate_options*, W, W
 SLUICE_FUNCTION(sluice_context_warning, const char*(const sluice_context*));
 SLUICE_FUNCTION(sluice_convert, int32_t(C, M, M));
 SLUICE_FUNCTION(sluice_context_release_stream, int32_t(C));
+using H = const sluice_heads*;
+SLUICE_FUNCTION(sluice_attention, int32_t(C, const sluice_attention_options*, H, H, H, H));
+SLUICE_FUNCTION(sluice_context_reserve_attention, int32_t(C, int64_t, int64_t));
 }  // namespace frozen
 
 TEST(Interface, TakesContextOptionsFromBeforeThePool) {

@@ -7,6 +7,7 @@
 #include <new>
 #include <tuple>
 
+#include "tests/attention_problem.h"
 #include "tests/fixture.h"
 
 namespace {
@@ -100,6 +101,58 @@ TEST_P(Memory, FfnScratchStaysUnder64MiBAtAnyNumberOfRows) {
       const size_t bytes = std::stoull(sluice_last_error() + sizeof("sluice_ffn: cannot allocate"));
       EXPECT_LT(bytes, size_t{64} << 20) << rows << " rows, " << threads << " threads";
     }
+  }
+}
+
+// The scratch that a call asks for. As it is refused, the views are never read, and need no memory.
+size_t AttentionScratch(Context& context, const AttentionShape& s) {
+  const auto view = [](uintptr_t index, int64_t tokens, int64_t heads, int64_t size) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    return HeadsView(reinterpret_cast<void*>(index << 44), tokens, heads, size, 0, 0, SLUICE_F16);
+  };
+  const sluice_heads q = view(1, s.queries, s.heads, s.size),
+                     k = view(2, s.tokens, s.key_heads, s.size);
+  largest_allowed = 0;
+  const sluice_status status = sluice_attention(context.get(), nullptr, &q, &k, &k, &q);
+  largest_allowed = SIZE_MAX;
+  EXPECT_TRUE(Refused(status, "bytes for scratch", SLUICE_OUT_OF_MEMORY));
+  return std::stoull(sluice_last_error() + sizeof("sluice_attention: cannot allocate"));
+}
+
+TEST_P(Memory, AttentionScratchStaysUnder64MiBAndWithinItsReservation) {
+  size_t most = 0;
+  for (const int32_t threads : {1, 2, 64}) {
+    Context fresh(backend(), threads);
+    for (const int64_t size : {64, 128, 256}) {
+      largest_allowed = 0;
+      const sluice_status status = sluice_context_reserve_attention(fresh.get(), 32, size);
+      largest_allowed = SIZE_MAX;
+      ASSERT_TRUE(Refused(status, "bytes for scratch", SLUICE_OUT_OF_MEMORY));
+      const size_t reserved = std::stoull(
+          sluice_last_error() + sizeof("sluice_context_reserve_attention: cannot allocate"));
+      for (const int64_t queries : {1, 8, 9, 31, 100, 512, 1 << 20}) {
+        for (const int64_t keys : {8192, 81'920, 1 << 24}) {
+          for (const int64_t key_heads : {1, 8, 32}) {
+            const size_t bytes = AttentionScratch(fresh, {queries, keys, 32, key_heads, size});
+            EXPECT_LE(bytes, reserved) << queries << " x " << keys << ", " << threads << " threads";
+            most = std::max(most, bytes);
+          }
+        }
+      }
+    }
+    std::printf("  up to %d threads: at most %.1f MiB\n", threads, most / 0x1p20);
+  }
+  EXPECT_LT(most, size_t{64} << 20);
+}
+
+TEST_P(Memory, AttentionAllocatesNothingWithinAReservation) {
+  context.ReserveAttention(4, 32);
+  for (const int64_t queries : {1, 40}) {
+    const AttentionProblem p(random, {queries, 800}, SLUICE_Q8_0);
+    const HeadValues out = p.NewOutput();
+    const int before = mallocs;
+    EXPECT_EQ(BytesAllocatedBy([&] { context.Attention(p.q, p.k, p.v, out); }), 0u);
+    EXPECT_EQ(mallocs, before);
   }
 }
 

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "cpu/worker.h"
+#include "tests/attention_problem.h"
 #include "tests/fixture.h"
 
 namespace sluice::test {
@@ -112,6 +113,22 @@ TEST_P(LentPool, RunsEveryCallAndGivesTheSameBits) {
     Context context = pool.Lend(backend(), 5);
     EXPECT_TRUE(SameBits(RunAll(context, Load(context)), expected));
     EXPECT_EQ(pool.calls, 4);
+    EXPECT_EQ(pool.last_count, 5);
+  }
+}
+
+// One query with one key head; many queries with their keys cut into chunks; and two passes.
+TEST_P(LentPool, RunsAttentionInOneRegion) {
+  Random random(1);
+  Context alone(backend(), 1);
+  for (const AttentionShape& shape :
+       {AttentionShape{1, 2100, 1, 1}, {20, 800, 2, 1, 8}, {2100, 12, 1, 1, 8}}) {
+    AttentionProblem p(random, shape, SLUICE_F16);
+    p.SetMask([](int64_t query, int64_t key) { return (query + key) % 5 == 0 ? -INFINITY : 0; });
+    Pool pool;
+    Context context = pool.Lend(backend(), 5);
+    EXPECT_TRUE(SameBits(p.Run(context).values, p.Run(alone).values));
+    EXPECT_EQ(pool.calls, 1);
     EXPECT_EQ(pool.last_count, 5);
   }
 }

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "backend/activation_list.h"
+#include "tests/attention_problem.h"
 #include "tests/support/exact.h"
 #include "tests/support/layer.h"
 
@@ -33,7 +34,8 @@ class Call {
     f_ = static_cast<sluice_activation>(Below(kActivationCount));
     rows_ = Size(Below(16) == 1 ? 300 : 40);
     fault_ = Below(3) == 1 ? Below(256) : kNoFault;
-    const size_t kind = Below(6);
+    const size_t kind = Below(7);
+    if (kind == 6) return Attention();
     return kind < 2 ? Elementwise(kind == 1) : kind == 2 ? Softmax() : Layers(kind - 3);
   }
 
@@ -127,6 +129,80 @@ class Call {
         sum += values[i] = i < ends[row] ? std::exp(values[i] / 2) : 0;
       for (double& value : values) value = sum == 0 ? 0 : value / sum;
       return values;
+    });
+  }
+
+  // As Spoil.
+  void SpoilHeads(std::initializer_list<sluice_heads*> views) {
+    if (fault_ == kNoFault) return;
+    sluice_heads& h = **(views.begin() + Below(views.size()));
+    const bool empty = h.tokens == 0 || h.size == 0;
+    // clang-format off
+    switch (fault_ % (empty ? 6 : 10)) {
+      case 0: h.tokens = -1 - Size(1000); break;
+      case 1: h.heads += 1 + Size(1000); break;
+      case 2: h.size = INT64_MAX >> Below(2); break;
+      case 3: h.token_bytes = -1 - Size(1000); break;
+      case 4: h.dtype = static_cast<sluice_dtype>(9 + Below(21)); break;
+      case 5: h.memory = static_cast<sluice_memory>(1 + Below(3)); break;
+      case 6: h.data = nullptr; break;
+      case 7: h.data = static_cast<char*>(h.data) + 1; break;
+      case 8: h.head_bytes += 1; break;
+      default: h.tokens = INT64_MAX >> Below(2); break;
+    }
+    // clang-format on
+  }
+
+  sluice_status Attention() {
+    if (on_gpu_) context_ = Context("cpu", 2);  // CUDA has no attention
+    const sluice_dtype key_type = kCacheDtypes[Below(5)], value_type = kCacheDtypes[Below(5)];
+    const auto size = [&](sluice_dtype dtype) {
+      return FindBlockFormat(dtype) ? 32 * Size(3) : Size(70);
+    };
+    const int64_t key_heads = 1 + Size(2), heads = key_heads * (1 + Size(4));
+    AttentionProblem p(random_,
+                       {rows_, Size(Below(8) == 1 ? 900 : 130), heads, key_heads, size(key_type),
+                        size(value_type)},
+                       key_type, value_type);
+    p.q.head_major = Below(2) != 0;
+    p.k.head_major = Below(2) != 0;
+    p.v.head_major = Below(2) != 0;
+    p.precision = static_cast<sluice_precision>(Below(2));
+    p.causal = Below(3) == 1;
+    p.softcap = Below(3) == 1 ? 2 : 0;
+    const auto fill = [&](auto& list, int64_t count, int64_t least, int64_t limit) {
+      if (Below(3) != 1) return;
+      while (count-- > 0)
+        list.push_back(least + static_cast<int64_t>(random_.Below(limit - least)));
+    };
+    fill(p.keys, Size(200), -3, p.k.tokens);
+    fill(p.begin, rows_, -9, p.KeyCount() / 2);
+    fill(p.end, rows_, -1, p.KeyCount() + 9);
+    fill(p.slopes, heads, -1, 3);
+    fill(p.sinks, heads, -3, 4);
+    if (Below(2) == 1) {
+      const int64_t run = 1 + Size(120);
+      p.SetMask(
+          [&](int64_t query, int64_t key) {
+            return (query + key) / run % 3 == 0 ? -INFINITY : run % 2 == 0 ? 0 : random_.Gaussian();
+          },
+          FloatType());
+    }
+    const HeadValues out = p.NewOutput(FloatType());
+    const AttentionOptions o = p.Options();
+    const sluice_attention_options options{sizeof(options), o.scale, o.softcap, o.causal,
+                                           o.precision,     o.begin, o.end,     o.mask,
+                                           o.slopes,        o.sinks, o.keys,    o.key_count};
+    sluice_heads q = p.q, k = p.k, v = p.v, result = out;
+    SpoilHeads({&q, &k, &v, &result});
+    const sluice_status status = sluice_attention(context_.get(), &options, &q, &k, &v, &result);
+    slack_ = 0.1;
+    const double bound =
+        p.precision == SLUICE_PRECISION_FAST ? kFastAttentionBound : kAttentionBound;
+    rows_ = out.values.rows();
+    return Judge(status, out.values, bound, [&](int64_t row) {
+      return out.head_major ? p.Exact(row % out.tokens, row / out.tokens)
+                            : p.Exact(row / heads, row % heads);
     });
   }
 
