@@ -14,8 +14,16 @@ foreach(target IN ITEMS sluice_bench sluice_bench_ffn)
   target_link_libraries(${target} PRIVATE sluice_yardsticks sluice_peers)
 endforeach()
 
+add_executable(sluice_bench_attention attention/ggml.cc attention/main.cc attention/problem.cc)
+sluice_own_target(sluice_bench_attention)
+target_link_libraries(sluice_bench_attention PRIVATE sluice_yardsticks)
+set_source_files_properties(attention/problem.cc PROPERTIES COMPILE_DEFINITIONS
+  "SLUICE_PYTORCH_SCRIPT=\"${CMAKE_CURRENT_SOURCE_DIR}/attention/pytorch.py\"")
+
 if(TARGET ggml::cpu)
-  set_source_files_properties(ffn/ggml.cc PROPERTIES COMPILE_DEFINITIONS SLUICE_HAVE_GGML)
+  set_source_files_properties(attention/ggml.cc ffn/ggml.cc
+    PROPERTIES COMPILE_DEFINITIONS SLUICE_HAVE_GGML)
+  target_link_libraries(sluice_bench_attention PRIVATE ggml::cpu ggml::base)
   target_link_libraries(sluice_bench_ffn PRIVATE ggml::cpu ggml::base)
 else()
   message(STATUS "Sluice: the benchmarks leave out ggml, which was not found")
