@@ -32,7 +32,7 @@ constexpr size_t kMaxPartialBytes = size_t{16} << 20;
 constexpr size_t kTasksPerThread = 4;
 // A task of the kernel for few reads up to this much of each token of a [token][head] cache. Its
 // strip, and the next that it prefetches, then stay in L2.
-constexpr size_t kTokenBytesPerTask = 4096;
+constexpr size_t kTokenBytesPerTask = 8192;
 // The queries and sums of a task's panels should stay in L2.
 constexpr size_t kPanelBytesPerTask = size_t{256} << 10;
 // A smaller call does not repay waking the other threads.
