@@ -115,6 +115,7 @@ inline constexpr size_t kCacheBlockValues = 32;
 // One block of each key of a tile, as pairs of int16.
 struct UnpackedKeys {
   int32_t pairs[kCacheBlockValues / 2][kTileKeys];
+  uint16_t halves[kTileKeys];  // the scales, as they are stored
   float scales[kTileKeys];
 };
 

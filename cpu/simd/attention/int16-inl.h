@@ -75,20 +75,26 @@ HWY_INLINE VBits Paired(VBits first, VBits second) {
   return hn::Or(hn::And(first, hn::Set(DBits(), 0xFFFF)), hn::ShiftLeft<16>(second));
 }
 
-// halves[key] = the bits of one block's f16 scale, for `count` keys.
-template <class F>
-HWY_INLINE void GatherScales(VectorList vectors, size_t count, size_t block,
-                             uint16_t* HWY_RESTRICT halves) {
-  const std::byte* scale = vectors.base + block * BlockOf(F::kDtype).bytes + F::kHalvesAt;
-  HWY_UNROLL(8)
-  for (size_t key = 0; key < count; ++key) {
-    uint16_t bits;
-    std::memcpy(&bits, scale + vectors.offsets[key], sizeof(bits));
+// to[block].halves[key] = the bits of that block's f16 scale, for `count` keys.
+template <class F, size_t kAtOnce = 4, class PerBlock>
+HWY_INLINE void GatherScales(VectorList vectors, size_t count, size_t blocks,
+                             PerBlock* HWY_RESTRICT to) {
+  constexpr size_t kBytes = BlockOf(F::kDtype).bytes;
+  for (; blocks >= kAtOnce; blocks -= kAtOnce, to += kAtOnce, vectors.base += kAtOnce * kBytes) {
+    HWY_UNROLL(2)
+    for (size_t key = 0; key < count; ++key) {
+      const std::byte* first = vectors[key] + F::kHalvesAt;
+      for (size_t block = 0; block < kAtOnce; ++block) {
+        uint16_t bits;
+        std::memcpy(&bits, first + block * kBytes, sizeof(bits));
 #if HWY_COMPILER_GCC
-    asm("" : "+r"(bits));  // or compilers build a vector a lane at a time, in the busy vector units
+        asm("" : "+r"(bits));  // or compilers gather it in the vector units, which are busy
 #endif
-    halves[key] = bits;
+        to[block].halves[key] = bits;
+      }
+    }
   }
+  if constexpr (kAtOnce > 1) GatherScales<F, kAtOnce / 2>(vectors, count, blocks, to);
 }
 
 }  // namespace sluice::cpu::HWY_NAMESPACE

@@ -34,9 +34,8 @@ HWY_NOINLINE void UnpackKeysOf(VectorList keys, size_t count, size_t blocks,
   static_assert(BlockOf(F::kDtype).values == kCacheBlockValues && kWords % 4 == 0);
   const DF d;
   const size_t lanes = hn::Lanes(d);
+  GatherScales<F>(keys, count, blocks, to);
   for (size_t block = 0; block < blocks; ++block) {
-    uint16_t halves[kTileKeys];
-    GatherScales<F>(keys, count, block, halves);
     for (size_t first = 0; first < count; first += lanes) {
       const std::byte* row[kMaxLanes];
       for (size_t i = 0; i < lanes; ++i) {
@@ -50,18 +49,17 @@ HWY_NOINLINE void UnpackKeysOf(VectorList keys, size_t count, size_t blocks,
                               reinterpret_cast<float*>(words + word * PanelWidth() + i));
         }
       }
+      const BlockView view{words, to[block].halves + first};
       HWY_UNROLL(8)
       for (size_t quad = 0; quad < kCacheBlockValues / 4; ++quad) {
-        const Words codes = F::Quad(BlockView{words, nullptr}, 0, quad);
+        const Words codes = F::Quad(view, 0, quad);
         const auto bytes = hn::BitCast(DInt16(), Centered<F>(hn::Repartition<int8_t, DF>(), codes));
         hn::StoreU(hn::BitCast(DBits(), hn::ShiftRight<8>(hn::ShiftLeft<8>(bytes))), DBits(),
                    to[block].pairs[2 * quad] + first);
         hn::StoreU(hn::BitCast(DBits(), hn::ShiftRight<8>(bytes)), DBits(),
                    to[block].pairs[2 * quad + 1] + first);
       }
-    }
-    for (size_t first = 0; first < count; first += lanes) {
-      hn::StoreU(F::Scale(BlockView{nullptr, halves + first}, 0), d, to[block].scales + first);
+      hn::StoreU(F::Scale(view, 0), d, to[block].scales + first);
     }
   }
 }

@@ -44,9 +44,7 @@ HWY_NOINLINE void LoadStripScales(VectorList vectors, size_t blocks,
                                   StripScales* HWY_RESTRICT scales) {
   const DF d;
   // All the gathers come first: a vector load of what was just stored in pieces would stall.
-  for (size_t block = 0; block < blocks; ++block) {
-    GatherScales<F>(vectors, kStripKeys, block, scales[block].halves);
-  }
+  GatherScales<F>(vectors, kStripKeys, blocks, scales);
   for (size_t key = 0; key < kStripKeys; key += hn::Lanes(d)) {
     VBits largest = hn::Zero(DBits());
     for (size_t block = 0; block < blocks; ++block) {
@@ -101,7 +99,7 @@ HWY_NOINLINE void LoadKeyMultipliers(VectorList keys, size_t blocks, StripScales
 
 // As DotOperands, for q from RoundRow and scales from LoadKeyMultipliers.
 template <class F>
-struct Int16DotOperands : Int16Pairs, WithoutPrefetch {
+struct Int16DotOperands : Int16Pairs {
   static constexpr sluice_dtype kDtype = F::kDtype;
   static HWY_INLINE size_t StepValues() { return PairLanes(); }
 
@@ -138,10 +136,8 @@ struct Int16DotOperands : Int16Pairs, WithoutPrefetch {
 // The tile's rows are heads, and its two vectors the values from `first` on. A step is two keys.
 template <class F>
 struct KeyPairOperands : Int16Pairs {
-  HWY_INLINE void BeforeStep(size_t k) const {
-    Prefetch(ahead[2 * k] + Block() * BlockOf(F::kDtype).bytes);
-    Prefetch(ahead[2 * k + 1] + Block() * BlockOf(F::kDtype).bytes);
-  }
+  static constexpr sluice_dtype kDtype = F::kDtype;
+
   HWY_INLINE VBits Left(size_t head, size_t k) const { return Broadcast(weights[head] + 2 * k); }
   HWY_INLINE VBits Right(size_t vector, size_t k) const {
     const auto a = Codes(2 * k);
@@ -160,7 +156,6 @@ struct KeyPairOperands : Int16Pairs {
 
   const int16_t (*weights)[kStripKeys];
   VectorList values;
-  const uintptr_t* ahead;
   size_t first;
   float (*sums)[2 * kMaxLanes];
 };
@@ -199,6 +194,7 @@ HWY_NOINLINE void WeighStripInt16(const StripVectors& strip, const float* weight
     }
   }
 
+  StripPrefetcher<F::kDtype> ahead(strip);
   for (size_t block = 0; block < blocks; ++block) {
     HWY_ALIGN int16_t rounded[kHeads][kStripKeys];
     for (size_t head = 0; head < kHeads; ++head) {
@@ -214,7 +210,8 @@ HWY_NOINLINE void WeighStripInt16(const StripVectors& strip, const float* weight
       const size_t first = block * kCacheBlockValues + offset;
       HWY_ALIGN float tile[kHeads][2 * kMaxLanes];
       RegisterTile<kHeads, 2>::Run(
-          KeyPairOperands<F>{{}, rounded, strip.vectors, strip.ahead, first, tile},
+          Prefetching<KeyPairOperands<F>>{
+              {{}, rounded, strip.vectors, first, tile}, ahead, 4 * lanes},
           DivCeil(strip.count, 2));
       HWY_UNROLL(8)
       for (size_t i = 0; i < 2 * kHeads; ++i) {

@@ -1,8 +1,5 @@
 // The two products of the kernel for few queries, on one strip of keys. They read the cache in
 // place, with a vector's values in the lanes. Up to kSharingHeads heads share each load.
-//
-// `ahead` has the addresses of kStripKeys vectors, which a product prefetches bit by bit as it
-// goes.
 
 #if defined(SLUICE_CPU_SIMD_ATTENTION_STRIP_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef SLUICE_CPU_SIMD_ATTENTION_STRIP_INL_H_
@@ -42,16 +39,51 @@ HWY_INLINE void AddPairs(const float* from, size_t count, float* to) {
 struct StripVectors {
   VectorList vectors;
   size_t count;
-  size_t size;  // whole SIMD vectors
-  const uintptr_t* ahead;
+  size_t size;                // whole SIMD vectors
+  const uintptr_t* ahead;     // the addresses of kStripKeys vectors to prefetch
   const StripScales* scales;  // only for int16
   size_t stride;              // floats from one head's q, or sums, to the next
+};
+
+// Walks through the vectors of StripVectors::ahead, in memory order. A burst of prefetches would
+// fill the core's miss queue and stall it, so each step of a tile asks for as much as it reads.
+template <sluice_dtype kDtype>
+class StripPrefetcher {
+ public:
+  HWY_INLINE explicit StripPrefetcher(const StripVectors& strip)
+      : next_(strip.ahead), vector_bytes_(BytesOf(kDtype, strip.size)) {}
+
+  // The steps' `values` must add up to no more than a strip's.
+  HWY_INLINE void Step(size_t values) {
+    const size_t bytes = values * BlockOf(kDtype).bytes / BlockOf(kDtype).values;
+    if (address_ >= end_) {
+      address_ = *next_ + (address_ - end_);  // the last step ran on, usually into this vector
+      end_ = *next_++ + vector_bytes_;
+    }
+    for (size_t line = 0; line < bytes; line += kCacheLine) Prefetch(address_ + line);
+    address_ += bytes;
+  }
+
+ private:
+  const uintptr_t* next_;
+  size_t vector_bytes_;
+  uintptr_t address_ = 0;
+  uintptr_t end_ = 0;
+};
+
+// A tile's Operands, which also prefetch at each step, as much as `values` take.
+template <class Operands>
+struct Prefetching : Operands {
+  HWY_INLINE void BeforeStep(size_t /*k*/) const { ahead.Step(values); }
+
+  StripPrefetcher<Operands::kDtype>& ahead;
+  size_t values;
 };
 
 // The tile's rows are heads, and its vectors the keys from `first` on. Each accumulator's lanes add
 // up to a score.
 template <class Reader>
-struct DotOperands : PlainFloats, WithoutPrefetch {
+struct DotOperands : PlainFloats {
   static constexpr sluice_dtype kDtype = Reader::kDtype;
   static HWY_INLINE size_t StepValues() { return hn::Lanes(DF()); }
 
@@ -81,17 +113,17 @@ HWY_NOINLINE void ScoreStrip(const StripVectors& strip, const float* q,
   constexpr size_t kKeys = kVectorRegisters == 32 || kHeads < 4 ? 4 : 2;
   const DF d;
   const size_t lanes = hn::Lanes(d);
+  StripPrefetcher<Operands::kDtype> ahead(strip);
   for (size_t first = 0; first < kStripKeys; first += lanes) {
     // Summing across lanes is shared: each round of AddPairs halves the lanes that a key has.
     HWY_ALIGN float partial[kHeads][kMaxLanes * kMaxLanes / kKeys];
     HWY_UNROLL(1)
     for (size_t key = 0; key < lanes; key += kKeys) {
-      for (size_t line = 0; line < BytesOf(Operands::kDtype, strip.size); line += kCacheLine) {
-        for (size_t i = 0; i < kKeys; ++i) Prefetch(strip.ahead[first + key + i] + line);
-      }
       HWY_ALIGN float sums[kHeads][4 * kMaxLanes];
-      RegisterTile<kHeads, kKeys>::Run(Operands{{}, {}, strip, q, first + key, sums},
-                                       strip.size / Operands::StepValues());
+      const Operands operands{{}, strip, q, first + key, sums};
+      RegisterTile<kHeads, kKeys>::Run(
+          Prefetching<Operands>{operands, ahead, kKeys * Operands::StepValues()},
+          strip.size / Operands::StepValues());
       HWY_UNROLL(4)
       for (size_t head = 0; head < kHeads; ++head) {
         if constexpr (kKeys == 4) AddPairs(sums[head], 4 * lanes, sums[head]);
@@ -103,23 +135,17 @@ HWY_NOINLINE void ScoreStrip(const StripVectors& strip, const float* q,
       for (size_t vectors = lanes / kKeys; vectors > 1; vectors /= 2) {
         AddPairs(partial[head], vectors * lanes, partial[head]);
       }
-      hn::StoreU(
-          Operands{{}, {}, strip, q, first, nullptr}.Scores(head, hn::LoadU(d, partial[head])), d,
-          scores + head * kStripKeys + first);
+      hn::StoreU(Operands{{}, strip, q, first, nullptr}.Scores(head, hn::LoadU(d, partial[head])),
+                 d, scores + head * kStripKeys + first);
     }
   }
 }
 
 // The tile's rows are heads, and its vectors the values from `first` on. A step is a key.
-template <class Reader, size_t kVectors>
+template <class Reader>
 struct WeighOperands : PlainFloats {
-  HWY_INLINE void BeforeStep(size_t key) const {
-    constexpr size_t kBytes =
-        BytesOf(Reader::kDtype, RoundUp(kVectors * hn::MaxLanes(DF()), kCacheBlockValues));
-    for (size_t line = 0; line < kBytes; line += kCacheLine) {
-      Prefetch(strip.ahead[key] + BytesOf(Reader::kDtype, first) + line);
-    }
-  }
+  static constexpr sluice_dtype kDtype = Reader::kDtype;
+
   static HWY_INLINE VF Start(size_t /*head*/, size_t /*vector*/) { return hn::Zero(DF()); }
   HWY_INLINE VF Left(size_t head, size_t key) const {
     return hn::Set(DF(), weights[head * kStripKeys + key]);
@@ -143,14 +169,15 @@ HWY_NOINLINE void WeighStrip(const StripVectors& strip, const float* weights, fl
   constexpr size_t kVectors = kVectorRegisters == 32 || kHeads < 4 ? 4 : 2;
   const size_t lanes = hn::Lanes(DF());
   const size_t width = kVectors * lanes;
+  using Operands = Prefetching<WeighOperands<Reader>>;
+  StripPrefetcher<Reader::kDtype> ahead(strip);
   size_t first = 0;
   for (; first + width <= strip.size; first += width) {
     RegisterTile<kHeads, kVectors>::Run(
-        WeighOperands<Reader, kVectors>{{}, strip, weights, first & ~(width - 1), sums},
-        strip.count);
+        Operands{{{}, strip, weights, first & ~(width - 1), sums}, ahead, width}, strip.count);
   }
   for (; first < strip.size; first += lanes) {
-    RegisterTile<kHeads, 1>::Run(WeighOperands<Reader, 1>{{}, strip, weights, first, sums},
+    RegisterTile<kHeads, 1>::Run(Operands{{{}, strip, weights, first, sums}, ahead, lanes},
                                  strip.count);
   }
 }
