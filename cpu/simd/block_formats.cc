@@ -9,17 +9,12 @@
 #include "backend/dtype.h"
 #include "cpu/contracts/matmul.h"
 #include "cpu/simd/blocks/fast-inl.h"
+#include "cpu/simd/blocks/formats-inl.h"
 #include "cpu/simd/blocks/full-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
 namespace {
-
-using Floats = VF;
-using hn::Mul, hn::Or;
-#define SLUICE_DECODER HWY_INLINE
-#include "backend/blocks/all.h"
-#undef SLUICE_DECODER
 
 // Adapts a format of backend/blocks/ to this target's int8 dot product. Quad gives the bytes that
 // the instruction takes, and a weight is scale * (byte - kByteZeroPoint) - AdjustedMin.
@@ -58,7 +53,7 @@ WeightFormat FormatFor(sluice_precision precision) {
 
 WeightFormat BlockFormat(const Matrix& matrix, const sluice_weights_options& options) {
 #define SLUICE_MATCH(name, values, bytes) \
-  if (matrix.dtype == SLUICE_##name) return FormatFor<ForTarget<name>>(options.precision);
+  if (matrix.dtype == SLUICE_##name) return FormatFor<ForTarget<formats::name>>(options.precision);
   SLUICE_BLOCK_FORMATS(SLUICE_MATCH)
 #undef SLUICE_MATCH
   return {};

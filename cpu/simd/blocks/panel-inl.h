@@ -75,6 +75,15 @@ struct BlockView {
   const uint16_t* halves;
 };
 
+// Loads words, at any alignment, as the bits of floats.
+struct AnyWords {
+  template <class D>
+  static HWY_INLINE hn::Vec<D> Load(D d, const std::byte* from) {
+    const hn::Repartition<uint8_t, D> bytes;
+    return hn::BitCast(d, hn::LoadU(bytes, reinterpret_cast<const uint8_t*>(from)));
+  }
+};
+
 // Prefetches one K block of a panel while another is being multiplied. Asking for all its lines at
 // once would fill the core's miss queue and stall it. So kernels call Step now and then, which asks
 // for the next `count` pieces. A piece is as large as one output's K block.
@@ -167,15 +176,6 @@ class BlockPanel {
   // multiplication that follows prefetches the rest.
   static constexpr size_t kWordsPerPrefetch = 12;
   static constexpr size_t kBlocksPerPrefetch = 2;
-
-  // Loads words, at any alignment, as the bits of floats.
-  struct AnyWords {
-    template <class D>
-    static HWY_INLINE hn::Vec<D> Load(D d, const std::byte* from) {
-      const hn::Repartition<uint8_t, D> bytes;
-      return hn::BitCast(d, hn::LoadU(bytes, reinterpret_cast<const uint8_t*>(from)));
-    }
-  };
 
   static HWY_INLINE size_t WordOffset(size_t block, size_t word, size_t lane) {
     return (block * kBytes + 4 * word) * PanelWidth() + 4 * lane;
