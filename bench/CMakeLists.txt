@@ -18,7 +18,7 @@ add_executable(sluice_bench_attention attention/ggml.cc attention/main.cc attent
 sluice_own_target(sluice_bench_attention)
 target_link_libraries(sluice_bench_attention PRIVATE sluice_yardsticks)
 set_source_files_properties(attention/problem.cc PROPERTIES COMPILE_DEFINITIONS
-  "SLUICE_PYTORCH_SCRIPT=\"${CMAKE_CURRENT_SOURCE_DIR}/attention/pytorch.py\"")
+  "SLUICE_PYTORCH_SCRIPT=\"${CMAKE_CURRENT_SOURCE_DIR}/attention/sdpa.py\"")
 
 if(TARGET ggml::cpu)
   set_source_files_properties(attention/ggml.cc ffn/ggml.cc

@@ -1,5 +1,6 @@
 #include "bench/limits.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "bench/bench.h"
@@ -29,19 +30,26 @@ std::function<void()> OnAllThreads(int tasks, Task task) {
 
 }  // namespace
 
-Work MultiplyAdds() {
+Work MultiplyAdds(Length length) {
   constexpr size_t kRounds = 50'000;
   const auto multiply_add = GetYardsticks().multiply_add;
-  const int tasks = 64 * AllThreads().threads();
+  const int tasks = (length == Length::kLong ? 64 : 16) * AllThreads().threads();
   return {multiply_add(kRounds) * tasks,
           OnAllThreads(tasks, [=](int /*task*/) { multiply_add(kRounds); })};
 }
 
-Work ReadMemory(size_t streams, bool prefetch) {
+Work ReadMemory(size_t streams, bool prefetch, Length length) {
   Piece(0);
   const auto read = GetYardsticks().read;
-  return {kBytes,
-          OnAllThreads(kPieces, [=](int i) { read(Piece(i), kPieceFloats, streams, prefetch); })};
+  const int pieces =
+      length == Length::kLong ? kPieces : std::min(kPieces, 8 * AllThreads().threads());
+  static int first = 0;  // each call goes on where the last one stopped
+  const auto run = OnAllThreads(
+      pieces, [=](int i) { read(Piece((first + i) % kPieces), kPieceFloats, streams, prefetch); });
+  return {kBytes / kPieces * pieces, [=] {
+            run();
+            first = (first + pieces) % kPieces;
+          }};
 }
 
 Work CopyMemory(int mib) {

@@ -13,9 +13,15 @@ struct Work {
   std::function<void()> run;
 };
 
-Work MultiplyAdds();                             // in operations
-Work ReadMemory(size_t streams, bool prefetch);  // in bytes; `streams` is for each thread
-Work CopyMemory(int mib);                        // in bytes copied, by memcpy calls of that size
+// The best of many brief calls can be set beside that of a short kernel, even on a busy machine.
+enum class Length { kLong, kBrief };
+
+// In operations.
+Work MultiplyAdds(Length length = Length::kLong);
+// In bytes. `streams` is for each thread.
+Work ReadMemory(size_t streams, bool prefetch, Length length = Length::kLong);
+// In bytes copied, by memcpy calls of that size.
+Work CopyMemory(int mib);
 
 }  // namespace sluice::bench
 

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cmath>
 #include <cstdio>
+#include <cstdlib>
 #include <list>
 #include <regex>
 #include <stdexcept>
@@ -80,12 +81,12 @@ class Benchmark {
       if (std::regex_search(shape.Name(), wanted)) entries_.emplace_back(shape);
     }
     if (entries_.empty()) throw std::invalid_argument("no case matches; one is f16/128/512x8192");
-    const Work arithmetic = MultiplyAdds();
+    const Work arithmetic = MultiplyAdds(Length::kBrief);
     operations_ = arithmetic.amount;
     peak_.runs = {arithmetic.run};
     for (const size_t streams : {1, 2, 4, 8}) {
       for (const bool prefetch : {false, true}) {
-        const Work reading = ReadMemory(streams, prefetch);
+        const Work reading = ReadMemory(streams, prefetch, Length::kBrief);
         bytes_ = reading.amount;
         read_.runs.push_back(reading.run);
       }

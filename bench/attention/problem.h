@@ -44,7 +44,7 @@ std::function<void()> OnSluice(const Problem& problem, sluice_precision precisio
 // Empty in a build without ggml.
 std::function<void()> OnGgml(const Problem& problem, bool head_major);
 
-// The best time in seconds of bench/attention/pytorch.py, and its settings. The time is 0 if
+// The best time in seconds of bench/attention/sdpa.py, and its settings. The time is 0 if
 // $SLUICE_PYTHON, the interpreter, is not set, or if PyTorch lacks this case.
 struct PyTorchTime {
   double seconds = 0;

@@ -1,4 +1,4 @@
-"""pytorch.py THREADS QUERIES KEYS HEADS KEY_HEADS SIZE: for sluice_bench_attention.
+"""sdpa.py THREADS QUERIES KEYS HEADS KEY_HEADS SIZE: for sluice_bench_attention.
 
 Prints the best time in seconds of scaled_dot_product_attention, and the settings that gave it.
 """
