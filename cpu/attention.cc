@@ -49,9 +49,8 @@ KeyRange SpanOfRanges(const Attention& a) {
   return span.Empty() ? KeyRange{0, 0} : span;
 }
 
-size_t PartialRowBytes(size_t value_size) {
-  return SaturatingMulAdd(Partials::Stride(value_size) + 1, sizeof(float));
-}
+// One row's top, sum and values.
+size_t PartialFloats(size_t value_size) { return 1 + Partials::Stride(value_size); }
 
 size_t MaxPanelsPerTask(size_t key_size, size_t value_size) {
   const size_t fitting = kPanelBytesPerTask / (kMaxPanelWidth * sizeof(float)) /
@@ -90,7 +89,7 @@ class Call {
  private:
   // Chunks of whole `unit`s and at least `least` keys, for work that has `tasks` without them.
   KeyParts CutKeys(size_t tasks, size_t unit, size_t least) const {
-    const size_t fitting = kMaxPartialBytes / SaturatingMulAdd(rows_, PartialRowBytes(a_.v.size));
+    const size_t fitting = kMaxPartialBytes / sizeof(float) / PartialFloats(a_.v.size) / rows_;
     const size_t chunks = std::max<size_t>(1, std::min(kWantedTasks / tasks, fitting));
     return {span_, RoundUp(std::max(least, DivCeil(span_.end - span_.begin, chunks)), unit)};
   }
@@ -227,8 +226,8 @@ class Call {
 
 size_t MaxAttentionScratch(const Team& team, size_t heads, size_t size) {
   // Few queries have partial results even if one chunk's are over the limit.
-  const size_t one_chunk =
-      SaturatingMulAdd(SaturatingMulAdd(kMaxFewQueries, heads), PartialRowBytes(size));
+  const size_t one_chunk = SaturatingMulAdd(SaturatingMulAdd(kMaxFewQueries * sizeof(float), heads),
+                                            PartialFloats(size));
   const size_t worker_bytes = std::max(BytesOfScratch<FewScratch>(kMaxFewQueries, size, size),
                                        BytesOfScratch<ManyScratch>(kMaxTaskPanels, size, size));
   Carver measure;

@@ -181,7 +181,7 @@ class Benchmark {
   }
 
   static void PrintTarget(const Entry& entry, const char* unit, double figure, double least) {
-    std::printf("%-6s %-26s %.2f %s; the target is %.2f\n", figure >= least ? "met" : "MISSED",
+    std::printf("%-6s %-26s %.3f %s; the target is %.2f\n", figure >= least ? "met" : "MISSED",
                 entry.problem.Name().c_str(), figure, unit, least);
   }
 
