@@ -207,6 +207,9 @@ class Call {
     const Layer& first = (up_first ? up_ : gate_)->layer();
     const Layer& second = (up_first ? gate_ : up_)->layer();
     if (!up_.IsOneProduct() || first.matrix.stride != second.matrix.stride) return false;
+    // Two allocations can be further apart than any stride that cuBLASLt's kernels were made for.
+    const size_t apart = BytesBetween(first.matrix, second.matrix);
+    if (apart > UINT32_MAX) return false;
 
     const auto sums = [&](const Matrix& room) {
       return Within(room, inputs.matrix.rows, up_->outputs);
@@ -214,10 +217,9 @@ class Call {
     up = {sums(up_sums_), inputs.scales, first.bias};
     gate = {sums(gate_sums_), inputs.scales, second.bias};
     if (!up_first) std::swap(up, gate);
-    return blas_.Multiply(
-        {inputs.matrix, first.matrix, sums(up_sums_), false, BytesBetween(up_sums_, gate_sums_),
-         BytesBetween(first.matrix, second.matrix)},
-        workspace_.data, queue_.stream);
+    return blas_.Multiply({inputs.matrix, first.matrix, sums(up_sums_), false,
+                           BytesBetween(up_sums_, gate_sums_), apart},
+                          workspace_.data, queue_.stream);
   }
 
   // That part of the weights, in the inputs' dtype.
