@@ -9,6 +9,8 @@
 #include "cpu/attention.h"
 
 #include <algorithm>
+#include <cstdint>
+#include <cstring>
 
 #include "cpu/flush_subnormals.h"
 
@@ -49,6 +51,38 @@ KeyRange SpanOfRanges(const Attention& a) {
   return span.Empty() ? KeyRange{0, 0} : span;
 }
 
+// Whether the mask hides the kMaskStep keys from `first` on from every query.
+constexpr size_t kMaskStep = 64;
+bool HidesStep(const Matrix& mask, size_t first) {
+  // -inf, in every element of 64 bits.
+  const uint64_t hidden = mask.dtype == SLUICE_F32   ? 0xFF800000FF800000
+                          : mask.dtype == SLUICE_F16 ? 0xFC00FC00FC00FC00
+                                                     : 0xFF80FF80FF80FF80;
+  const Matrix step = mask.Cols(first, kMaskStep);
+  uint64_t differences = 0;
+  for (size_t query = 0; query < step.rows && differences == 0; ++query) {
+    for (size_t at = 0; at < step.RowBytes(); at += sizeof(hidden)) {
+      uint64_t elements;
+      std::memcpy(&elements, step.Row(query) + at, sizeof(elements));
+      differences |= elements ^ hidden;
+    }
+  }
+  return differences == 0;
+}
+
+// The keys to cut into chunks. A few queries have no other work to share out, so the ends that a
+// mask hides are left out too: else a sliding window could fall to one chunk, and one thread.
+KeyRange SpanOfKeys(const Attention& a) {
+  KeyRange span = SpanOfRanges(a);
+  if (a.mask.Empty() || a.q.tokens > kMaxFewQueries) return span;
+  while (span.end - span.begin > kMaskStep && HidesStep(a.mask, span.begin))
+    span.begin += kMaskStep;
+  while (span.end - span.begin > kMaskStep && HidesStep(a.mask, span.end - kMaskStep)) {
+    span.end -= kMaskStep;
+  }
+  return span;
+}
+
 // One row's top, sum and values.
 size_t PartialFloats(size_t value_size) { return 1 + Partials::Stride(value_size); }
 
@@ -71,7 +105,7 @@ class Call {
       : a_(a),
         kernels_(*target.attention),
         panel_width_(target.panel_width()),
-        span_(SpanOfRanges(a)),
+        span_(SpanOfKeys(a)),
         rows_(a.q.tokens * a.q.heads),
         team_(team.If(SaturatingMulAdd(SaturatingMulAdd(rows_, a.k.size + a.v.size),
                                        span_.end - span_.begin + 1) >= kParallelMultiplyAdds)),

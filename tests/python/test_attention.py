@@ -154,3 +154,27 @@ def test_bad_input_is_named(change, error, words):
     arguments = dict(zip(("query", "key", "value"), tensors(), strict=True))
     with pytest.raises(error, match=words):
         sluice.attention(**{**arguments, **change})
+
+
+def test_a_padding_mask_is_not_copied_for_every_query():
+    q, k, v = np.random.default_rng(0).normal(size=(3, 1, 3000, 4)).astype(np.float32)
+    mask = np.arange(3000) < 2000
+    tracemalloc.start()
+    out = sluice.attention(q, k, v, mask, is_causal=True)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3000 * 3000 // 2
+    np.testing.assert_allclose(out, sluice.attention(q, k, v, end=2000, is_causal=True), atol=1e-5)
+
+
+# Where the keys are cut decides the bits. So equal bits show that the window alone was cut up,
+# into as many chunks for the threads as it would have had by itself.
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_a_masks_window_is_shared_out_like_a_cache_of_that_length(dtype):
+    torch.manual_seed(0)
+    q, k, v = torch.randn(8, 1, 8), torch.randn(8, 16384, 8), torch.randn(8, 16384, 8)
+    window = slice(14848, 15872)
+    mask = torch.full((1, 16384), -torch.inf, dtype=dtype)
+    mask[:, window] = 0
+    alone = sluice.attention(q, k[:, window], v[:, window], mask[:, window])
+    assert torch.equal(sluice.attention(q, k, v, mask), alone)

@@ -19,6 +19,7 @@ Numbers: TypeAlias = "ArrayLike | AnyArray | None"
 Format: TypeAlias = "str | gguf.GGMLQuantizationType | None"
 
 _INT32 = np.iinfo(np.int32)
+_MASK_ROWS = 256
 
 
 def _library(array: Any) -> Any:
@@ -110,8 +111,8 @@ def _additive(mask: Any) -> Any:
     return _library(mask).broadcast_to(bias, mask.shape)
 
 
-def _part(array: Any, index: tuple[Any, ...], alignment: int = 1) -> Any:
-    return None if array is None else _arrays.exported(_readable(array[index], alignment))
+def _part(array: Any, index: tuple[Any, ...]) -> Any:
+    return None if array is None else _arrays.exported(_readable(array[index]))
 
 
 def attention(
@@ -198,24 +199,33 @@ def attention(
         group = heads // max(key_heads, 1)
         parts = [(slice(h, h + 1), slice(h // group, h // group + 1)) for h in range(heads)]
     on, stream = place(context, q)
+    # The library's masks have a row for each query, so one that repeats is copied, in blocks.
+    blocks = [slice(None)]
+    if mask is not None and _layout(mask)[1][-2] == 0 and queries > _MASK_ROWS:
+        blocks = [slice(first, first + _MASK_ROWS) for first in range(0, queries, _MASK_ROWS)]
     for sequence in np.ndindex(*batch):
         for own, shared in parts:
-            on.attention(
-                stream,
-                _part(q, (*sequence, own)),
-                _part(k, (*sequence, shared), k_alignment),
-                k_format,
-                _part(v, (*sequence, shared), v_alignment),
-                v_format,
-                _arrays.exported(out[(*sequence, own)]),
-                _part(mask, (*sequence, own.start or 0)),
-                float(scale or 0),
-                float(softcap or 0),
-                fast,
-                _part(begin, sequence),
-                _part(end, sequence),
-                _part(keys, sequence),
-                _part(slopes, (*sequence, own)),
-                _part(sinks, (*sequence, own)),
+            cache = (
+                _readable(k[(*sequence, shared)], k_alignment),
+                _readable(v[(*sequence, shared)], v_alignment),
             )
+            for rows in blocks:
+                on.attention(
+                    stream,
+                    _part(q, (*sequence, own, rows)),
+                    _arrays.exported(cache[0]),
+                    k_format,
+                    _arrays.exported(cache[1]),
+                    v_format,
+                    _arrays.exported(out[(*sequence, own, rows)]),
+                    _part(mask, (*sequence, own.start or 0, rows)),
+                    float(scale or 0),
+                    float(softcap or 0),
+                    fast,
+                    _part(begin, (*sequence, rows)),
+                    _part(end, (*sequence, rows)),
+                    _part(keys, sequence),
+                    _part(slopes, (*sequence, own)),
+                    _part(sinks, (*sequence, own)),
+                )
     return cast(Array, out if has_heads else out[0])
