@@ -135,7 +135,9 @@ def test_pip_installs_without_pytorch(run, snapshot, baseline, origin, tmp_path)
         run(sys.executable, "-m", "build", "--outdir", tmp_path, snapshot, CMAKE_ARGS=options)
         run(python, "-m", "pip", "install", *tmp_path.glob("*.whl"))
     code = "import numpy, sluice; print(sluice.relu2(numpy.float16([-1, 3])))"
-    assert run(python, "-c", code, cwd=tmp_path) == "[0. 9.]"
+    # The build has only the baseline, which it is right to warn of.
+    output = run(python, "-W", "ignore:this CPU runs:RuntimeWarning", "-c", code, cwd=tmp_path)
+    assert output == "[0. 9.]"
     for carried in "sluice/_native.pyi", "sluice_kernels-*/licenses/LICENSE":
         assert len(list(tmp_path.glob(f"venv/lib/*/site-packages/{carried}"))) == 1
 
