@@ -71,10 +71,11 @@ bool HidesStep(const Matrix& mask, size_t first) {
 }
 
 // The keys to cut into chunks. A few queries have no other work to share out, so the ends that a
-// mask hides are left out too: else a sliding window could fall to one chunk, and one thread.
-KeyRange SpanOfKeys(const Attention& a) {
+// mask hides are left out too: else a sliding window could fall to one chunk, and one thread. The
+// kernel for many queries needs every query's range inside the span.
+KeyRange SpanOfKeys(const Attention& a, bool few) {
   KeyRange span = SpanOfRanges(a);
-  if (a.mask.Empty() || a.q.tokens > kMaxFewQueries) return span;
+  if (!few || a.mask.Empty() || a.q.tokens > kMaxFewQueries) return span;
   while (span.end - span.begin > kMaskStep && HidesStep(a.mask, span.begin))
     span.begin += kMaskStep;
   while (span.end - span.begin > kMaskStep && HidesStep(a.mask, span.end - kMaskStep)) {
@@ -105,7 +106,8 @@ class Call {
       : a_(a),
         kernels_(*target.attention),
         panel_width_(target.panel_width()),
-        span_(SpanOfKeys(a)),
+        few_(a.q.tokens <= kFewQueries || a.q.tokens * a.Group() < panel_width_),
+        span_(SpanOfKeys(a, few_)),
         rows_(a.q.tokens * a.q.heads),
         team_(team.If(SaturatingMulAdd(SaturatingMulAdd(rows_, a.k.size + a.v.size),
                                        span_.end - span_.begin + 1) >= kParallelMultiplyAdds)),
@@ -113,7 +115,7 @@ class Call {
         plan_{a, {}, {}, {}} {}
 
   void Run(Buffer& scratch) {
-    if (a_.q.tokens <= kFewQueries || a_.q.tokens * a_.Group() < panel_width_) {
+    if (few_) {
       RunFew(scratch);
     } else {
       RunMany(scratch);
@@ -248,6 +250,7 @@ class Call {
   const Attention& a_;
   const AttentionKernels& kernels_;
   const size_t panel_width_;
+  const bool few_;
   const KeyRange span_;
   const size_t rows_;
   const Team team_;
