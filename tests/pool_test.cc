@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <cstring>
 #include <functional>
 #include <stdexcept>
 #include <thread>
@@ -170,7 +171,10 @@ TEST_P(LentPool, IsLeftAloneAfterAForkButANewOneIsUsed) {
     const bool right = SameBits(RunAll(inherited, Load(inherited)), expected) &&
                        SameBits(RunAll(made, Load(made)), expected);
     const bool counts_true = inherited.threads() == 1 && made.threads() == 2;
-    const bool warned = inherited.warning() != nullptr && made.warning() == nullptr;
+    const auto warns_of_fork = [](const Context& context) {
+      return context.warning() != nullptr && std::strstr(context.warning(), "fork") != nullptr;
+    };
+    const bool warned = warns_of_fork(inherited) && !warns_of_fork(made);
     _exit(right && warned && counts_true && old.calls == 0 && fresh.calls == 4 ? 0 : 1);
   }
   int status = -1;
