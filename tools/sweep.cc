@@ -49,7 +49,7 @@ class Record {
 
   bool Passes() const {
     return !different_at_ && std::all_of(worst_.begin(), worst_.end(),
-                       [](const Worst& w) { return w.verdict.Passes(); });
+                                         [](const Worst& w) { return w.verdict.Passes(); });
   }
 
   void Print(const char* function, const std::string& backend) const {
@@ -100,7 +100,8 @@ std::vector<Record> SweepChunks(const NamedActivation& function,
       const bool fma = HasFma(backends[b]);
       // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): it is the bits that count
       const bool same = std::memcmp(y.data(), previous.data(), kChunk * sizeof(float)) == 0;
-      if (!only_bits && (b == 0 || !same || !record.Passes() || (fma && !HasFma(backends[b - 1])))) {
+      if (!only_bits &&
+          (b == 0 || !same || !record.Passes() || (fma && !HasFma(backends[b - 1])))) {
         record = {};
         for (int64_t i = 0; i < kChunk; ++i)
           record.Add(Judge(function.f, x[i], y[i], exact[i], fma), x[i]);
@@ -109,14 +110,16 @@ std::vector<Record> SweepChunks(const NamedActivation& function,
       if (b == 0 || same || !fma || !HasFma(backends[b - 1])) continue;
       for (int64_t i = 0; i < kChunk; ++i) {
         if (std::isnan(y[i]) && std::isnan(previous[i])) continue;
-        if (BitCast<uint32_t>(y[i]) != BitCast<uint32_t>(previous[i])) records[b].AddDifference(x[i]);
+        if (BitCast<uint32_t>(y[i]) != BitCast<uint32_t>(previous[i]))
+          records[b].AddDifference(x[i]);
       }
     }
   }
   return records;
 }
 
-bool Sweep(const NamedActivation& function, const std::vector<std::string>& backends, bool only_bits) {
+bool Sweep(const NamedActivation& function, const std::vector<std::string>& backends,
+           bool only_bits) {
   std::atomic<int64_t> next{0};
   std::vector<std::vector<Record>> shares(Context("cpu").threads());
   std::vector<std::thread> threads;
@@ -172,7 +175,8 @@ int Main(const std::vector<const char*>& arguments) {
   }
 
   bool passes = true;
-  for (const NamedActivation& function : functions) passes = Sweep(function, backends, only_bits) && passes;
+  for (const NamedActivation& function : functions)
+    passes = Sweep(function, backends, only_bits) && passes;
   return passes ? 0 : 1;
 }
 

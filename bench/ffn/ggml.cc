@@ -4,7 +4,9 @@
 
 #ifndef SLUICE_HAVE_GGML
 namespace sluice::bench {
-std::unique_ptr<Model> GgmlModel(const Source& /*source*/, GgmlLayout /*layout*/) { return nullptr; }
+std::unique_ptr<Model> GgmlModel(const Source& /*source*/, GgmlLayout /*layout*/) {
+  return nullptr;
+}
 std::string DescribeGgml() { return "no ggml"; }
 }  // namespace sluice::bench
 #else
@@ -75,7 +77,7 @@ class OnGgml final : public Model {
         ggml_backend_tensor_set(weights_[i], matrices[i]->Row(0), 0, ggml_nbytes(weights_[i]));
       } else {
         std::memcpy(weights_[i]->data, weights_[i % 3]->data,
- ggml_backend_buffer_get_alloc_size(buffer_.get(), weights_[i]));
+                    ggml_backend_buffer_get_alloc_size(buffer_.get(), weights_[i]));
       }
     }
   }

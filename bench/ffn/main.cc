@@ -117,7 +117,8 @@ class Contest {
       std::sort(rates[who].begin(), rates[who].end());
       if (!rates[who].empty()) result.rates[who] = rates[who][rates[who].size() / 2];
     }
-    result.rates[kGgml] = std::max({result.rates[kGgml], result.rates[kGgmlPlain], result.rates[kGgmlAmx]});
+    result.rates[kGgml] =
+        std::max({result.rates[kGgml], result.rates[kGgmlPlain], result.rates[kGgmlAmx]});
     result.packing = packing_;
   }
 

@@ -136,8 +136,8 @@ class Summary {
 
 void PrintHeader() {
   std::printf("%-5s %-10s %4s", "", "shape", "rows");
-  for (const char* name : {"packed", "borrowed", "full", "ggml", "unpacked", "AMX", "oneDNN", "limit",
-                           "1 thread", "10x rows", "packing"}) {
+  for (const char* name : {"packed", "borrowed", "full", "ggml", "unpacked", "AMX", "oneDNN",
+                           "limit", "1 thread", "10x rows", "packing"}) {
     std::printf(" %8s", name);
   }
   std::printf("\n");
