@@ -3,7 +3,6 @@
 #include "backend/attention.h"
 
 #include <algorithm>
-#include <cinttypes>
 #include <cmath>
 #include <cstdint>
 
@@ -150,11 +149,7 @@ sluice_status sluice_context_reserve_attention(sluice_context* context, int64_t 
                                                int64_t size) {
   return Guard(__func__, [&] {
     Require("context", context);
-    if (heads < 0 || size < 0) {
-      sluice::Fail(SLUICE_INVALID_ARGUMENT,
-                   "heads is %" PRId64 " and size is %" PRId64 "; neither may be negative", heads,
-                   size);
-    }
+    sluice::CheckNotNegative("heads", heads, "size", size);
     context->HostBackend().ReserveAttention(heads, size);
   });
 }

@@ -140,6 +140,13 @@ Argument CheckPerRow(const char* name, const int32_t* values, const Argument& ou
   return column;
 }
 
+void CheckNotNegative(const char* a_name, int64_t a, const char* b_name, int64_t b) {
+  if (a < 0 || b < 0) {
+    Fail(SLUICE_INVALID_ARGUMENT,
+         "%s is %" PRId64 " and %s is %" PRId64 "; neither may be negative", a_name, a, b_name, b);
+  }
+}
+
 void CheckActivation(sluice_activation f) {
   if (f < 0 || f >= kActivationCount) {
     Fail(SLUICE_INVALID_ARGUMENT, "f is %d, which is not an activation; expected 0 to %d", f,

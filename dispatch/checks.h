@@ -3,6 +3,7 @@
 #define SLUICE_DISPATCH_CHECKS_H_
 
 #include <cstddef>
+#include <cstdint>
 
 #include "backend/backend.h"
 #include "backend/matrix.h"
@@ -31,6 +32,7 @@ void CheckConversion(const Argument& in, const Argument& out);
 // One value for each row of `out`, or null; aligned, and apart from `out`.
 Argument CheckPerRow(const char* name, const int32_t* values, const Argument& out);
 
+void CheckNotNegative(const char* a_name, int64_t a, const char* b_name, int64_t b);
 void CheckActivation(sluice_activation f);
 
 }  // namespace sluice

@@ -2,8 +2,9 @@
 
 #include "dispatch/context.h"
 
-#include <cinttypes>
+#include <cstdint>
 
+#include "dispatch/checks.h"
 #include "dispatch/errors.h"
 #include "dispatch/options.h"
 
@@ -48,11 +49,7 @@ sluice_status sluice_context_release_stream(sluice_context* context) {
 sluice_status sluice_context_reserve(sluice_context* context, int64_t rows, int64_t cols) {
   return Guard(__func__, [&] {
     Require("context", context);
-    if (rows < 0 || cols < 0) {
-      sluice::Fail(SLUICE_INVALID_ARGUMENT,
-                   "rows is %" PRId64 " and cols is %" PRId64 "; neither may be negative", rows,
-                   cols);
-    }
+    sluice::CheckNotNegative("rows", rows, "cols", cols);
     context->HostBackend().Reserve(rows, cols);
   });
 }
