@@ -252,13 +252,13 @@ TEST_P(LentPool, MayRunATaskLongAfterItThrew) {
 }
 
 // pthread_cancel and pthread_exit unwind the stack, and abort the process if that is stopped.
+// Only pthread_exit is noreturn, without which AddressSanitizer trips on the frames that it leaves.
 TEST_P(LentPool, MayEndTheCallingThread) {
   const LargeCall call;
   ScriptedPool::Task queued;
   ScriptedPool pool{[&](auto& task) {
     queued = task;
-    pthread_cancel(pthread_self());
-    pthread_testcancel();
+    pthread_exit(&queued);
   }};
   const Context context = pool.Lend(backend());
   std::function<void()> body = [&] { call.On(context); };
@@ -270,7 +270,7 @@ TEST_P(LentPool, MayEndTheCallingThread) {
   void* result = nullptr;
   ASSERT_EQ(pthread_create(&thread, nullptr, start, &body), 0);
   ASSERT_EQ(pthread_join(thread, &result), 0);
-  EXPECT_EQ(result, PTHREAD_CANCELED);
+  EXPECT_EQ(result, &queued);
   queued(0);
   EXPECT_TRUE(call.out.Untouched());
 }
