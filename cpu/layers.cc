@@ -59,10 +59,10 @@ class RegionGrid {
   RegionGrid(size_t batch_rows, size_t rows, size_t outputs, TileShape tile_shape, size_t threads)
       : batch_rows_(batch_rows), rows_(rows), outputs_(outputs) {
     const size_t wanted = threads == 1 ? 1 : threads * kRegionsPerThread;
-    while (width_ > tile_shape.panel_width && DivCeil(outputs, width_) < wanted) width_ /= 2;
+    while (width_ > tile_shape.outputs && DivCeil(outputs, width_) < wanted) width_ /= 2;
     across_ = DivCeil(outputs, width_);
     const size_t slices = std::max<size_t>(1, wanted / std::max<size_t>(1, 2 * across_));
-    height_ = RoundUp(DivCeil(rows, slices), tile_shape.tile_rows);
+    height_ = RoundUp(DivCeil(rows, slices), tile_shape.rows);
   }
 
   size_t size() const { return across_ * DivCeil(rows_, height_); }
@@ -142,7 +142,7 @@ class Call {
     const size_t sums_row_bytes = team_.size() * kSumsRowBytes;
 
     // Row blocks of about equal height, in whole tiles.
-    const size_t tile_rows = down_.tile_shape().tile_rows;
+    const size_t tile_rows = down_.tile_shape(x_.rows).rows;
     const size_t fitting = kMaxTokenBytes / SaturatingMulAdd(1, row_bytes, sums_row_bytes);
     const size_t most =
         std::max(std::min(fitting, kMaxBlockRows) / tile_rows, size_t{1}) * tile_rows;
@@ -205,13 +205,13 @@ class Call {
   }
 
   void ComputeHidden(Worker& worker, size_t rows) const {
-    TileShape tile_shape = up_->tile_shape();
+    TileShape tile_shape = up_->tile_shape(rows);
     // In an "auto" context, gate may come from another target, with wider panels.
     if (gate_ != nullptr)
-      tile_shape.panel_width = std::max(tile_shape.panel_width, gate_->tile_shape().panel_width);
+      tile_shape.outputs = std::max(tile_shape.outputs, gate_->tile_shape(rows).outputs);
     // A region must be whole Int8Blocks of the hidden vector, as each is encoded by one task.
     if (down_.encoding().encode != nullptr)
-      tile_shape.panel_width = std::max(tile_shape.panel_width, kInt8BlockValues);
+      tile_shape.outputs = std::max(tile_shape.outputs, kInt8BlockValues);
     const Target& target = up_->target();
     const Map activate = gate_ != nullptr ? GateMap(target, ffn_.f, ffn_.gating, SLUICE_F32)
                                           : ActivationMap(target, ffn_.f, SLUICE_F32);
@@ -241,7 +241,7 @@ class Call {
     const Tokens& tokens = up_ != nullptr ? hidden_ : inputs_;
     const Map narrow = NarrowMap(down_.target(), out.dtype);
     const WorkerScratch own = ScratchOf(worker);
-    const RegionGrid regions(x_.rows, out.rows, out.cols, down_.tile_shape(), team_.size());
+    const RegionGrid regions(x_.rows, out.rows, out.cols, down_.tile_shape(out.rows), team_.size());
     worker.Phase(regions.size(), [&](size_t index) {
       const OutputRegion region = regions[index];
       narrow(down_.Multiply(tokens, region, NextWeights(worker, regions, down_), own.sums,

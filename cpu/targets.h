@@ -14,7 +14,7 @@
 namespace sluice::cpu {
 
 struct Target {
-  // A matmul panel is two vectors of outputs wide, and a MapKernel takes two vectors a step.
+  // An attention panel is two vectors of rows wide, and a MapKernel takes two vectors a step.
   size_t panel_width() const { return 2 * lanes; }
   size_t map_step() const { return 2 * lanes; }
 

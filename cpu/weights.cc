@@ -22,7 +22,7 @@ CpuWeights::CpuWeights(const Target& target, const Team& team, const Matrix& mat
   }
   if (options.storage == SLUICE_BORROW || matrix.Empty()) return;
 
-  panel_bytes_ = SaturatingMulAdd(target.panel_width(), matrix.RowBytes());
+  panel_bytes_ = PanelBytes(inputs);
   panels_.Reserve(SaturatingMulAdd(Panels(), panel_bytes_), "packed weights");
   constexpr size_t kParallelBytes = size_t{1} << 18;
   team.If(Panels() * panel_bytes_ >= kParallelBytes).Run([&](Worker& worker) {
@@ -31,8 +31,8 @@ CpuWeights::CpuWeights(const Target& target, const Team& team, const Matrix& mat
 }
 
 Matrix CpuWeights::RowsOfPanel(const Matrix& matrix, size_t index) const {
-  const size_t first = index * target_.panel_width();
-  return matrix.Rows(first, std::min(target_.panel_width(), outputs - first));
+  const size_t first = index * format_.panel_width;
+  return matrix.Rows(first, std::min(format_.panel_width, outputs - first));
 }
 
 void CpuWeights::Read(const Matrix& out) const {
@@ -92,7 +92,7 @@ void CpuWeights::ScaleDownRow(const MatmulArgs& args, size_t row, const float* b
   part.sums = unscaled_sums;
   for (size_t col = 0; col < inputs; col += kBlockK) {
     part.inputs = std::min(kBlockK, inputs - col);
-    part.weights = args.weights + BytesOf(dtype, col) * (args.packed ? target_.panel_width() : 1);
+    part.weights = args.weights + (args.packed ? PanelBytes(col) : BytesOf(dtype, col));
     std::memcpy(block, args.tokens.Row(row, col), args.tokens.row_bytes);
     scaler().ScaleDown(part.tokens, part.inputs);
     format_.multiply(part);

@@ -23,12 +23,6 @@ struct OutputRegion {
   size_t batch_rows;  // as in MatmulArgs
 };
 
-// The size of a register tile. Regions are cut at multiples of it.
-struct TileShape {
-  size_t panel_width;
-  size_t tile_rows;
-};
-
 class CpuWeights final : public Weights {
  public:
   CpuWeights(const Target& target, const Team& team, const Matrix& matrix,
@@ -37,7 +31,10 @@ class CpuWeights final : public Weights {
   void Read(const Matrix& out) const override;
 
   const Target& target() const { return target_; }
-  TileShape tile_shape() const { return {target_.panel_width(), format_.tile_rows}; }
+  // For a batch of that many rows.
+  TileShape tile_shape(size_t rows) const {
+    return {rows == 1 ? format_.panel_width : format_.tile.outputs, format_.tile.rows};
+  }
   const InputEncoding& encoding() const { return format_.encoding; }
   RowScaler scaler() const { return {*target_.scaling, format_.encoding}; }
 
@@ -48,13 +45,17 @@ class CpuWeights final : public Weights {
 
   // Where the weights of `region` begin.
   const std::byte* WeightsOf(const OutputRegion& region) const {
-    return borrowed.Empty() ? Panel(region.first_output / target_.panel_width())
+    return borrowed.Empty() ? Panel(region.first_output / format_.panel_width)
                             : borrowed.Row(region.first_output);
   }
 
  private:
-  size_t Panels() const { return DivCeil(outputs, target_.panel_width()); }
+  size_t Panels() const { return DivCeil(outputs, format_.panel_width); }
   std::byte* Panel(size_t index) const { return panels_.data() + index * panel_bytes_; }
+  // The bytes of a panel that hold its first `count` inputs.
+  size_t PanelBytes(size_t count) const {
+    return SaturatingMulAdd(count / BlockOf(dtype).values, format_.panel_block_bytes);
+  }
   Matrix RowsOfPanel(const Matrix& matrix, size_t index) const;
   void ScaleDownRow(const MatmulArgs& args, size_t row, const float* bias) const;
 

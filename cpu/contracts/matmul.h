@@ -122,15 +122,23 @@ struct MatmulArgs {
   WeightBuffers* buffers;
 };
 
-// The kernels for one dtype of weights, at one precision, on one target.
+// A part of a layer's results. Tasks are cut at multiples of a kernel's.
+struct TileShape {
+  size_t outputs;  // divides kBlockN
+  size_t rows;     // at most kMaxTileRows
+};
+
+// The kernels for one dtype of weights, at one precision, on one target, and their geometry.
 struct WeightFormat {
-  // Packs up to `panel_width` rows into one panel. A partial panel is padded to full size, which is
-  // the size of `panel_width` of the original rows.
+  // Packs up to `panel_width` rows into one panel. A partial panel is padded to full size.
   void (*pack)(const Matrix& rows, std::byte* panel);
   // The inverse of `pack`, to the bit.
   void (*unpack)(const std::byte* panel, const Matrix& rows);
   void (*multiply)(const MatmulArgs& args);
-  size_t tile_rows;  // rows in a full register tile
+  size_t panel_width;
+  // The bytes in a panel that hold one block (backend/dtype.h) of each of its outputs.
+  size_t panel_block_bytes;
+  TileShape tile;  // for more than one row; a single row needs only whole panels
   InputEncoding encoding;
 };
 

@@ -40,12 +40,20 @@ template <class F>
 WeightFormat FormatFor(sluice_precision precision) {
   using Panel = BlockPanel<F>;
   if (precision == SLUICE_PRECISION_FULL) {
-    return {Panel::Pack, Panel::Unpack, FullBlocks<F>::Multiply, kTileRows, {}};
+    return {Panel::Pack,
+            Panel::Unpack,
+            FullBlocks<F>::Multiply,
+            PanelWidth(),
+            PanelWidth() * Panel::kBytes,
+            {PanelWidth(), kTileRows},
+            {}};
   }
   return {Panel::Pack,
           Panel::Unpack,
           FastBlocks<F>::Multiply,
-          kInt8TileRows,
+          PanelWidth(),
+          PanelWidth() * Panel::kBytes,
+          {PanelWidth(), kInt8TileRows},
           {Dot<F>::Encode, EncodedFloats::kInt8Scales, kInt8RowBytes}};
 }
 

@@ -24,7 +24,9 @@ WeightFormat FormatFor(sluice_storage storage) {
   return {Packed::Pack,
           Packed::Unpack,
           storage == SLUICE_PACK ? Packed::Multiply : BorrowedFloats<Type>::Multiply,
-          kTileRows,
+          PanelWidth(),
+          PanelWidth() * sizeof(typename Type::T),
+          {PanelWidth(), kTileRows},
           {}};
 }
 
@@ -39,7 +41,9 @@ WeightFormat FloatFormat(const Matrix& matrix, const sluice_weights_options& opt
       return {Bf16Pairs::Pack,
               Bf16Pairs::Unpack,
               Bf16Pairs::Multiply,
-              kTileRows,
+              PanelWidth(),
+              PanelWidth() * sizeof(BF16::T),
+              {PanelWidth(), kTileRows},
               {Bf16Pairs::Encode, EncodedFloats::kNone}};
     }
   }
