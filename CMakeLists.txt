@@ -37,7 +37,12 @@ add_library(sluice_core OBJECT
   cpu/cpu.cc
   cpu/elementwise.cc
   cpu/forks.cc
-  cpu/layers.cc
+  cpu/layers/dense.cc
+  cpu/layers/expert_batches.cc
+  cpu/layers/experts.cc
+  cpu/layers/jobs.cc
+  cpu/layers/plan.cc
+  cpu/layers/tokens.cc
   cpu/lent_pool.cc
   cpu/openmp.cc
   cpu/row_scaling.cc
@@ -63,11 +68,12 @@ add_library(sluice_core OBJECT
   dispatch/options.cc
   dispatch/router.cc
   dispatch/split.cc
-  dispatch/trial.cc)
+  dispatch/trial.cc
+  dispatch/weights.cc)
 # Only for the entry points, so that a compiler cache shares the rest between shared and static builds.
 set_source_files_properties(
   dispatch/activations.cc dispatch/attention.cc dispatch/backends.cc dispatch/context.cc
-  dispatch/errors.cc dispatch/layers.cc
+  dispatch/errors.cc dispatch/layers.cc dispatch/weights.cc
   PROPERTIES COMPILE_DEFINITIONS
   "SLUICE_VERSION=\"${PROJECT_VERSION}\";$<$<BOOL:${BUILD_SHARED_LIBS}>:SLUICE_BUILDING_SHARED>")
 # GCC 12's loop distribution crashes on BlockPanel::PackAndPrefetch for sve2_128.

@@ -29,7 +29,8 @@ class CpuBackend final : public Cpu {
 
   void Reserve(size_t rows, size_t cols) override {
     scratch_.Reserve(
-        std::max(MaxLayerScratch(team_, rows, cols), MaxSoftmaxScratch(team_, rows, cols)),
+        std::max({MaxLayerScratch(team_, rows, cols), MaxExpertScratch(team_, rows, cols),
+                  MaxSoftmaxScratch(team_, rows, cols)}),
         "scratch");
     team_.Start();
   }
@@ -57,7 +58,17 @@ class CpuBackend final : public Cpu {
   }
 
   void RunLayers(const Ffn& ffn, const Matrix& x, const Matrix& out) override {
-    cpu::RunLayers(team_, scratch_, ffn, x, out);
+    if (ffn.up != nullptr) return RunFfn(team_, scratch_, ffn, x, out);
+    const Linear layer{ffn.down, out};
+    RunLinears(team_, scratch_, &layer, 1, x);
+  }
+
+  void RunLinearGroup(const Linear* layers, size_t count, const Matrix& x) override {
+    RunLinears(team_, scratch_, layers, count, x);
+  }
+
+  void RunExperts(const Mixture& mixture, const Matrix& x, const Matrix& out) override {
+    cpu::RunExperts(target_, team_, scratch_, mixture, x, out);
   }
 
   void Attend(const Attention& attention) override {
@@ -79,6 +90,11 @@ class CpuBackend final : public Cpu {
 
 std::unique_ptr<Cpu> CreateBackend(size_t target_index, const sluice_context_options& options) {
   return std::make_unique<CpuBackend>(GetTarget(target_index), options);
+}
+
+std::unique_ptr<Weights> SliceWeights(const Weights& weights, size_t first, size_t outputs,
+                                      const float* bias) {
+  return std::make_unique<CpuWeights>(OnCpu(weights), first, outputs, bias);
 }
 
 }  // namespace sluice::cpu

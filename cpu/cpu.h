@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "backend/backend.h"
+#include "backend/layers.h"
 
 namespace sluice::cpu {
 
@@ -22,7 +23,15 @@ const char* WhyUnavailable(const char* name);
 class Cpu : public Backend {
  public:
   virtual int32_t Threads() const = 0;
+
+  // There are from 1 to kMaxGroupLayers layers.
+  virtual void RunLinearGroup(const Linear* layers, size_t count, const Matrix& x) = 0;
+  virtual void RunExperts(const Mixture& mixture, const Matrix& x, const Matrix& out) = 0;
 };
+
+// As sluice_weights_slice, for weights that a Cpu made.
+std::unique_ptr<Weights> SliceWeights(const Weights& weights, size_t first, size_t outputs,
+                                      const float* bias);
 
 std::unique_ptr<Cpu> CreateBackend(size_t target_index, const sluice_context_options& options);
 

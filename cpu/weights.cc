@@ -4,10 +4,20 @@
 #include <cmath>
 #include <cstring>
 
+#include "backend/layers.h"
+
 namespace sluice::cpu {
 namespace {
 
+static_assert(kSliceAlignment % (2 * kMaxLanes) == 0, "a slice must start at a panel");
+
 bool IsFinite(float value) { return std::isfinite(value); }
+
+// The rows of a slice. Only their shape, unless they are borrowed.
+Matrix RowsOfSlice(const Weights& whole, size_t first, size_t count) {
+  if (whole.borrowed.Empty() || count == 0) return {nullptr, count, whole.inputs, 0, whole.dtype};
+  return whole.borrowed.Rows(first, count);
+}
 
 }  // namespace
 
@@ -16,18 +26,35 @@ CpuWeights::CpuWeights(const Target& target, const Team& team, const Matrix& mat
     : Weights(target.name, kOnCpu, matrix, options.storage),
       target_(target),
       format_((IsFloat(dtype) ? target.float_format : target.block_format)(matrix, options)) {
-  if (options.bias != nullptr && outputs != 0) {
-    bias_.Reserve(SaturatingMulAdd(outputs, sizeof(float)), "the bias");
-    std::memcpy(bias_.data(), options.bias, outputs * sizeof(float));
-  }
+  CopyBias(options.bias);
   if (options.storage == SLUICE_BORROW || matrix.Empty()) return;
 
   panel_bytes_ = PanelBytes(inputs);
-  panels_.Reserve(SaturatingMulAdd(Panels(), panel_bytes_), "packed weights");
+  packed_ = std::make_shared<Buffer>();
+  packed_->Reserve(SaturatingMulAdd(Panels(), panel_bytes_), "packed weights");
+  panels_ = packed_->data();
   constexpr size_t kParallelBytes = size_t{1} << 18;
   team.If(Panels() * panel_bytes_ >= kParallelBytes).Run([&](Worker& worker) {
     worker.Phase(Panels(), [&](size_t i) { format_.pack(RowsOfPanel(matrix, i), Panel(i)); });
   });
+}
+
+CpuWeights::CpuWeights(const CpuWeights& whole, size_t first, size_t count, const float* bias)
+    : Weights(whole.backend, kOnCpu, RowsOfSlice(whole, first, count),
+              whole.borrowed.Empty() ? SLUICE_PACK : SLUICE_BORROW),
+      target_(whole.target_),
+      format_(whole.format_),
+      panel_bytes_(whole.panel_bytes_),
+      packed_(whole.packed_),
+      panels_(whole.Panel(first / format_.panel_width)) {
+  const bool inherits = bias == nullptr && whole.bias_.data() != nullptr;
+  CopyBias(inherits ? reinterpret_cast<const float*>(whole.bias_.data()) + first : bias);
+}
+
+void CpuWeights::CopyBias(const void* bias) {
+  if (bias == nullptr || outputs == 0) return;
+  bias_.Reserve(SaturatingMulAdd(outputs, sizeof(float)), "the bias");
+  std::memcpy(bias_.data(), bias, outputs * sizeof(float));
 }
 
 Matrix CpuWeights::RowsOfPanel(const Matrix& matrix, size_t index) const {

@@ -3,6 +3,7 @@
 #define SLUICE_CPU_WEIGHTS_H_
 
 #include <cstddef>
+#include <memory>
 
 #include "backend/backend.h"
 #include "backend/buffer.h"
@@ -27,6 +28,9 @@ class CpuWeights final : public Weights {
  public:
   CpuWeights(const Target& target, const Team& team, const Matrix& matrix,
              const sluice_weights_options& options);
+  // A slice: `count` outputs of `whole` from `first` on, which starts a panel if they are packed.
+  // A null `bias` keeps theirs.
+  CpuWeights(const CpuWeights& whole, size_t first, size_t count, const float* bias);
 
   void Read(const Matrix& out) const override;
 
@@ -51,20 +55,26 @@ class CpuWeights final : public Weights {
 
  private:
   size_t Panels() const { return DivCeil(outputs, format_.panel_width); }
-  std::byte* Panel(size_t index) const { return panels_.data() + index * panel_bytes_; }
+  std::byte* Panel(size_t index) const { return panels_ + index * panel_bytes_; }
   // The bytes of a panel that hold its first `count` inputs.
   size_t PanelBytes(size_t count) const {
     return SaturatingMulAdd(count / BlockOf(dtype).values, format_.panel_block_bytes);
   }
+  void CopyBias(const void* bias);
   Matrix RowsOfPanel(const Matrix& matrix, size_t index) const;
   void ScaleDownRow(const MatmulArgs& args, size_t row, const float* bias) const;
 
   const Target& target_;
   const WeightFormat format_;
   size_t panel_bytes_ = 0;
-  Buffer panels_;
+  std::shared_ptr<Buffer> packed_;  // shared with slices
+  std::byte* panels_ = nullptr;     // the first of this layer's, within packed_
   Buffer bias_;
 };
+
+inline const CpuWeights& OnCpu(const Weights& weights) {
+  return static_cast<const CpuWeights&>(weights);
+}
 
 }  // namespace sluice::cpu
 

@@ -140,6 +140,12 @@ Argument CheckPerRow(const char* name, const int32_t* values, const Argument& ou
   return column;
 }
 
+void CheckUntouched(const char* name, const Weights& weights, const Matrix& out) {
+  if (Overlap(weights.borrowed, out)) {
+    Fail(SLUICE_INVALID_ARGUMENT, "out overlaps the memory that %s borrows", name);
+  }
+}
+
 void CheckNotNegative(const char* a_name, int64_t a, const char* b_name, int64_t b) {
   if (a < 0 || b < 0) {
     Fail(SLUICE_INVALID_ARGUMENT,

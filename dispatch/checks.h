@@ -32,6 +32,9 @@ void CheckConversion(const Argument& in, const Argument& out);
 // One value for each row of `out`, or null; aligned, and apart from `out`.
 Argument CheckPerRow(const char* name, const int32_t* values, const Argument& out);
 
+// Borrowed weights must stay unchanged.
+void CheckUntouched(const char* name, const Weights& weights, const Matrix& out);
+
 void CheckNotNegative(const char* a_name, int64_t a, const char* b_name, int64_t b);
 void CheckActivation(sluice_activation f);
 

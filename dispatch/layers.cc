@@ -1,5 +1,8 @@
-// The entry points that make or use weights.
+// The entry points that multiply by weights.
 
+#include <cinttypes>
+
+#include "backend/layers.h"
 #include "dispatch/checks.h"
 #include "dispatch/context.h"
 #include "dispatch/errors.h"
@@ -9,19 +12,19 @@
 namespace sluice {
 namespace {
 
-// Borrowed weights must stay unchanged.
-void CheckUntouched(const char* name, const Weights& weights, const Argument& out) {
-  if (Overlap(weights.borrowed, out)) {
-    Fail(SLUICE_INVALID_ARGUMENT, "out overlaps the memory that %s borrows", name);
-  }
-}
-
 const Weights& CheckWeights(sluice_context& context, const char* name, const sluice_weights* handle,
                             const Argument& out) {
   const Weights& weights = *Require(name, handle).stored;
   context.CheckServes(name, weights);
   CheckUntouched(name, weights, out);
   return weights;
+}
+
+void CheckSameTokens(const Argument& x, const Argument& out) {
+  if (x.rows != out.rows) {
+    Fail(SLUICE_INVALID_ARGUMENT, "x has %zu rows, but out has %zu", x.rows, out.rows);
+  }
+  CheckSameMemory(x, out);
 }
 
 // `x` enters the layer `first`, and `out` leaves the layer `last`.
@@ -35,10 +38,7 @@ void CheckEnds(const Argument& x, const char* first, size_t inputs, const char* 
     Fail(SLUICE_INVALID_ARGUMENT, "out has %zu columns, but %s gives %zu outputs", out.cols, last,
          outputs);
   }
-  if (x.rows != out.rows) {
-    Fail(SLUICE_INVALID_ARGUMENT, "x has %zu rows, but out has %zu", x.rows, out.rows);
-  }
-  CheckSameMemory(x, out);
+  CheckSameTokens(x, out);
 }
 
 void CheckJoints(const Ffn& ffn) {
@@ -57,6 +57,91 @@ void CheckJoints(const Ffn& ffn) {
   }
 }
 
+Ffn CheckFfn(sluice_context& context, sluice_activation f, const Gating& gating,
+             const sluice_expert& layers, const Argument& x, const Argument& out) {
+  const Ffn ffn{f, gating,
+                layers.gate != nullptr ? &CheckWeights(context, "gate", layers.gate, out) : nullptr,
+                &CheckWeights(context, "up", layers.up, out),
+                &CheckWeights(context, "down", layers.down, out)};
+  CheckJoints(ffn);
+  CheckEnds(x, "up", ffn.up->inputs, "down", ffn.down->outputs, out);
+  return ffn;
+}
+
+// Runs the checks of one entry of an array. A refusal's message starts by saying which.
+template <class Checks>
+void CheckEntry(const char* kind, size_t index, const Checks& checks) {
+  try {
+    checks();
+  } catch (const Failure& failure) {
+    Fail(failure.status, "%s %zu: %s", kind, index, failure.message);
+  }
+}
+
+// The last of `layers` so far, against x and the others.
+void CheckApart(const Linear* layers, size_t last, const Matrix& x) {
+  const Linear& layer = layers[last];
+  if (Overlap(layer.out, x)) Fail(SLUICE_INVALID_ARGUMENT, "outs[%zu] overlaps x", last);
+  const auto check_untouched = [&](size_t out, size_t weights) {
+    if (Overlap(layers[weights].weights->borrowed, layers[out].out)) {
+      Fail(SLUICE_INVALID_ARGUMENT, "outs[%zu] overlaps the memory that weights[%zu] borrows", out,
+           weights);
+    }
+  };
+  for (size_t i = 0; i < last; ++i) {
+    if (Overlap(layer.out, layers[i].out)) {
+      Fail(SLUICE_INVALID_ARGUMENT, "outs[%zu] overlaps outs[%zu]", last, i);
+    }
+    check_untouched(last, i);
+    check_untouched(i, last);
+  }
+}
+
+// One of the routing's two arrays.
+void CheckSlots(const char* name, const void* values, size_t slots, const Matrix& out) {
+  if (values == nullptr) return;
+  if (reinterpret_cast<uintptr_t>(values) % 4 != 0) {
+    Fail(SLUICE_INVALID_ARGUMENT, "%s is at %p, which is misaligned; it needs a multiple of 4",
+         name, values);
+  }
+  if (Overlap(RowOfWords(values, slots), out))
+    Fail(SLUICE_INVALID_ARGUMENT, "out overlaps %s", name);
+}
+
+Routing CheckRouting(const sluice_routing& given, int32_t count, const Matrix& out) {
+  if (given.per_token < 0 || given.per_token > int64_t{kMaxExpertsPerToken}) {
+    Fail(SLUICE_INVALID_ARGUMENT, "routing has per_token %" PRId64 "; expected 0 to %zu",
+         given.per_token, kMaxExpertsPerToken);
+  }
+  const Routing routing{out.rows, static_cast<size_t>(given.per_token), given.experts,
+                        given.weights};
+  if (SaturatingMulAdd(routing.tokens, routing.per_token * sizeof(int32_t)) > PTRDIFF_MAX) {
+    Fail(SLUICE_INVALID_ARGUMENT, "routing has %zu rows of %zu slots, whose total size overflows",
+         routing.tokens, routing.per_token);
+  }
+  if (routing.slots() == 0) return routing;
+  Require("routing's experts", routing.experts);
+  CheckSlots("routing's experts", routing.experts, routing.slots(), out);
+  CheckSlots("routing's weights", routing.weights, routing.slots(), out);
+  for (size_t slot = 0; slot < routing.slots(); ++slot) {
+    const int32_t expert = routing.experts[slot];
+    if (expert < Routing::kNoExpert || expert >= count) {
+      Fail(SLUICE_INVALID_ARGUMENT,
+           "routing names expert %d in slot %zu of token %zu, but count is %d; expected an index "
+           "below that, or -1",
+           expert, slot % routing.per_token, slot / routing.per_token, count);
+    }
+  }
+  return routing;
+}
+
+void CheckOnCpu(const char* name, const sluice_weights* weights) {
+  if (weights != nullptr && weights->stored->device != kOnCpu) {
+    Fail(SLUICE_UNSUPPORTED, "%s is on %s, but experts run only on a CPU", name,
+         weights->stored->backend);
+  }
+}
+
 }  // namespace
 }  // namespace sluice
 
@@ -66,47 +151,7 @@ using sluice::CheckWeights;
 using sluice::Fail;
 using sluice::Guard;
 using sluice::Require;
-using sluice::Role;
 using sluice::Weights;
-
-sluice_status sluice_weights_create(sluice_context* context, const sluice_matrix* matrix,
-                                    const sluice_weights_options* options, sluice_weights** out) {
-  return Guard(__func__, [&] {
-    Require("out", out) = nullptr;
-    Require("context", context);
-    const Argument source = CheckMatrix("matrix", matrix, Role::kWeights);
-    const sluice_weights_options read = sluice::ReadOptions(options);
-    *out = new sluice_weights{context->CreateWeights(source, read)};
-  });
-}
-
-void sluice_weights_destroy(sluice_weights* weights) { delete weights; }
-
-const char* sluice_weights_backend(const sluice_weights* weights) {
-  const char* name = nullptr;
-  Guard(__func__, [&] { name = Require("weights", weights).stored->backend; });
-  return name;
-}
-
-sluice_status sluice_weights_read(const sluice_weights* weights, const sluice_matrix* out) {
-  return Guard(__func__, [&] {
-    const Weights& stored = *Require("weights", weights).stored;
-    const Argument result = CheckMatrix("out", out, Role::kWeights);
-    if (result.rows != stored.outputs || result.cols != stored.inputs) {
-      Fail(SLUICE_INVALID_ARGUMENT, "out has shape %zu x %zu, but weights has shape %zu x %zu",
-           result.rows, result.cols, stored.outputs, stored.inputs);
-    }
-    if (result.dtype != stored.dtype) {
-      Fail(SLUICE_INVALID_ARGUMENT, "out has dtype %s, but weights has dtype %s",
-           sluice::DtypeName(result.dtype), sluice::DtypeName(stored.dtype));
-    }
-    if (result.memory != SLUICE_HOST) {
-      Fail(SLUICE_UNSUPPORTED, "out is in CUDA memory; expected host memory");
-    }
-    sluice::CheckUntouched("weights", stored, result);
-    if (!result.Empty()) stored.Read(result);
-  });
-}
 
 sluice_status sluice_linear(sluice_context* context, const sluice_weights* weights,
                             const sluice_matrix* x, const sluice_matrix* out) {
@@ -129,12 +174,72 @@ sluice_status sluice_ffn(sluice_context* context, sluice_activation f,
     sluice::CheckActivation(f);
     const Argument in = CheckMatrix("x", x);
     const Argument result = CheckMatrix("out", out);
-    const sluice::Ffn ffn{f, sluice::ReadOptions(options),
-                          gate != nullptr ? &CheckWeights(*context, "gate", gate, result) : nullptr,
-                          &CheckWeights(*context, "up", up, result),
-                          &CheckWeights(*context, "down", down, result)};
-    sluice::CheckJoints(ffn);
-    sluice::CheckEnds(in, "up", ffn.up->inputs, "down", ffn.down->outputs, result);
-    context->RunLayers(ffn, in, result);
+    const sluice::Gating gating = sluice::ReadOptions(options);
+    context->RunLayers(sluice::CheckFfn(*context, f, gating, {gate, up, down}, in, result), in,
+                       result);
+  });
+}
+
+sluice_status sluice_linear_group(sluice_context* context, const sluice_weights* const* weights,
+                                  int32_t count, const sluice_matrix* x,
+                                  const sluice_matrix* outs) {
+  return Guard(__func__, [&] {
+    Require("context", context);
+    if (count < 0 || count > int32_t{sluice::kMaxGroupLayers}) {
+      Fail(SLUICE_INVALID_ARGUMENT, "count is %d; expected 0 to %zu", count,
+           sluice::kMaxGroupLayers);
+    }
+    const Argument in = CheckMatrix("x", x);
+    if (count == 0) return;
+    Require("weights", weights);
+    Require("outs", outs);
+    sluice::Linear layers[sluice::kMaxGroupLayers];
+    for (int32_t i = 0; i < count; ++i) {
+      sluice::CheckEntry("layer", i, [&] {
+        const Argument result = CheckMatrix("out", &outs[i]);
+        const Weights& layer = CheckWeights(*context, "weights", weights[i], result);
+        sluice::CheckEnds(in, "weights", layer.inputs, "weights", layer.outputs, result);
+        context->BackendFor({&in, &result});
+        layers[i] = {&layer, result};
+      });
+      sluice::CheckApart(layers, i, in);
+    }
+    context->RunLinearGroup(layers, count, in);
+  });
+}
+
+sluice_status sluice_experts(sluice_context* context, sluice_activation f,
+                             const sluice_gate_options* options, const sluice_expert* experts,
+                             int32_t count, const sluice_routing* routing, const sluice_matrix* x,
+                             const sluice_matrix* out) {
+  return Guard(__func__, [&] {
+    Require("context", context);
+    sluice::CheckActivation(f);
+    const sluice::Gating gating = sluice::ReadOptions(options);
+    const Argument in = CheckMatrix("x", x);
+    const Argument result = CheckMatrix("out", out);
+    sluice::CheckSameTokens(in, result);
+    if (count < 0) Fail(SLUICE_INVALID_ARGUMENT, "count is %d; it may not be negative", count);
+    if (count > 0) Require("experts", experts);
+    Require("routing", routing);
+    // Only now is it known that the routing is in host memory.
+    sluice::cpu::Cpu& cpu = context->CpuForExperts(in);
+    const sluice::Routing slots = sluice::CheckRouting(*routing, count, result);
+    slots.ForEachNamed(count, [&](size_t i) {
+      sluice::CheckEntry("expert", i, [&] {
+        sluice::CheckOnCpu("gate", experts[i].gate);
+        sluice::CheckOnCpu("up", experts[i].up);
+        sluice::CheckOnCpu("down", experts[i].down);
+        sluice::CheckFfn(*context, f, gating, experts[i], in, result);
+      });
+    });
+    if (result.Empty()) return;
+
+    const auto expert = [&](size_t i) {
+      const auto [gate, up, down] = experts[i];
+      return sluice::ExpertLayers{gate != nullptr ? gate->stored.get() : nullptr, up->stored.get(),
+                                  down->stored.get()};
+    };
+    cpu.RunExperts({f, gating, {static_cast<size_t>(count), expert}, slots}, in, result);
   });
 }

@@ -122,4 +122,30 @@ void Router::RunLayers(const Ffn& ffn, const Argument& x, const Argument& out) {
   if (!out.Empty()) split_.Run(*cpu_, gpu_.get(), ffn, x, out);
 }
 
+void Router::RunLinearGroup(Linear* layers, size_t count, const Matrix& x) {
+  Linear apart[kMaxGroupLayers];
+  size_t together = 0;
+  size_t others = 0;
+  for (size_t i = 0; i < count; ++i) {
+    if (layers[i].out.Empty()) continue;
+    const bool on_cpu = layers[i].weights->device == kOnCpu && x.memory == SLUICE_HOST;
+    (on_cpu ? layers[together++] : apart[others++]) = layers[i];
+  }
+  if (together != 0) cpu_->RunLinearGroup(layers, together, x);
+  for (size_t i = 0; i < others; ++i) {
+    split_.Run(*cpu_, gpu_.get(), Ffn::Linear(*apart[i].weights), x, apart[i].out);
+  }
+}
+
+cpu::Cpu& Router::CpuForExperts(const Argument& x) const {
+  if (&HostBackend() != cpu_.get()) {
+    Fail(SLUICE_UNSUPPORTED, "backend %s has no experts; use a CPU backend and host memory",
+         HostBackend().Name());
+  }
+  if (x.memory != SLUICE_HOST) {
+    Fail(SLUICE_UNSUPPORTED, "%s is in CUDA memory, but experts run only on host memory", x.name);
+  }
+  return *cpu_;
+}
+
 }  // namespace sluice

@@ -11,6 +11,7 @@
 
 #include "backend/backend.h"
 #include "backend/failure.h"
+#include "backend/layers.h"
 #include "cpu/cpu.h"
 #include "cuda/gpu.h"
 #include "dispatch/backends.h"
@@ -50,6 +51,11 @@ class Router {
 
   // The weights have passed CheckServes.
   void RunLayers(const Ffn& ffn, const Argument& x, const Argument& out);
+  // Likewise, and the matrices have passed BackendFor. It overwrites `layers`.
+  void RunLinearGroup(Linear* layers, size_t count, const Matrix& x);
+
+  // The backend for sluice_experts on `x`. Fails unless that is a CPU.
+  cpu::Cpu& CpuForExperts(const Argument& x) const;
 
  private:
   Router(const sluice_context_options& options, const Choice& choice);

@@ -59,6 +59,14 @@ SLUICE_FIELD(sluice_attention_options, slopes, const float*, 48);
 SLUICE_FIELD(sluice_attention_options, sinks, const float*, 56);
 SLUICE_FIELD(sluice_attention_options, keys, const int32_t*, 64);
 SLUICE_FIELD(sluice_attention_options, key_count, int64_t, 72);
+static_assert(sizeof(sluice_expert) == 24);
+SLUICE_FIELD(sluice_expert, gate, const sluice_weights*, 0);
+SLUICE_FIELD(sluice_expert, up, const sluice_weights*, 8);
+SLUICE_FIELD(sluice_expert, down, const sluice_weights*, 16);
+static_assert(sizeof(sluice_routing) == 24);
+SLUICE_FIELD(sluice_routing, per_token, int64_t, 0);
+SLUICE_FIELD(sluice_routing, experts, const int32_t*, 8);
+SLUICE_FIELD(sluice_routing, weights, const float*, 16);
 #endif
 
 static_assert(SLUICE_OK == 0 && SLUICE_INVALID_ARGUMENT == 1 && SLUICE_UNSUPPORTED == 2 &&
@@ -107,6 +115,11 @@ SLUICE_FUNCTION(sluice_context_release_stream, int32_t(C));
 using H = const sluice_heads*;
 SLUICE_FUNCTION(sluice_attention, int32_t(C, const sluice_attention_options*, H, H, H, H));
 SLUICE_FUNCTION(sluice_context_reserve_attention, int32_t(C, int64_t, int64_t));
+SLUICE_FUNCTION(sluice_weights_slice, int32_t(W, int64_t, int64_t, const float*, sluice_weights**));
+SLUICE_FUNCTION(sluice_linear_group, int32_t(C, const W*, int32_t, M, M));
+SLUICE_FUNCTION(sluice_experts,
+                int32_t(C, int32_t, const sluice_gate_options*, const sluice_expert*, int32_t,
+                        const sluice_routing*, M, M));
 }  // namespace frozen
 
 TEST(Interface, TakesContextOptionsFromBeforeThePool) {

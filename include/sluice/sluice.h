@@ -124,8 +124,9 @@ SLUICE_API const char* sluice_context_warning(const sluice_context* context);
 
 /* Takes scratch and starts threads now, so that no later CPU call from this thread allocates,
  * creates aside, if x has at most `rows` rows, and neither x nor an FFN's hidden vector more than
- * `cols` columns. SLUICE_UNSUPPORTED for a CUDA backend, whose scratch grows as each shape first
- * runs. For sluice_attention, see sluice_context_reserve_attention. */
+ * `cols` columns. For sluice_experts, `rows` covers x's rows times a per_token of up to 256.
+ * SLUICE_UNSUPPORTED for a CUDA backend, whose scratch grows as each shape first runs. For
+ * sluice_attention, see sluice_context_reserve_attention. */
 SLUICE_API sluice_status sluice_context_reserve(sluice_context* context, int64_t rows,
                                                 int64_t cols);
 
@@ -236,6 +237,14 @@ SLUICE_API const char* sluice_weights_backend(const sluice_weights* weights);
 SLUICE_API sluice_status sluice_weights_read(const sluice_weights* weights,
                                              const sluice_matrix* out);
 
+/* Weights for the outputs from `first` to first + outputs - 1, such as gate's half of a tensor that
+ * holds gate and up. They share the storage of `weights` and keep it alive, so either may be
+ * destroyed first. `bias` has `outputs` floats, which are copied; NULL keeps the bias of `weights`.
+ * For packed weights, `first` must be a multiple of 32. SLUICE_UNSUPPORTED on CUDA. */
+SLUICE_API sluice_status sluice_weights_slice(const sluice_weights* weights, int64_t first,
+                                              int64_t outputs, const float* bias,
+                                              sluice_weights** out);
+
 /* In these two, x and out hold one token a row, each as f32, f16 or bf16. They may overlap in any
  * way; unless their rows coincide, that can cost a copy of x. */
 
@@ -249,6 +258,41 @@ SLUICE_API sluice_status sluice_ffn(sluice_context* context, sluice_activation f
                                     const sluice_gate_options* options, const sluice_weights* gate,
                                     const sluice_weights* up, const sluice_weights* down,
                                     const sluice_matrix* x, const sluice_matrix* out);
+
+/* outs[i] = x * transpose(W[i]) + bias[i] for each i < count, as for Q, K and V. The bits are those
+ * of sluice_linear, but on a CPU the layers share one rounding of x and one parallel region.
+ * `count` is at most 64. No two of x and the outs share a byte; they may interleave, as columns of
+ * one buffer do. */
+SLUICE_API sluice_status sluice_linear_group(sluice_context* context,
+                                             const sluice_weights* const* weights, int32_t count,
+                                             const sluice_matrix* x, const sluice_matrix* outs);
+
+/* ---- Experts ---- */
+
+/* One FFN of a mixture of experts. */
+typedef struct sluice_expert {
+  const sluice_weights* gate; /* NULL in an ungated FFN */
+  const sluice_weights* up;
+  const sluice_weights* down;
+} sluice_expert;
+
+/* The router's decision: two dense [x's rows, per_token] arrays, in x's memory and apart from out.
+ * Each entry is a slot. A slot whose expert is -1, or whose weight is 0, is skipped. */
+typedef struct sluice_routing {
+  int64_t per_token;      /* at most 8192 */
+  const int32_t* experts; /* a token may name one expert twice */
+  const float* weights;   /* NULL for all ones */
+} sluice_routing;
+
+/* out[t] = the sum over j, in that order, of weights[t][j] * ffn(experts[t][j], x[t]).
+ * The experts agree in their inputs and outputs, and may differ in all else. Those that the routing
+ * does not name are neither read nor checked. x and out are as for sluice_ffn, and so are the
+ * bounds. Neither the threads nor the batch change a bit. SLUICE_UNSUPPORTED on CUDA. */
+SLUICE_API sluice_status sluice_experts(sluice_context* context, sluice_activation f,
+                                        const sluice_gate_options* options,
+                                        const sluice_expert* experts, int32_t count,
+                                        const sluice_routing* routing, const sluice_matrix* x,
+                                        const sluice_matrix* out);
 
 /* ---- Attention ---- */
 

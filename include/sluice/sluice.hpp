@@ -7,6 +7,7 @@
 #define SLUICE_SLUICE_HPP_
 
 #include <cstdint>
+#include <initializer_list>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -149,6 +150,25 @@ class Context {
   void Ffn(sluice_activation f, const Weights* gate, const Weights& up, const Weights& down,
            const sluice_matrix& x, const sluice_matrix& out, GateOptions gating = {});
 
+  // outs[i] = linear(*weights[i], x). Neither form allocates.
+  void LinearGroup(std::initializer_list<const Weights*> weights, const sluice_matrix& x,
+                   std::initializer_list<sluice_matrix> outs);
+  void LinearGroup(const Weights* const* weights, int32_t count, const sluice_matrix& x,
+                   const sluice_matrix* outs);
+
+  // Expert() makes the entries of `experts`.
+  void Experts(sluice_activation f, const sluice_expert* experts, int32_t count,
+               const sluice_routing& routing, const sluice_matrix& x, const sluice_matrix& out,
+               GateOptions gating = {}) {
+    const sluice_gate_options options = Options(gating);
+    Check(sluice_experts(get(), f, &options, experts, count, &routing, &x, &out));
+  }
+  void Experts(sluice_activation f, const std::vector<sluice_expert>& experts,
+               const sluice_routing& routing, const sluice_matrix& x, const sluice_matrix& out,
+               GateOptions gating = {}) {
+    Experts(f, experts.data(), static_cast<int32_t>(experts.size()), routing, x, out, gating);
+  }
+
  private:
   struct Destroy {
     void operator()(sluice_context* context) const { sluice_context_destroy(context); }
@@ -186,10 +206,19 @@ class Weights {
 
   void Read(const sluice_matrix& out) const { Check(sluice_weights_read(get(), &out)); }
 
+  // Some of the outputs, in the same storage. A null `bias` keeps this layer's.
+  Weights Slice(int64_t first, int64_t outputs, const float* bias = nullptr) const {
+    sluice_weights* created = nullptr;
+    Check(sluice_weights_slice(get(), first, outputs, bias, &created));
+    return Weights(created);
+  }
+
  private:
   struct Destroy {
     void operator()(sluice_weights* weights) const { sluice_weights_destroy(weights); }
   };
+
+  explicit Weights(sluice_weights* created) : weights_(created) {}
 
   std::unique_ptr<sluice_weights, Destroy> weights_;
 };
@@ -209,6 +238,33 @@ inline void Context::Ffn(sluice_activation f, const Weights* gate, const Weights
   const sluice_gate_options options = Options(gating);
   Check(sluice_ffn(get(), f, &options, gate != nullptr ? gate->get() : nullptr, up.get(),
                    down.get(), &x, &out));
+}
+
+inline void Context::LinearGroup(std::initializer_list<const Weights*> weights,
+                                 const sluice_matrix& x,
+                                 std::initializer_list<sluice_matrix> outs) {
+  if (weights.size() != outs.size()) {
+    throw Error(SLUICE_INVALID_ARGUMENT, "sluice_linear_group: weights and outs differ in length");
+  }
+  LinearGroup(weights.begin(), static_cast<int32_t>(weights.size()), x, outs.begin());
+}
+
+inline void Context::LinearGroup(const Weights* const* weights, int32_t count,
+                                 const sluice_matrix& x, const sluice_matrix* outs) {
+  constexpr int32_t kMaxCount = 64;  // the C function refuses more before it reads any
+  const sluice_weights* handles[kMaxCount] = {};
+  for (int32_t i = 0; weights != nullptr && i < count && i < kMaxCount; ++i) {
+    if (weights[i] != nullptr) handles[i] = weights[i]->get();
+  }
+  Check(sluice_linear_group(get(), handles, count, &x, outs));
+}
+
+// An entry for Context::Experts, which does not own its weights. `gate` is null for an ungated FFN.
+inline sluice_expert Expert(const Weights* gate, const Weights& up, const Weights& down) {
+  if (gate != nullptr && gate->get() == nullptr) {
+    throw Error(SLUICE_INVALID_ARGUMENT, "sluice_experts: gate has been moved from");
+  }
+  return {gate != nullptr ? gate->get() : nullptr, up.get(), down.get()};
 }
 
 }  // namespace hpp

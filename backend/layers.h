@@ -1,0 +1,79 @@
+// The checked arguments of the calls that run several layers on one input.
+#ifndef SLUICE_BACKEND_LAYERS_H_
+#define SLUICE_BACKEND_LAYERS_H_
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "backend/backend.h"
+#include "backend/list_view.h"
+#include "backend/matrix.h"
+
+namespace sluice {
+
+// A slice of packed weights starts at a multiple of this, which is whole panels on every CPU.
+inline constexpr size_t kSliceAlignment = 32;
+
+inline constexpr size_t kMaxGroupLayers = 64;
+
+// One layer of a sluice_linear_group.
+struct Linear {
+  const Weights* weights;
+  Matrix out;
+};
+
+inline constexpr size_t kMaxExpertsPerToken = 8192;
+
+// A sluice_routing. Slot number token * per_token + j is a token's j-th choice.
+struct Routing {
+  static constexpr int32_t kNoExpert = -1;
+
+  size_t slots() const { return tokens * per_token; }
+  float WeightOf(size_t slot) const { return weights != nullptr ? weights[slot] : 1.0f; }
+  bool Skips(size_t slot) const { return experts[slot] == kNoExpert || WeightOf(slot) == 0; }
+
+  Routing Rows(size_t first, size_t count) const {
+    const size_t slot = first * per_token;
+    return {count, per_token, experts + slot, weights != nullptr ? weights + slot : nullptr};
+  }
+
+  // Calls visit(index) for each expert that a slot names, of `count`. Unless there are more than
+  // kRemembered, each is visited only once.
+  template <class Visit>
+  void ForEachNamed(size_t count, const Visit& visit) const {
+    constexpr size_t kRemembered = 1024;
+    int32_t visited[kRemembered];
+    std::fill_n(visited, std::min(count, kRemembered), kNoExpert);
+    for (size_t slot = 0; slot < slots(); ++slot) {
+      if (experts[slot] == kNoExpert) continue;
+      const auto index = static_cast<size_t>(experts[slot]);
+      if (visited[index % kRemembered] == experts[slot]) continue;
+      visited[index % kRemembered] = experts[slot];
+      visit(index);
+    }
+  }
+
+  size_t tokens;
+  size_t per_token;
+  const int32_t* experts;
+  const float* weights;  // null for all ones
+};
+
+struct ExpertLayers {
+  const Weights* gate;  // null if ungated
+  const Weights* up;
+  const Weights* down;
+};
+
+// A sluice_experts.
+struct Mixture {
+  sluice_activation f;
+  Gating gating;
+  ListView<ExpertLayers> experts;  // only those that `routing` names may be read
+  Routing routing;
+};
+
+}  // namespace sluice
+
+#endif  // SLUICE_BACKEND_LAYERS_H_

@@ -1,0 +1,218 @@
+// A mixture of experts. The slots of each row block are grouped into a batch for each expert, and
+// each batch is a job. The block then takes these phases:
+//
+//   Scatter          each token, encoded once, and copied to its slots   -> the batches' inputs
+//   ComputeHidden    f(gate(inputs)) * up(inputs), for every batch       -> the batches' hidden
+//   ComputeOutputs   down(hidden), for every batch                       -> results, in f32
+//   Combine          the weighted sum of each token's results, in order  -> out
+//
+// The results would be most of the scratch. So the last two phases take a band of the columns at a
+// time, which still reads each weight once, and keeps the results in the cache.
+
+#include <algorithm>
+
+#include "cpu/elementwise.h"
+#include "cpu/layers.h"
+#include "cpu/layers/expert_batches.h"
+#include "cpu/layers/jobs.h"
+#include "cpu/layers/plan.h"
+#include "cpu/layers/tokens.h"
+
+namespace sluice::cpu {
+namespace {
+
+// An expert sees only a few of a block's tokens, so a block must be far larger than a dense layer's
+// to repay reading the weights. These hold 512 tokens of DeepSeek-V3 at fast precision.
+constexpr BlockLimits kLimits{kMaxExpertsPerToken, size_t{96} << 20};
+// A block has at least one token, however large. A reservation allows for this many slots in it.
+constexpr size_t kMaxReservedPerToken = 256;
+// The results of one band.
+constexpr size_t kMaxResultBytes = size_t{8} << 20;
+// The columns in one task of Combine, so that even one token's sum is shared among threads.
+constexpr size_t kCombinedCols = 256;
+// The kernel for borrowed floats orders its sums by the size of the batch. An expert's batch
+// depends on the other tokens, so every expert takes the order for one token.
+constexpr size_t kBatchRows = 1;
+
+bool GateHasOwnInputs(const ExpertLayers& expert) {
+  return expert.gate != nullptr && !SameEncoding(OnCpu(*expert.gate), OnCpu(*expert.up));
+}
+
+// For one slot's inputs and hidden vector.
+size_t TokenBytesOf(const ExpertLayers& expert) {
+  const size_t bytes =
+      SaturatingMulAdd(1, TokenBytes(OnCpu(*expert.up)), TokenBytes(OnCpu(*expert.down)));
+  return GateHasOwnInputs(expert) ? SaturatingMulAdd(1, TokenBytes(OnCpu(*expert.gate)), bytes)
+                                  : bytes;
+}
+
+// A band is never wider than this, so that a reservation need not know the number of outputs.
+size_t MaxBandCols(size_t inputs) {
+  return std::min(RoundUp(std::max<size_t>(inputs, 1), kBlockN), kMaxResultBytes / sizeof(float));
+}
+
+// Bands of about equal width.
+size_t BandCols(size_t slots, size_t inputs, size_t outputs) {
+  const size_t fitting = kMaxResultBytes / sizeof(float) / std::min(slots, kLimits.slots);
+  const size_t most = std::min(fitting / kBlockN * kBlockN, MaxBandCols(inputs));
+  return RoundUp(DivCeil(outputs, DivCeil(outputs, most)), kBlockN);
+}
+
+// The scratch that the workers share. Each has a row for every slot, in the order of the batches.
+struct SharedScratch {
+  std::byte* tokens;
+  size_t token_bytes;  // in a row of `tokens`: what the largest of the experts needs
+  Matrix results;
+};
+
+// One worker's way through one row block.
+class RowBlock {
+ public:
+  RowBlock(Worker& worker, const WorkerScratch& own, const SharedScratch& shared,
+           const Mixture& mixture, const Routing& routing)
+      : worker_(worker),
+        own_(own),
+        shared_(shared),
+        mixture_(mixture),
+        routing_(routing),
+        batches_(routing, mixture.experts.size(), own.private_bytes) {}
+
+  void Run(const Target& target, size_t threads, const Matrix& x, const Matrix& out) {
+    worker_.Phase(x.rows, [&](size_t token) { Scatter(token, x.Rows(token, 1)); });
+
+    JobRunner runner(worker_, own_, threads, kBatchRows);
+    const auto hidden_job = [&](size_t batch) { return JobOf(batch); };
+    runner.ComputeHidden({batches_.size(), hidden_job}, mixture_.f, mixture_.gating);
+
+    for (size_t col = 0; col < out.cols; col += shared_.results.cols) {
+      const size_t cols = std::min(shared_.results.cols, out.cols - col);
+      const auto output_job = [&](size_t index) {
+        const ExpertBatches::Batch& batch = batches_[index];
+        return OutputJob{JobOf(index).down, col,
+                         shared_.results.Rows(batch.first_row, batch.rows).Cols(0, cols)};
+      };
+      runner.ComputeOutputs({batches_.size(), output_job});
+      Combine(NarrowMap(target, out.dtype), out.Cols(col, cols));
+    }
+  }
+
+ private:
+  HiddenJob JobOf(size_t index) const {
+    const ExpertBatches::Batch& batch = batches_[index];
+    const ExpertLayers expert = mixture_.experts[batch.expert];
+    std::byte* next = shared_.tokens + batch.first_row * shared_.token_bytes;
+    const Operand up = TakeTokens(OnCpu(*expert.up), batch.rows, next);
+    const Operand down = TakeTokens(OnCpu(*expert.down), batch.rows, next);
+    if (expert.gate == nullptr) return {{}, up, down, batch.rows};
+    const CpuWeights& gate = OnCpu(*expert.gate);
+    return {
+        GateHasOwnInputs(expert) ? TakeTokens(gate, batch.rows, next) : Operand{&gate, up.tokens},
+        up, down, batch.rows};
+  }
+
+  // Stores one token, `x`, in the inputs of each of its slots.
+  void Scatter(size_t token, const Matrix& x) const {
+    // Where the token is in each encoding so far. One target has fewer encodings than this. Past
+    // it, the token is merely encoded again.
+    constexpr size_t kRemembered = 8;
+    Operand encoded[kRemembered];
+    size_t encodings = 0;
+    const auto store = [&](const Operand& to) {
+      for (size_t i = 0; i < encodings; ++i) {
+        if (SameEncoding(*encoded[i].weights, *to.weights)) return CopyToken(encoded[i], to);
+      }
+      LoadTokens(x, to, own_.buffers);
+      if (encodings < kRemembered) encoded[encodings++] = to;
+    };
+    for (size_t j = 0; j < routing_.per_token; ++j) {
+      const ExpertBatches::Place& place = batches_.PlaceOf(token * routing_.per_token + j);
+      if (place.skipped()) continue;
+      const HiddenJob job = JobOf(place.batch);
+      store(job.up.FromRow(place.row));
+      if (job.gate && job.gate.tokens.data != job.up.tokens.data)
+        store(job.gate.FromRow(place.row));
+    }
+  }
+
+  // The phase that turns one band's results into that band of `out`.
+  void Combine(const Map& narrow, const Matrix& out) {
+    const size_t across = DivCeil(out.cols, kCombinedCols);
+    const size_t task_rows = out.rows <= kFewRows ? 1 : kRowsPerTask;
+    worker_.Phase(DivCeil(out.rows, task_rows) * across, [&](size_t task) {
+      const size_t first_row = task / across * task_rows;
+      const size_t col = task % across * kCombinedCols;
+      const size_t cols = std::min(kCombinedCols, out.cols - col);
+      alignas(kCacheLine) float sums[kCombinedCols];
+      for (size_t row = first_row; row < std::min(first_row + task_rows, out.rows); ++row) {
+        SumResults(row, col, cols, sums);
+        narrow({reinterpret_cast<std::byte*>(sums), 1, cols}, out.Rows(row, 1).Cols(col, cols));
+      }
+    });
+  }
+
+  void SumResults(size_t token, size_t col, size_t cols, float* __restrict sums) const {
+    bool empty = true;
+    for (size_t j = 0; j < routing_.per_token; ++j) {
+      const size_t slot = token * routing_.per_token + j;
+      const ExpertBatches::Place& place = batches_.PlaceOf(slot);
+      if (place.skipped()) continue;
+      const size_t row = batches_[place.batch].first_row + place.row;
+      const float* result = reinterpret_cast<const float*>(shared_.results.Row(row)) + col;
+      const float weight = routing_.WeightOf(slot);
+      if (empty) {  // adding to +0 would lose the sign of a -0
+        for (size_t i = 0; i < cols; ++i) sums[i] = weight * result[i];
+      } else {
+        for (size_t i = 0; i < cols; ++i) sums[i] += weight * result[i];
+      }
+      empty = false;
+    }
+    if (empty) std::fill_n(sums, cols, 0.0f);
+  }
+
+  Worker& worker_;
+  const WorkerScratch& own_;
+  const SharedScratch& shared_;
+  const Mixture& mixture_;
+  const Routing routing_;
+  const ExpertBatches batches_;
+};
+
+}  // namespace
+
+void RunExperts(const Target& target, const Team& team, Buffer& scratch, const Mixture& mixture,
+                const Matrix& x, const Matrix& out) {
+  size_t token_bytes = 0;
+  size_t hidden_cols = 0;
+  mixture.routing.ForEachNamed(mixture.experts.size(), [&](size_t index) {
+    const ExpertLayers expert = mixture.experts[index];
+    token_bytes = std::max(token_bytes, TokenBytesOf(expert));
+    hidden_cols = std::max(hidden_cols, expert.down->inputs);
+  });
+  const size_t slots_per_row = std::max<size_t>(mixture.routing.per_token, 1);
+  const size_t band_cols = BandCols(x.rows * slots_per_row, x.cols, out.cols);
+  const size_t band_bytes = band_cols * sizeof(float);
+  const SlotNeeds slot{SaturatingMulAdd(1, token_bytes, band_bytes), ExpertBatches::kBytesPerSlot};
+  const size_t multiply_adds = SaturatingMulAdd(hidden_cols, x.cols + out.cols);
+  const Plan plan(team, {kLimits, slot, slots_per_row, 1, multiply_adds, CrossesRows(x, out)}, x,
+                  scratch);
+  const size_t slots = plan.block_rows() * slots_per_row;
+  const SharedScratch shared{plan.shared() + slots * band_bytes,
+                             token_bytes,
+                             {plan.shared(), slots, band_cols, band_bytes}};
+
+  plan.Run([&](Worker& worker, const WorkerScratch& own, size_t row, const Matrix& block) {
+    RowBlock(worker, own, shared, mixture, mixture.routing.Rows(row, block.rows))
+        .Run(target, plan.threads(), block, out.Rows(row, block.rows));
+  });
+}
+
+size_t MaxExpertScratch(const Team& team, size_t rows, size_t cols) {
+  // Up's inputs, gate's and the hidden vector, in the widest encoding, and a band of results.
+  const SlotNeeds slot{
+      SaturatingMulAdd(3, TokenBytes(InputEncoding(), cols), MaxBandCols(cols) * sizeof(float)),
+      ExpertBatches::kBytesPerSlot};
+  return Plan::MaxBytes(team, kLimits, slot, kMaxReservedPerToken, rows,
+                        SaturatingMulAdd(rows, SaturatingMulAdd(cols, sizeof(float))));
+}
+
+}  // namespace sluice::cpu
