@@ -2,8 +2,9 @@
 
 # The library does not export its cgroup reader, so the backend compiles that file too.
 add_library(ggml-sluice MODULE
-  attention.cc buffers.cc claims.cc compute.cc cpu_settings.cc device.cc hints.cc library.cc
-  memory.cc registry.cc report.cc stand_in.cc weights.cc
+  attention.cc buffers.cc claims.cc compute.cc cpu_settings.cc device.cc experts.cc ffn_pattern.cc
+  gates.cc hints.cc library.cc memory.cc order.cc products.cc registry.cc report.cc stand_in.cc
+  weights.cc
   ${PROJECT_SOURCE_DIR}/cpu/cgroup.cc)
 sluice_own_target(ggml-sluice)
 target_link_libraries(ggml-sluice PRIVATE sluice::sluice ${CMAKE_DL_LIBS})

@@ -6,6 +6,8 @@
 #include <cstring>
 #include <list>
 #include <new>
+#include <optional>
+#include <string>
 
 #include "integrations/ggml/library.h"
 #include "integrations/ggml/memory.h"
@@ -28,6 +30,7 @@ struct BufferState {
 
   void* data;
   bool owned;
+  std::optional<MappedWeights> mapped;
   PackingBudget budget;
   std::list<PackedTensor> packed;  // a list, because each tensor's `extra` points into it
 };
@@ -44,6 +47,9 @@ bool IsWorthPacking(const ggml_tensor& tensor) {
          ggml_is_contiguous(&tensor);
 }
 
+// llama.cpp's --cpu-moe knows them by name too.
+bool HoldsExperts(const ggml_tensor& tensor) { return std::strstr(tensor.name, "exps") != nullptr; }
+
 // ggml's init_tensor, for a buffer over a mapped file. A tensor that is not packed is read in
 // place.
 ggml_status PackOnLoad(ggml_backend_buffer_t buffer, ggml_tensor* tensor) {
@@ -52,6 +58,11 @@ ggml_status PackOnLoad(ggml_backend_buffer_t buffer, ggml_tensor* tensor) {
   if (!IsWorthPacking(*tensor)) return GGML_STATUS_SUCCESS;
   // This fails under --mlock: llama.cpp has then locked the file up to this tensor's first page.
   if (!ReleasePages(tensor->data, bytes)) return GGML_STATUS_SUCCESS;
+  if (const char* reason = HoldsExperts(*tensor) ? state.mapped->WhyNotPackExperts() : nullptr) {
+    Report::Get().WarnOnce(std::string(reason) +
+                           ", so its experts are read in place, which is slower");
+    return GGML_STATUS_SUCCESS;
+  }
   if (!state.budget.TryTake(bytes)) {
     Report::Get().WarnOnce(
         "packing would take over half of the memory that this process may use, so some weights are "
@@ -90,8 +101,9 @@ ggml_backend_buffer_t MakeBuffer(ggml_backend_buffer_type_t type, BufferState* s
     std::memset(StateOf(buffer).data, value, buffer->size);
   };
   // llama.cpp has faulted the whole file in. Release it first, so that packing raises no peak.
-  if (!state->owned && IsMappedFile(state->data, bytes) && ReleasePages(state->data, bytes)) {
-    calls.init_tensor = PackOnLoad;
+  if (!state->owned && IsMappedFile(state->data, bytes)) {
+    state->mapped.emplace(state->data, bytes);
+    if (ReleasePages(state->data, bytes)) calls.init_tensor = PackOnLoad;
   }
   return ggml_backend_buffer_init(type, calls, state, bytes);
 }

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import expert_models
 import llama_cpp
 import models
 from worker import CACHES, WINDOW
@@ -22,6 +23,8 @@ BUILD = Path(__file__).resolve().parents[2] / "build"
 MOST_DRIFT = 0.01
 LONG_WINDOW = 4096  # for perplexity deep in a context
 GENERATED_TOKENS = 16
+BATCHES = (4, 8, 16, 32)
+BATCHED_TOKENS = 64  # in each timing of a batch size
 
 
 class Worker:
@@ -65,6 +68,7 @@ class Comparison:
     operations: int
     fused: int
     attentions: int
+    expert_blocks: int
     declined_attention: bool
     features: str
     depth: int = 0
@@ -90,24 +94,28 @@ class Race:
     def measure(self, figure: str, *request: object) -> None:
         self.figures[figure] = [self.stock.ask(*request), self.sluice.ask(*request)]
 
+    def take_turns(self, figure: str, times: int, *request: object) -> None:
+        """In turns, so that a shared machine's drift reaches all alike."""
+        turns = [[worker.ask(*request) for worker in self.workers] for _ in range(times)]
+        repacked, sluice, plain = map(statistics.median, zip(*turns, strict=True))
+        self.figures[figure] = [max(repacked, plain), sluice]
+
     def time(self, saved: str | None = None) -> None:
         """At the start of a context, or after a saved one."""
-        for figure, times, request in (
-            ("prompt", self.rounds, ("prompt_rate", saved)),
-            ("generation", 3 * self.rounds, ("generation_rate", GENERATED_TOKENS, saved)),
-        ):
-            # They take turns, so that a shared machine's drift reaches all alike.
-            turns = [[worker.ask(*request) for worker in self.workers] for _ in range(times)]
-            repacked, sluice, plain = map(statistics.median, zip(*turns, strict=True))
-            self.figures[figure] = [max(repacked, plain), sluice]
+        self.take_turns("prompt", self.rounds, "prompt_rate", saved)
+        self.take_turns("generation", 3 * self.rounds, "generation_rate", GENERATED_TOKENS, saved)
 
     def finish(self, depth: int = 0) -> Comparison:
         log = {worker: worker.finish() for worker in self.workers}[self.sluice]
-        counts = re.findall(r"took (\d+) operations, fused (\d+) .* ran attention (\d+)", log)
-        operations, fused, attentions = map(int, counts[0]) if counts else (0, 0, 0)
+        counts = re.findall(
+            r"took (\d+) operations, fused (\d+) .* ran attention (\d+) .* fused (\d+) blocks", log
+        )
+        operations, fused, attentions, blocks = map(int, counts[0]) if counts else (0, 0, 0, 0)
         declined = "declined FLASH_ATTN_EXT" in log
         features = self.stock.features
-        return Comparison(self.figures, operations, fused, attentions, declined, features, depth)
+        return Comparison(
+            self.figures, operations, fused, attentions, blocks, declined, features, depth
+        )
 
 
 def compare(model: Path, backend: Path, threads: int, rounds: int, windows: int) -> Comparison:
@@ -118,6 +126,15 @@ def compare(model: Path, backend: Path, threads: int, rounds: int, windows: int)
     race.measure("memory", "peak_mib")
     if windows:
         race.measure("perplexity", "perplexity", windows)
+    return race.finish()
+
+
+def compare_experts(model: Path, backend: Path, threads: int, rounds: int) -> Comparison:
+    """Prompts, generation and small batches, in which few tokens share an expert."""
+    race = Race(model, backend, threads, rounds)
+    race.time()
+    for size in BATCHES:
+        race.take_turns(f"batch of {size}", rounds, "batch_rate", size, BATCHED_TOKENS)
     return race.finish()
 
 
@@ -219,6 +236,26 @@ def print_deep_table(jobs: Sequence[Job], backend: Path, args: argparse.Namespac
     return problems
 
 
+def print_experts_table(
+    paths: Sequence[Path], backend: Path, args: argparse.Namespace
+) -> list[str]:
+    """Returns the problems that it found."""
+    problems = []
+    batches = [f"batch of {size}" for size in BATCHES]
+    print(f"\nExperts, stock → with Sluice, on {args.threads} threads:\n")
+    titles = "Model", "Prompt, tokens/s", "Generation", "GB/s of weights"
+    print_header(*titles, *map(str.capitalize, batches), "Fused blocks")
+    for path in paths:
+        result = compare_experts(path, backend, args.threads, args.rounds)
+        gigabytes = expert_models.bytes_per_token(path) / 1e9
+        result.figures["reads"] = [rate * gigabytes for rate in result.figures["generation"]]
+        figures = cells(result, "prompt", "generation", "reads", *batches)
+        print_row(path.stem, *figures, result.expert_blocks)
+        if result.expert_blocks == 0:
+            problems.append(f"Sluice fused no block of experts of {path.name}")
+    return problems
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="integrations/ggml/compare", description=__doc__)
     add = parser.add_argument
@@ -229,7 +266,11 @@ def parse_arguments() -> argparse.Namespace:
     add("--depth", type=int, default=8192, help="tokens before the deep timings; 0 for none")
     add("--long-windows", type=int, default=2, help=f"of {LONG_WINDOW} tokens, for each cache")
     add("--layers", type=int, default=models.LAYERS, help="of the generated models")
+    add("--experts", action="store_true", help="only the table for models with experts")
+    add("--expert-layers", type=int, default=4, help="of the generated models with experts")
     args = parser.parse_args()
+    if not 2 <= args.expert_layers <= expert_models.GPT_OSS.layers:
+        parser.error(f"--expert-layers must be from 2 to {expert_models.GPT_OSS.layers}")
     if min(args.threads, args.rounds, args.windows) < 1 or args.windows > 100:
         parser.error("--threads and --rounds must be at least 1, and --windows from 1 to 100")
     if args.depth < 0 or not 0 <= args.long_windows <= 12 or not 1 <= args.layers <= models.LAYERS:
@@ -241,22 +282,32 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
+def default_jobs(folder: Path, layers: int) -> list[Job]:
+    source, formats = BUILD / "llama/source", ("Q8_0", "Q4_0", "Q4_K_M")
+    jobs = [Job(models.real(folder, source, f), deep=f == "F16") for f in ("F16", *formats)]
+    return jobs + [
+        Job(models.generated(folder, f, layers), has_text=False, deep=f == "Q4_K_M")
+        for f in formats
+    ]
+
+
 def main() -> int:
     args = parse_arguments()
-    jobs = [Job(args.model)]
+    backend, folder = Path(os.environ["SLUICE_GGML_BACKEND"]), BUILD / "llama/models"
+    problems = []
+    if not args.experts:
+        jobs = [Job(args.model)] if args.model else default_jobs(folder, args.layers)
+        problems += print_start_table(jobs, backend, args)
+        if args.depth:
+            problems += print_deep_table([job for job in jobs if job.deep], backend, args)
     if args.model is None:
-        folder, source = BUILD / "llama/models", BUILD / "llama/source"
-        formats = ("Q8_0", "Q4_0", "Q4_K_M")
-        jobs = [Job(models.real(folder, source, f), deep=f == "F16") for f in ("F16", *formats)]
-        jobs += [
-            Job(models.generated(folder, f, args.layers), has_text=False, deep=f == "Q4_K_M")
-            for f in formats
+        paths = [
+            expert_models.generated(folder, shapes, args.expert_layers)
+            for shapes in (expert_models.QWEN3, expert_models.GPT_OSS)
         ]
-
-    backend = Path(os.environ["SLUICE_GGML_BACKEND"])
-    problems = print_start_table(jobs, backend, args)
-    if args.depth:
-        problems += print_deep_table([job for job in jobs if job.deep], backend, args)
+        problems += print_experts_table(paths, backend, args)
+    elif args.experts:
+        problems += print_experts_table([args.model], backend, args)
     for problem in problems:
         print(f"compare: {problem}", file=sys.stderr)
     return 1 if problems else 0

@@ -3,78 +3,23 @@
 #include <ggml-impl.h>
 
 #include <algorithm>
-#include <cstring>
+#include <optional>
 #include <stdexcept>
 #include <string>
 
-#include "integrations/ggml/attention.h"
 #include "integrations/ggml/claims.h"
+#include "integrations/ggml/gates.h"
 #include "integrations/ggml/library.h"
 #include "integrations/ggml/nodes.h"
+#include "integrations/ggml/products.h"
 #include "integrations/ggml/report.h"
+#include "integrations/ggml/rows.h"
 #include "integrations/ggml/weights.h"
 
 namespace sluice::ggml {
 namespace {
 
-float* RowAt(const ggml_tensor& t, int64_t i1, int64_t i2 = 0, int64_t i3 = 0) {
-  return reinterpret_cast<float*>(static_cast<char*>(t.data) + i1 * t.nb[1] + i2 * t.nb[2] +
-                                  i3 * t.nb[3]);
-}
-
-sluice_matrix MatrixAt(const ggml_tensor& t, int64_t i2, int64_t i3) {
-  return View(RowAt(t, 0, i2, i3), t.ne[1], t.ne[0], t.ne[1] == 1 ? 0 : t.nb[1]);
-}
-
-// The bytes from each row to the next, if that is the same across dimensions 1 to 3 and no rows
-// overlap; else 0.
-int64_t UniformRowStride(const ggml_tensor& t) {
-  size_t stride = 0;
-  size_t rows = 1;
-  for (int dim = 1; dim < GGML_MAX_DIMS; rows *= t.ne[dim++]) {
-    if (t.ne[dim] == 1) continue;
-    if (rows == 1) stride = t.nb[dim];
-    if (t.nb[dim] != rows * stride || stride < t.ne[0] * sizeof(float)) return 0;
-  }
-  return static_cast<int64_t>(rows == 1 ? t.ne[0] * sizeof(float) : stride);
-}
-
-// Dimensions 1 to 3 as the rows of one matrix. They must have a uniform stride.
-sluice_matrix AllRows(const ggml_tensor& t) {
-  return View(RowAt(t, 0), ggml_nrows(&t), t.ne[0], UniformRowStride(t));
-}
-
-// Whether one sluice_linear can do this: a MUL_MAT of one weight matrix and evenly spaced rows.
-bool IsSingleMatmul(const ggml_tensor& op) {
-  return op.op == GGML_OP_MUL_MAT && ggml_is_matrix(op.src[0]) && UniformRowStride(*op.src[1]) != 0;
-}
-
-void RunMatmul(Context& context, const ggml_tensor& op) {
-  const ggml_tensor& weight = *op.src[0];
-  const ggml_tensor& x = *op.src[1];
-  if (IsSingleMatmul(op))
-    return context.Linear(*MatmulWeights(context, op), AllRows(x), AllRows(op));
-  for (int64_t i3 = 0; i3 < x.ne[3]; ++i3) {
-    for (int64_t i2 = 0; i2 < x.ne[2]; ++i2) {
-      // ggml's broadcast: each matrix of the weight serves several consecutive matrices of x.
-      const int64_t index =
-          i3 / (x.ne[3] / weight.ne[3]) * weight.ne[2] + i2 / (x.ne[2] / weight.ne[2]);
-      context.Linear(*MatmulWeights(context, op, index), MatrixAt(x, i2, i3), MatrixAt(op, i2, i3));
-    }
-  }
-}
-
-// ggml requires a GLU's operands to have evenly spaced rows.
-void RunGlu(Context& context, const ggml_tensor& op) {
-  sluice_matrix gate = AllRows(*op.src[0]);
-  sluice_matrix up = op.src[1] != nullptr ? AllRows(*op.src[1]) : gate;
-  if (op.src[1] == nullptr) {  // gate and up are the two halves of each row
-    gate.cols = up.cols = op.ne[0];
-    const bool swapped = ggml_get_op_params_i32(&op, 1) != 0;
-    (swapped ? gate : up).data = RowAt(*op.src[0], 0) + op.ne[0];
-  }
-  context.Gate(*ActivationOf(op), gate, up, AllRows(op));
-}
+constexpr size_t kLargestGroup = 64;  // that sluice_linear_group takes
 
 // Whether an eval callback may read the inputs of this node. With a callback set, ggml's scheduler
 // passes views of its graph that each end at a node that the callback asked for. Such a view has a
@@ -83,34 +28,43 @@ bool MayBeObserved(const ggml_cgraph& graph, int index) {
   return graph.size == 0 && graph.uid == 0 && index == graph.n_nodes - 1;
 }
 
-constexpr int kFfnNodes = 4;  // gate and up in either order, GLU, down
+// The FFN or block of experts that starts at node `first`, if one call can run it in this batch.
+std::optional<FfnPattern> FusableFfn(const ggml_cgraph& graph, int first) {
+  std::optional<FfnPattern> ffn = MatchFfn(graph, first, graph.n_nodes);
+  if (!ffn) return std::nullopt;
+  const ggml_tensor& down = *ffn->down.product;
+  const auto decline = [&](const char* reason) {
+    Report::Get().Decline(down, std::string(reason) + ", so its FFN is not fused");
+    return std::nullopt;
+  };
+  if (MayBeObserved(graph, ffn->end - 1)) ffn = MatchFfn(graph, first, ffn->end - 1);
+  if (!ffn) return decline("an eval callback may read its input");
+  if (!NeedsCompute(*ffn->result)) return std::nullopt;
+  if (UniformRowStride(ffn->x()) == 0) return decline("the tokens are not evenly spaced");
+  if (!CanSlice(ffn->up) || (ffn->gate.product != nullptr && !CanSlice(ffn->gate))) {
+    return decline("gate and up do not divide their packed tensor at a multiple of 32");
+  }
+  return ffn;
+}
 
-// Runs the nodes from `first` as one sluice_ffn, if they form a gated FFN. That call never writes
-// the results of gate, up and the GLU, so nothing else may read those.
-bool TryFusedFfn(Context& context, const ggml_cgraph& graph, int first) {
-  const int last = first + kFfnNodes - 1;
-  if (last >= graph.n_nodes) return false;
-  ggml_tensor* const* node = graph.nodes + first;
-  const ggml_tensor& glu = *node[2];
-  const ggml_tensor& down = *node[3];
-  if (glu.op != GGML_OP_GLU || !IsSingleMatmul(down) || down.src[1] != &glu ||
-      !NeedsCompute(down)) {
+bool Overlap(const ggml_tensor& a, const ggml_tensor& b) {
+  const auto start = [](const ggml_tensor& t) { return reinterpret_cast<uintptr_t>(t.data); };
+  return start(a) < start(b) + ggml_nbytes(&b) && start(b) < start(a) + ggml_nbytes(&a);
+}
+
+// Whether `next` can run in one call with the products of this group.
+bool CanJoin(const std::vector<const ggml_tensor*>& group, const ggml_tensor& next) {
+  const ggml_tensor& first = *group[0];
+  if (!SharesInput(first, next) || !NeedsCompute(next) || !WhyDeclineWeight(next).empty()) {
     return false;
   }
-  const ggml_tensor* gate = glu.src[0];
-  const ggml_tensor* up = glu.src[1];
-  if ((gate != node[0] || up != node[1]) && (gate != node[1] || up != node[0])) return false;
-  if (!IsSingleMatmul(*gate) || !IsSingleMatmul(*up) || gate->src[1] != up->src[1]) return false;
-  for (int i = first; i < last; ++i) {
-    if (!ggml_node_has_n_uses(&graph, i, 1)) return false;
-  }
-  if (MayBeObserved(graph, last)) {
-    Report::Get().Decline(down, "an eval callback may read its input, so its FFN is not fused");
-    return false;
-  }
-  context.Ffn(*ActivationOf(glu), &*MatmulWeights(context, *gate), *MatmulWeights(context, *up),
-              *MatmulWeights(context, down), AllRows(*up->src[1]), AllRows(down));
-  return true;
+  const bool alike = first.op == GGML_OP_MUL_MAT ? IsSingleMatmul(first) && IsSingleMatmul(next)
+                                                 : first.src[0]->ne[2] == next.src[0]->ne[2];
+  // ggml-alloc keeps all these apart, but a program may place its tensors itself.
+  const auto overlaps_next = [&](const ggml_tensor* t) { return Overlap(*t, next); };
+  const ggml_tensor& x = *first.src[1];
+  return alike && group.size() < kLargestGroup && !Overlap(x, first) && !Overlap(x, next) &&
+         std::none_of(group.begin(), group.end(), overlaps_next);
 }
 
 }  // namespace
@@ -122,76 +76,55 @@ Context& Contexts::WithThreads(int threads) {
   return contexts_.try_emplace(threads, CpuBackend(), threads).first->second;
 }
 
-// For each expert: gathers its tokens, multiplies them at once, and scatters the results.
-void Runner::RunMatmulId(Context& context, const ggml_tensor& op) {
-  const ggml_tensor& experts = *op.src[0];
-  const ggml_tensor& x = *op.src[1];
-  const ggml_tensor& choices = *op.src[2];
-  routes_.clear();
-  for (int64_t token = 0; token < choices.ne[1]; ++token) {
-    for (int64_t choice = 0; choice < choices.ne[0]; ++choice) {
-      int32_t expert;
-      std::memcpy(&expert,
-                  static_cast<char*>(choices.data) + token * choices.nb[1] + choice * choices.nb[0],
-                  sizeof(expert));
-      if (expert == -1) {  // ggml's way to skip one
-        std::fill_n(RowAt(op, choice, token), op.ne[0], 0.0f);
-        continue;
-      }
-      if (expert < 0 || expert >= experts.ne[2]) {
-        throw std::out_of_range(experts.name + (" has no expert " + std::to_string(expert)));
-      }
-      routes_.push_back({expert, token, choice});
-    }
+void Runner::RunFfn(Context& context, const FfnPattern& ffn) {
+  Report& report = Report::Get();
+  const bool gated = ffn.gate.product != nullptr;
+  if (ffn.choices() != nullptr) {
+    experts_.RunBlock(context, ffn);
+    ++report.expert_blocks;
+    if (ffn.router_weights != nullptr) ++report.expert_sums;
+  } else {
+    std::optional<MatmulWeights> gate;
+    if (gated) gate.emplace(context, ffn.gate);
+    context.Ffn(ffn.gating.activation, gate ? &**gate : nullptr, *MatmulWeights(context, ffn.up),
+                *MatmulWeights(context, ffn.down), AllRows(ffn.x()), AllRows(*ffn.result),
+                ffn.gating.options);
+    ++report.fused;
   }
-  std::sort(routes_.begin(), routes_.end(), [](Route a, Route b) { return a.expert < b.expert; });
-
-  const int64_t inputs = x.ne[0];
-  const int64_t outputs = op.ne[0];
-  for (auto first = routes_.begin(), last = first; first != routes_.end(); first = last) {
-    last = std::find_if(first, routes_.end(),
-                        [&](Route route) { return route.expert != first->expert; });
-    const int64_t rows = last - first;
-    gathered_.resize(std::max<size_t>(gathered_.size(), rows * inputs));
-    results_.resize(std::max<size_t>(results_.size(), rows * outputs));
-    for (int64_t i = 0; i < rows; ++i) {
-      std::copy_n(RowAt(x, first[i].choice % x.ne[1], first[i].token), inputs,
-                  gathered_.data() + i * inputs);
-    }
-    context.Linear(*MatmulWeights(context, op, first->expert), View(gathered_.data(), rows, inputs),
-                   View(results_.data(), rows, outputs));
-    for (int64_t i = 0; i < rows; ++i) {
-      std::copy_n(results_.data() + i * outputs, outputs,
-                  RowAt(op, first[i].choice, first[i].token));
-    }
-  }
+  // Up, the activation, down, and a gate that is a product of its own.
+  report.operations += gated && ffn.gate.product != ffn.up.product ? 4 : 3;
 }
 
-void Runner::Run(const ggml_cgraph& graph) {
-  Context& context = contexts_.WithThreads(threads_);
-  Report& report = Report::Get();
-  for (int i = 0; i < graph.n_nodes; ++i) {
-    const ggml_tensor& op = *graph.nodes[i];
-    if (IsView(op) || !NeedsCompute(op)) continue;
-    if (op.op == GGML_OP_FLASH_ATTN_EXT) {
-      RunAttention(context, op);
-      continue;
-    }
-    if (TryFusedFfn(context, graph, i)) {
-      i += kFfnNodes - 1;
-      report.operations += kFfnNodes - 1;
-      ++report.fused;
-    } else if (op.op == GGML_OP_MUL_MAT) {
-      RunMatmul(context, op);
-    } else if (op.op == GGML_OP_MUL_MAT_ID) {
-      RunMatmulId(context, op);
-    } else if (op.op == GGML_OP_GLU && ActivationOf(op)) {
-      RunGlu(context, op);
-    } else {
-      throw std::invalid_argument(std::string("cannot run ") + ggml_op_desc(&op));
-    }
-    ++report.operations;
+int Runner::RunGroup(Context& context, const ggml_cgraph& graph, int first) {
+  group_.assign(1, graph.nodes[first]);
+  int end = first + 1;
+  while (end < graph.n_nodes && CanJoin(group_, *graph.nodes[end]) && !FusableFfn(graph, end)) {
+    group_.push_back(graph.nodes[end++]);
   }
+  if (group_[0]->op == GGML_OP_MUL_MAT) {
+    RunMatmuls(context, group_);
+  } else {
+    experts_.RunProducts(context, group_);
+  }
+  Report& report = Report::Get();
+  report.operations += group_.size();
+  if (group_.size() > 1) ++report.groups;
+  return end;
+}
+
+int Runner::RunFrom(Context& context, const ggml_cgraph& graph, int first) {
+  const ggml_tensor& op = *graph.nodes[first];
+  if (const std::optional<FfnPattern> ffn = FusableFfn(graph, first)) {
+    RunFfn(context, *ffn);
+    return ffn->end;
+  }
+  if (IsProduct(op)) return RunGroup(context, graph, first);
+  if (op.op != GGML_OP_GLU || !GatingOfGlu(op)) {
+    throw std::invalid_argument(std::string("cannot run ") + ggml_op_desc(&op));
+  }
+  RunGlu(context, op);
+  ++Report::Get().operations;
+  return first + 1;
 }
 
 }  // namespace sluice::ggml

@@ -1,15 +1,16 @@
-// Runs the operations that claims.h took, and has what the stand-in shares with that.
+// Runs the operations that claims.h takes, for the device named Sluice and for the stand-in.
 #ifndef SLUICE_INTEGRATIONS_GGML_COMPUTE_H_
 #define SLUICE_INTEGRATIONS_GGML_COMPUTE_H_
 
 #include <ggml.h>
 
-#include <cstdint>
 #include <cstdio>
 #include <exception>
 #include <map>
 #include <vector>
 
+#include "integrations/ggml/experts.h"
+#include "integrations/ggml/ffn_pattern.h"
 #include "sluice/sluice.hpp"
 
 namespace sluice::ggml {
@@ -35,28 +36,18 @@ class Contexts {
   std::map<int, Context> contexts_;
 };
 
-// The state of one backend of the device named Sluice.
+// Runs products and GLUs, each with as many of the nodes after it as one call can cover.
 class Runner {
  public:
-  void SetThreads(int threads) { threads_ = threads; }
-
-  void Run(const ggml_cgraph& graph);
+  // Node `first` must be one that claims.h takes. Returns the index of the first node left to run.
+  int RunFrom(Context& context, const ggml_cgraph& graph, int first);
 
  private:
-  // `token` goes to `expert`, which is entry `choice` in that token's list of experts.
-  struct Route {
-    int32_t expert;
-    int64_t token;
-    int64_t choice;
-  };
+  void RunFfn(Context& context, const FfnPattern& ffn);
+  int RunGroup(Context& context, const ggml_cgraph& graph, int first);
 
-  void RunMatmulId(Context& context, const ggml_tensor& op);
-
-  int threads_ = GGML_DEFAULT_N_THREADS;
-  Contexts contexts_;
-  // Scratch for MUL_MAT_ID.
-  std::vector<Route> routes_;
-  std::vector<float> gathered_, results_;
+  ExpertRunner experts_;
+  std::vector<const ggml_tensor*> group_;
 };
 
 }  // namespace sluice::ggml

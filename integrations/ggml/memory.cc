@@ -1,5 +1,6 @@
 #include "integrations/ggml/memory.h"
 
+#include <algorithm>
 #include <atomic>
 #include <cinttypes>
 #include <cstdio>
@@ -7,6 +8,7 @@
 #include <fstream>
 #include <memory>
 #include <string>
+#include <vector>
 
 #ifdef __linux__
 #include <sys/mman.h>
@@ -19,6 +21,7 @@ namespace sluice::ggml {
 namespace {
 
 std::atomic<size_t> taken_in_process{0};
+std::atomic<size_t> mapped_in_process{0};
 
 size_t PhysicalMemory() {
 #ifdef __linux__
@@ -28,10 +31,34 @@ size_t PhysicalMemory() {
 #endif
 }
 
+size_t UsableMemory() {
+  static const size_t bytes = cpu::WithinCgroupMemory(PhysicalMemory());
+  return bytes;
+}
+
+// Whether nearly all of these pages of a file are in memory. The system may have evicted a few
+// since llama.cpp read them.
+bool IsInMemory([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
+#ifdef __linux__
+  constexpr size_t kPagesPerMissingPage = 10;
+  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  const size_t into_page = reinterpret_cast<uintptr_t>(data) % page;
+  std::vector<unsigned char> states((into_page + bytes + page - 1) / page);
+  if (mincore(static_cast<char*>(data) - into_page, into_page + bytes, states.data()) != 0) {
+    return false;
+  }
+  const size_t missing = std::count_if(states.begin(), states.end(),
+                                       [](unsigned char state) { return (state & 1) == 0; });
+  return missing <= states.size() / kPagesPerMissingPage;
+#else
+  return false;
+#endif
+}
+
 }  // namespace
 
 bool PackingBudget::TryTake(size_t bytes) {
-  static const size_t budget = cpu::WithinCgroupMemory(PhysicalMemory()) / 2;
+  const size_t budget = UsableMemory() / 2;
   size_t taken = taken_in_process;
   do {
     if (bytes > budget - taken) return false;
@@ -43,6 +70,21 @@ bool PackingBudget::TryTake(size_t bytes) {
 void PackingBudget::Return(size_t bytes) {
   taken_in_process -= bytes;
   taken_ -= bytes;
+}
+
+MappedWeights::MappedWeights(void* data, size_t bytes)
+    : bytes_(bytes), was_read_(IsInMemory(data, bytes)) {
+  mapped_in_process += bytes_;
+}
+
+MappedWeights::~MappedWeights() { mapped_in_process -= bytes_; }
+
+// llama.cpp makes the buffers of all of a model's files before it places a tensor in any.
+const char* MappedWeights::WhyNotPackExperts() const {
+  if (mapped_in_process > UsableMemory()) {
+    return "the model is larger than the memory that this process may use";
+  }
+  return was_read_ ? nullptr : "llama.cpp has not read the model into memory";
 }
 
 #ifdef __linux__

@@ -28,6 +28,24 @@ class PackingBudget {
   size_t taken_ = 0;
 };
 
+// One buffer's part of the mapped weights of this process, counted until destruction.
+class MappedWeights {
+ public:
+  MappedWeights(void* data, size_t bytes);
+  MappedWeights(const MappedWeights&) = delete;
+  MappedWeights& operator=(const MappedWeights&) = delete;
+  ~MappedWeights();
+
+  // Why this buffer's experts must stay in the file, or null. A token reads few of them, so stock
+  // llama.cpp can run with most on disk. Packing would read them all, and take the memory in which
+  // the system keeps the popular ones.
+  const char* WhyNotPackExperts() const;
+
+ private:
+  size_t bytes_;
+  bool was_read_;
+};
+
 // Whether these bytes lie in one read-only mapping of a file, so that releasing them loses nothing.
 bool IsMappedFile(const void* data, size_t bytes);
 

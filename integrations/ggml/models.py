@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import math
 import os
 import subprocess
 import sys
@@ -18,7 +19,7 @@ REAL = ("HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2")
 LAYERS = 16  # of Llama 3.2 1B
 
 
-def _kept(path: Path, write: Callable[[Path], None]) -> Path:
+def kept(path: Path, write: Callable[[Path], None]) -> Path:
     """Makes `path` unless it is there. An interrupted run leaves no such file."""
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -58,19 +59,22 @@ def real(folder: Path, source: Path, format: str) -> Path:
             sys.exit(f"compare: cannot quantise {name} to {format}")
 
     llama._logger.set_verbose(False)
-    halves = _kept(folder / f"{name}-F16.gguf", convert)
-    return _kept(folder / f"{name}-{format}.gguf", quantise)
+    halves = kept(folder / f"{name}-F16.gguf", convert)
+    return kept(folder / f"{name}-{format}.gguf", quantise)
 
 
-def _random_blocks(kind: Type, rows: int, cols: int) -> np.ndarray:
-    """Random bits, under scales that keep a model's activations in their usual range."""
+def random_blocks(kind: Type, rows: int, cols: int, gain: float = 1, seed: int = 0) -> np.ndarray:
+    """Random bits, under scales that keep a model's activations in their usual range, times `gain`."""
     scales = {Type.Q8_0: [3e-4], Type.Q4_0: [4e-3], Type.Q4_K: [8e-5, 6e-4], Type.Q6_K: [2e-5]}
     values, size = gguf.GGML_QUANT_SIZES[kind]
-    bits = np.random.default_rng(0).bit_generator.random_raw(rows * cols // values * size // 8)
+    bits = np.random.default_rng(seed).bit_generator.random_raw(rows * cols // values * size // 8)
     blocks = bits.view(np.uint8).reshape(-1, size)
-    halves = np.array(scales[kind], np.float16).view(np.uint8)
-    at = size - 2 if kind == Type.Q6_K else 0
-    blocks[:, at : at + len(halves)] = halves
+    if kind == Type.MXFP4:
+        blocks[:, 0] = 127 + round(math.log2(gain / 128))  # a biased exponent
+    else:
+        halves = (gain * np.array(scales[kind])).astype(np.float16).view(np.uint8)
+        at = size - 2 if kind == Type.Q6_K else 0
+        blocks[:, at : at + len(halves)] = halves
     return blocks.reshape(rows, -1)
 
 
@@ -96,7 +100,7 @@ def generated(folder: Path, format: str, layers: int = LAYERS) -> Path:
         writer.add_tokenizer_model("no_vocab")
 
         def matrix(name: str, kind: Type, rows: int, cols: int) -> None:
-            writer.add_tensor(f"{name}.weight", _random_blocks(kind, rows, cols), raw_dtype=kind)
+            writer.add_tensor(f"{name}.weight", random_blocks(kind, rows, cols), raw_dtype=kind)
 
         ones = np.ones(width, np.float32)
         writer.add_tensor("output_norm.weight", ones)
@@ -118,4 +122,4 @@ def generated(folder: Path, format: str, layers: int = LAYERS) -> Path:
         writer.write_tensors_to_file()
         writer.close()
 
-    return _kept(folder / f"1B-shapes-{layers}-layers-{format}.gguf", write)
+    return kept(folder / f"1B-shapes-{layers}-layers-{format}.gguf", write)

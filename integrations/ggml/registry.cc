@@ -5,11 +5,11 @@
 namespace sluice::ggml {
 namespace {
 
-template <class Key>
-ggml_backend_dev_t Find(const char* function_name, Key key) {
+template <class Result, class Key>
+Result Find(const char* function_name, Key key) {
   // Python loads libggml privately, where RTLD_DEFAULT does not see it.
   void* library = dlopen(SLUICE_GGML_REGISTRY, RTLD_LAZY | RTLD_NOLOAD);
-  const auto find = reinterpret_cast<ggml_backend_dev_t (*)(Key)>(
+  const auto find = reinterpret_cast<Result (*)(Key)>(
       dlsym(library != nullptr ? library : RTLD_DEFAULT, function_name));
   return find != nullptr ? find(key) : nullptr;
 }
@@ -17,9 +17,16 @@ ggml_backend_dev_t Find(const char* function_name, Key key) {
 }  // namespace
 
 ggml_backend_dev_t FindDevice(enum ggml_backend_dev_type type) {
-  return Find("ggml_backend_dev_by_type", type);
+  return Find<ggml_backend_dev_t>("ggml_backend_dev_by_type", type);
 }
 
-ggml_backend_dev_t FindDevice(const char* name) { return Find("ggml_backend_dev_by_name", name); }
+bool HasGpu() {
+  return FindDevice(GGML_BACKEND_DEVICE_TYPE_GPU) != nullptr ||
+         FindDevice(GGML_BACKEND_DEVICE_TYPE_IGPU) != nullptr;
+}
+
+bool IsSluiceRegistered() {
+  return Find<ggml_backend_reg_t>("ggml_backend_reg_by_name", kName) != nullptr;
+}
 
 }  // namespace sluice::ggml

@@ -1,5 +1,5 @@
 // Looks things up in ggml's registry of backends. The registry is in libggml, which the backend
-// does not link. Each function returns null if this program has no such library.
+// does not link. Each function finds nothing if this program has no such library.
 #ifndef SLUICE_INTEGRATIONS_GGML_REGISTRY_H_
 #define SLUICE_INTEGRATIONS_GGML_REGISTRY_H_
 
@@ -10,9 +10,11 @@ namespace sluice::ggml {
 // The name of Sluice's entry in the registry, of its device and of that device's backends.
 inline constexpr const char* kName = "Sluice";
 
-// The first device of this type or name, or null.
+// The first device of this type, or null.
 ggml_backend_dev_t FindDevice(enum ggml_backend_dev_type type);
-ggml_backend_dev_t FindDevice(const char* name);
+
+bool HasGpu();
+bool IsSluiceRegistered();
 
 }  // namespace sluice::ggml
 

@@ -30,6 +30,9 @@ class Report {
   const char* backend = nullptr;  // set once the backend is in use
   std::atomic<size_t> operations{0};
   std::atomic<size_t> fused{0};
+  std::atomic<size_t> expert_blocks{0};  // that were fused; `fused` counts dense FFNs
+  std::atomic<size_t> expert_sums{0};    // those of them that included the weighted sum
+  std::atomic<size_t> groups{0};         // of products that shared an input
   std::atomic<size_t> packed_bytes{0};
   // Counted apart from `operations`. The last two are parts of the first.
   std::atomic<size_t> attentions{0};

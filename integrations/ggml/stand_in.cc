@@ -12,9 +12,11 @@
 #include <utility>
 
 #include "integrations/ggml/attention.h"
+#include "integrations/ggml/claims.h"
 #include "integrations/ggml/compute.h"
 #include "integrations/ggml/cpu_settings.h"
 #include "integrations/ggml/nodes.h"
+#include "integrations/ggml/order.h"
 #include "integrations/ggml/registry.h"
 #include "integrations/ggml/report.h"
 
@@ -26,6 +28,7 @@ using StartFunction = decltype(ggml_backend_device_i::init_backend);
 std::atomic<StartFunction> start_stock_backend{nullptr};
 std::atomic<const char*> why_not_installed{"Sluice has not been loaded"};
 std::atomic<int> live_stand_ins{0};
+thread_local Partner next_partner;
 
 // It has the stock backend's guid, device and context. So ggml takes it for a CPU backend, and
 // every ggml_backend_cpu_set_* function sets the stock backend through it.
@@ -36,6 +39,14 @@ class StandIn : public ggml_backend {
     iface.graph_compute = [](ggml_backend_t self, ggml_cgraph* graph) {
       return ReportingErrors([&] { return static_cast<StandIn*>(self)->Compute(*graph); });
     };
+    iface.graph_optimize = [](ggml_backend_t self, ggml_cgraph* graph, auto... parameters) {
+      GroupProducts(*graph);
+      ggml_backend_t wrapped = static_cast<StandIn*>(self)->stock_.get();
+      if (wrapped->iface.graph_optimize != nullptr) {
+        wrapped->iface.graph_optimize(wrapped, graph, parameters...);
+      }
+    };
+    if (next_partner) partnership_ = std::exchange(next_partner, nullptr)();
     ++live_stand_ins;
   }
   StandIn(const StandIn&) = delete;
@@ -43,22 +54,28 @@ class StandIn : public ggml_backend {
   ~StandIn() { --live_stand_ins; }
 
  private:
+  static bool Takes(const ggml_tensor& op) {
+    if (!NeedsCompute(op)) return false;
+    if (op.op != GGML_OP_FLASH_ATTN_EXT) return StandInTakes(op);
+    const std::string reason = WhyDeclineAttention(op);
+    if (!reason.empty()) Report::Get().Decline(op, reason);
+    return reason.empty();
+  }
+
   ggml_status Compute(ggml_cgraph& graph) {
+    const CpuSettings settings = ReadCpuSettings(stock_.get());
     int pending = 0;  // the first node that has not run
-    for (int i = 0; i < graph.n_nodes; ++i) {
+    for (int i = 0; i < graph.n_nodes && !settings.use_ref; i = std::max(i + 1, pending)) {
       const ggml_tensor& op = *graph.nodes[i];
-      if (op.op != GGML_OP_FLASH_ATTN_EXT || !NeedsCompute(op)) continue;
-      const CpuSettings settings = ReadCpuSettings(stock_.get());
-      if (settings.use_ref) break;
-      if (const std::string reason = WhyDeclineAttention(op); !reason.empty()) {
-        Report::Get().Decline(op, reason);
-        continue;
-      }
+      if (!Takes(op)) continue;
       const ggml_status status = ComputeOnStock(graph, pending, i);
       if (status != GGML_STATUS_SUCCESS) return status;
-      pending = i;
-      if (!TryAttention(op, settings.threads)) continue;
-      pending = i + 1;
+      Context& threaded = contexts_.WithThreads(settings.threads);
+      if (op.op == GGML_OP_FLASH_ATTN_EXT) {
+        pending = TryAttention(threaded, op) ? i + 1 : i;
+      } else {
+        pending = runner_.RunFrom(threaded, graph, i);
+      }
       // ggml asks after each node.
       if (settings.abort_callback != nullptr && settings.abort_callback(settings.abort_data)) {
         return GGML_STATUS_ABORTED;
@@ -86,9 +103,9 @@ class StandIn : public ggml_backend {
 
   // The library has the last word, since some of its checks read the operands. The result never
   // overlaps an operand, so ggml can start afresh even if some streams have run.
-  bool TryAttention(const ggml_tensor& op, int threads) {
+  static bool TryAttention(Context& context, const ggml_tensor& op) {
     try {
-      RunAttention(contexts_.WithThreads(threads), op);
+      RunAttention(context, op);
       return true;
     } catch (const Error& error) {
       Report::Get().Decline(op, error.what());
@@ -98,12 +115,13 @@ class StandIn : public ggml_backend {
 
   ggml_backend_ptr stock_;
   Contexts contexts_;
+  Runner runner_;
+  std::shared_ptr<void> partnership_;
 };
 
 ggml_backend_t StartStandIn(ggml_backend_dev_t device, const char* parameters) {
   ggml_backend_ptr stock(start_stock_backend.load()(device, parameters));
-  const bool unloaded = FindDevice(kName) == nullptr;
-  return !stock || unloaded ? stock.release() : new StandIn(std::move(stock));
+  return !stock || !IsSluiceRegistered() ? stock.release() : new StandIn(std::move(stock));
 }
 
 // The CPU device will point into this library, which ggml_backend_unload must then not close.
@@ -131,11 +149,13 @@ const char* Install() {
 
 }  // namespace
 
-void StandInForCpu() {
+const char* StandInForCpu() {
   static std::mutex mutex;
   const std::lock_guard<std::mutex> lock(mutex);
-  why_not_installed = Install();
+  return why_not_installed = Install();
 }
+
+void PartnerWithNextStandIn(Partner partner) { next_partner = std::move(partner); }
 
 const char* WhyNoStandIn() {
   if (live_stand_ins > 0) return nullptr;

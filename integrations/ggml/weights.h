@@ -19,17 +19,32 @@ using PackedTensor = std::vector<Weights>;
 // Runs on the calling thread alone.
 PackedTensor Pack(const ggml_tensor& tensor);
 
-// Matrix `index` of the weight of a MUL_MAT or MUL_MAT_ID, at a precision that the operation
-// allows. Keep it no longer than one call.
+// A range of the outputs of a MUL_MAT or MUL_MAT_ID, and the bias that is added to them.
+struct Projection {
+  const ggml_tensor* product = nullptr;
+  int64_t first = 0;
+  int64_t outputs = 0;
+  const ggml_tensor* bias = nullptr;  // for all outputs, with a row for each matrix; or null
+};
+
+// All outputs, with no bias.
+inline Projection WholeProduct(const ggml_tensor& product) { return {&product, 0, product.ne[0]}; }
+
+// Whether MatmulWeights can start at the projection's first output.
+bool CanSlice(const Projection& projection);
+
+// Matrix `index` of a projection, at a precision that its product allows. Keep it no longer than
+// one call.
 class MatmulWeights {
  public:
-  MatmulWeights(Context& context, const ggml_tensor& matmul, int64_t index = 0);
+  MatmulWeights(Context& context, const Projection& projection, int64_t index = 0);
 
-  const Weights& operator*() const { return borrowed_ ? *borrowed_ : *packed_; }
+  const Weights& operator*() const { return made_ ? *made_ : *packed_; }
+  const sluice_weights* get() const { return (**this).get(); }
 
  private:
   const Weights* packed_ = nullptr;
-  std::optional<Weights> borrowed_;
+  std::optional<Weights> made_;  // borrowed, or a slice of packed weights
 };
 
 }  // namespace sluice::ggml

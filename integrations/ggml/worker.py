@@ -31,6 +31,7 @@ class Model:
         self.vocabulary = llama.llama_model_get_vocab(self.model)
         self.words = llama.llama_vocab_n_tokens(self.vocabulary)
         self.batch = llama.llama_batch_init(WINDOW, 0, 1)
+        self.random = random.Random(0)
         self.context: Any = None
         if not self.new_context(WINDOW, "f16"):
             sys.exit(f"llama.cpp cannot make a context for {path}")
@@ -104,6 +105,14 @@ class Model:
         began = time.perf_counter()
         self._decode(self._random_tokens(start), start)
         return WINDOW / (time.perf_counter() - began)
+
+    def batch_rate(self, size: int, tokens: int) -> float:
+        """Batches of `size`, each at the start of a context, until `tokens` have been read."""
+        batches = [self.random.choices(range(self.words), k=size) for _ in range(tokens // size)]
+        began = time.perf_counter()
+        for batch in batches:
+            self._decode(batch, 0)
+        return size * len(batches) / (time.perf_counter() - began)
 
     def generation_rate(self, tokens: int, saved: str | None = None) -> float:
         start = self._restore(saved)

@@ -26,7 +26,7 @@ void ExpectRunsOnSluice(const Attention& attention, int calls = 1) {
             kAttentionBound);
   EXPECT_EQ(stock.attended, 0);
   EXPECT_EQ(graph.attended, calls);
-  EXPECT_EQ(graph.taken, 0) << "llama.cpp turns attention off if it leaves the CPU device";
+  EXPECT_EQ(graph.on_device, 0) << "llama.cpp turns attention off if it leaves the CPU device";
 }
 
 // It must give ggml's bits, and the exit report must have the reason.

@@ -10,9 +10,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <cmath>
 #include <cstdio>
+#include <cstring>
 #include <functional>
 #include <memory>
+#include <set>
 #include <sstream>
 #include <string>
 #include <vector>
@@ -24,6 +27,15 @@
 
 namespace sluice::test {
 
+// fusion_test.cc and attention_test.cc set these, from functions that stand before the libraries'
+// own.
+inline std::set<const ggml_tensor*> computed_by_ggml;
+inline std::vector<int> group_sizes;  // of each sluice_linear_group
+struct ExpertsCall {
+  int experts;
+  bool summed;
+};
+inline std::vector<ExpertsCall> experts_calls;
 inline int ffn_calls = 0;          // of sluice_ffn
 inline int attention_calls = 0;    // of sluice_attention, that succeeded
 inline int attention_threads = 0;  // in the context of the last one
@@ -51,7 +63,26 @@ inline ggml_backend_dev_t SluiceDevice() {
   return ggml_backend_reg_dev_get(registry, 0);
 }
 
-enum class Place { kStock, kAllocated, kMappedFile };
+// Where the weights are. kCpuBuffer is ggml's own host memory, as beside a GPU.
+enum class Place { kStock, kAllocated, kMappedFile, kCpuBuffer };
+
+// ggml takes seconds to set up and search these types' code books. Random bytes reach every code.
+// Each block starts with an f16 scale, which is set to give this root mean square.
+inline std::vector<char> RandomCodes(Random& random, const ggml_tensor& tensor, float rms) {
+  std::vector<char> bytes(ggml_nbytes(&tensor));
+  for (char& byte : bytes) byte = static_cast<char>(random.Bits());
+  std::vector<float> values(ggml_blck_size(tensor.type));
+  for (size_t at = 0; at < bytes.size(); at += ggml_type_size(tensor.type)) {
+    ggml_fp16_t scale = ggml_fp32_to_fp16(1);
+    std::memcpy(&bytes[at], &scale, sizeof(scale));
+    ggml_get_type_traits(tensor.type)->to_float(&bytes[at], values.data(), values.size());
+    float squares = 0;
+    for (const float value : values) squares += value * value;
+    scale = ggml_fp32_to_fp16(rms / std::sqrt(squares / values.size()));
+    std::memcpy(&bytes[at], &scale, sizeof(scale));
+  }
+  return bytes;
+}
 
 // Builds a graph from random tensors, which are the same in each Place, and runs it.
 class Graph {
@@ -63,9 +94,14 @@ class Graph {
   ggml_tensor* Weight(ggml_type type, int64_t inputs, int64_t outputs, int64_t ne2 = 1,
                       int64_t ne3 = 1) {
     ggml_tensor* tensor = ggml_new_tensor_4d(*this, type, inputs, outputs, ne2, ne3);
-    const Values floats = Values::Gaussian(random_, SLUICE_F32, ggml_nrows(tensor), inputs, 0.06f);
+    constexpr float kRms = 0.06f;
     std::vector<char> bytes(ggml_nbytes(tensor));
-    ggml_quantize_chunk(type, floats.floats(), bytes.data(), 0, floats.rows(), inputs, nullptr);
+    if (std::strncmp(ggml_type_name(type), "iq", 2) == 0) {
+      bytes = RandomCodes(random_, *tensor, kRms);
+    } else {
+      const Values floats = Values::Gaussian(random_, SLUICE_F32, ggml_nrows(tensor), inputs, kRms);
+      ggml_quantize_chunk(type, floats.floats(), bytes.data(), 0, floats.rows(), inputs, nullptr);
+    }
     Store(tensor, bytes.data(), place_);
     ggml_backend_buffer_set_usage(tensor->buffer, GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
     return tensor;
@@ -96,14 +132,19 @@ class Graph {
     return tensor;
   }
 
-  // Sets `taken`, `fused` and `attended`.
+  // Puts a node and its operands in the graph now, which fixes their order.
+  ggml_tensor* Expand(ggml_tensor* node) {
+    ggml_build_forward_expand(graph_, node);
+    return node;
+  }
+
+  // Sets `taken` and the counts after it.
   Row Run(ggml_tensor* result) {
     ggml_set_output(result);
-    ggml_cgraph* graph = ggml_new_graph(*this);
-    ggml_build_forward_expand(graph, result);
+    Expand(result);
     const ggml_backend_ptr sluice(ggml_backend_dev_init(SluiceDevice(), nullptr));
     if (!cpu) {  // as llama.cpp starts it, or directly, which gives a stock one
-      cpu.reset(place_ == Place::kStock
+      cpu.reset(place_ == Place::kStock || !stand_in
                     ? ggml_backend_cpu_init()
                     : ggml_backend_init_by_type(GGML_BACKEND_DEVICE_TYPE_CPU, nullptr));
     }
@@ -116,19 +157,26 @@ class Graph {
                                                                                      threads);
     const ggml_backend_sched_ptr scheduler(
         ggml_backend_sched_new(backends + skipped, nullptr, 2 - skipped, 256, false, true));
-    EXPECT_TRUE(ggml_backend_sched_alloc_graph(scheduler.get(), graph));
+    EXPECT_TRUE(ggml_backend_sched_alloc_graph(scheduler.get(), graph_));
 
     ggml_backend_sched_set_eval_callback(scheduler.get(), callback, callback_data);
 
-    for (int i = 0; i < ggml_graph_n_nodes(graph); ++i) {
-      ggml_tensor* node = ggml_graph_node(graph, i);
-      if (ggml_backend_sched_get_tensor_backend(scheduler.get(), node) != sluice.get()) continue;
+    std::vector<ggml_tensor*> work;
+    for (int i = 0; i < ggml_graph_n_nodes(graph_); ++i) {
+      ggml_tensor* node = ggml_graph_node(graph_, i);
       if (node->view_src != nullptr) continue;
-      ++taken;
       ggml_backend_buffer_clear(node->buffer, 0xFF);  // what is never written reads as NaN
+      on_device += ggml_backend_sched_get_tensor_backend(scheduler.get(), node) == sluice.get();
+      if (node->op != GGML_OP_FLASH_ATTN_EXT) work.push_back(node);
     }
     ffn_calls = attention_calls = 0;
-    EXPECT_EQ(ggml_backend_sched_graph_compute(scheduler.get(), graph), expected_status);
+    computed_by_ggml.clear();
+    group_sizes.clear();
+    experts_calls.clear();
+    EXPECT_EQ(ggml_backend_sched_graph_compute(scheduler.get(), graph_), expected_status);
+    for (const ggml_tensor* node : work) taken += computed_by_ggml.count(node) == 0;
+    groups = group_sizes;
+    blocks = experts_calls;
     fused = ffn_calls;
     attended = attention_calls;
     const auto* data = static_cast<const float*>(result->data);
@@ -136,15 +184,19 @@ class Graph {
   }
 
   int threads = 2;
+  bool stand_in = true;  // without one, the products run on the device named Sluice
   ggml_backend_ptr cpu;  // started by Run, unless it is given
   std::function<void(ggml_backend_t)> configure_cpu;
   ggml_status expected_status = GGML_STATUS_SUCCESS;
   ggml_backend_sched_eval_callback callback = nullptr;
   void* callback_data = nullptr;
 
-  int taken = 0;     // operations that the scheduler gave to Sluice
-  int fused = 0;     // FFNs that ran as one call
-  int attended = 0;  // calls of sluice_attention
+  int taken = 0;      // nodes that ggml did not compute, other than attention
+  int on_device = 0;  // nodes that the scheduler gave to the device named Sluice
+  int fused = 0;      // FFNs that ran as one call
+  int attended = 0;   // calls of sluice_attention
+  std::vector<int> groups;
+  std::vector<ExpertsCall> blocks;
 
  private:
   void Store(ggml_tensor* tensor, const void* bytes, Place place = Place::kStock) {
@@ -160,8 +212,8 @@ class Graph {
           ggml_backend_dev_buffer_from_host_ptr(SluiceDevice(), data, size, size));
     } else {
       buffers_.emplace_back(ggml_backend_buft_alloc_buffer(
-          place == Place::kStock ? ggml_backend_cpu_buffer_type()
-                                 : ggml_backend_dev_buffer_type(SluiceDevice()),
+          place == Place::kAllocated ? ggml_backend_dev_buffer_type(SluiceDevice())
+                                     : ggml_backend_cpu_buffer_type(),
           size));
     }
     ggml_backend_buffer_t buffer = buffers_.back().get();
@@ -172,6 +224,7 @@ class Graph {
   Place place_;
   Random random_{1};
   ggml_context_ptr context_{ggml_init({1 << 20, nullptr, true})};
+  ggml_cgraph* graph_ = ggml_new_graph(context_.get());
   std::vector<std::shared_ptr<void>> mappings_;
   std::vector<ggml_backend_buffer_ptr> buffers_;
 };

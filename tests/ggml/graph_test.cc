@@ -6,26 +6,21 @@
 #include <iterator>
 #include <utility>
 
-// Stands before the library's own, to count the backend's calls.
-sluice_status sluice_ffn(sluice_context* context, sluice_activation f,
-                         const sluice_gate_options* options, const sluice_weights* gate,
-                         const sluice_weights* up, const sluice_weights* down,
-                         const sluice_matrix* x, const sluice_matrix* out) {
-  ++sluice::test::ffn_calls;
-  return SLUICE_ORIGINAL(sluice_ffn)(context, f, options, gate, up, down, x, out);
-}
-
 namespace sluice::test {
 namespace {
 
 void ExpectAgreement(int taken, int fused, const std::function<ggml_tensor*(Graph&)>& build) {
   Graph stock(Place::kStock);
   const Row expected = stock.Run(build(stock));
-  for (const Place place : {Place::kAllocated, Place::kMappedFile}) {
+  for (const auto& [place, stand_in] : {std::pair{Place::kAllocated, true},
+                                        {Place::kMappedFile, true},
+                                        {Place::kMappedFile, false}}) {
     Graph graph(place);
+    graph.stand_in = stand_in;
     // Both round their inputs, each in its own way.
     EXPECT_LT(Distance(graph.Run(build(graph)), expected), kInt8LayerBound / 2);
     EXPECT_EQ(graph.taken, taken);
+    EXPECT_EQ(graph.on_device, stand_in ? 0 : taken);
     EXPECT_EQ(graph.fused, fused);
   }
 }
@@ -268,7 +263,7 @@ TEST(Ggml, TakesAnyThreadCountThatGgmlTakes) {
 // ggml then reads pages that Sluice has packed and released.
 TEST(Ggml, LeavesToGgmlWhatItDoesNotHave) {
   ExpectAgreement(0, 0, [](Graph& g) {
-    ggml_tensor* weight = g.Weight(GGML_TYPE_Q4_1, 256, 20);
+    ggml_tensor* weight = g.Weight(GGML_TYPE_TQ2_0, 256, 20);
     return ggml_swiglu(g, ggml_mul_mat(g, weight, g.Input(256, 3)));
   });
   ExpectAgreement(0, 0, [](Graph& g) {
@@ -279,7 +274,7 @@ TEST(Ggml, LeavesToGgmlWhatItDoesNotHave) {
   ExpectAgreement(1, 0, [](Graph& g) {
     ggml_tensor* weight = g.Weight(GGML_TYPE_F16, 256, 20);
     ggml_tensor* product = ggml_mul_mat(g, weight, g.Input(256, 3));
-    return ggml_swiglu_oai(g, product, product, 1.702f, 7);
+    return ggml_swiglu_oai(g, product, product, 1.5f, 7);
   });
 }
 

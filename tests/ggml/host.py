@@ -24,15 +24,20 @@ def real_model(format: str) -> Path:
 @dataclass
 class Report:
     operations: int
+    ffns: int
     attentions: int
     on_streams: int
     on_key_lists: int
+    expert_blocks: int
+    expert_sums: int
+    groups: int
 
 
 def read_report(log: str) -> Report:
     found = re.search(
-        r"sluice: \w+ took (\d+) operations, .* ran attention (\d+) times "
-        r"\((\d+) on several streams, (\d+) on lists of keys\)",
+        r"sluice: \w+ took (\d+) operations, fused (\d+) FFNs .* ran attention (\d+) times "
+        r"\((\d+) on several streams, (\d+) on lists of keys\); "
+        r"it fused (\d+) blocks of experts \((\d+) with their sums\) and ran (\d+) groups",
         log,
     )
     assert found, log

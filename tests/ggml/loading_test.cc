@@ -75,15 +75,83 @@ TEST(Ggml, LeavesInItsFileWhatMemoryCannotHold) {
   munmap(data, bytes);
 }
 
-TEST(Ggml, StandsAsideWhereThereIsAGpu) {
-  const auto load_beside_a_gpu = [] {
+// test_gpu.py has the rest, in llama.cpp.
+TEST(Ggml, AddsNoDeviceBesideAGpuButStandsInForTheCpu) {
+  InNewProcess([] {
     static ggml_backend_device gpu = *ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
     gpu.iface.get_type = [](ggml_backend_dev_t) { return GGML_BACKEND_DEVICE_TYPE_GPU; };
     ggml_backend_device_register(&gpu);
-    _exit(ggml_backend_load(SLUICE_GGML_BACKEND) == nullptr ? 0 : 1);
-  };
-  GTEST_FLAG_SET(death_test_style, "threadsafe");
-  EXPECT_EXIT(load_beside_a_gpu(), testing::ExitedWithCode(0), "llama.cpp has a GPU");
+    const size_t devices = ggml_backend_dev_count();
+    EXPECT_NE(ggml_backend_load(SLUICE_GGML_BACKEND), nullptr);
+    EXPECT_EQ(ggml_backend_dev_count(), devices);
+    const ggml_backend_ptr stock(ggml_backend_cpu_init());
+    const ggml_backend_ptr cpu(ggml_backend_init_by_type(GGML_BACKEND_DEVICE_TYPE_CPU, nullptr));
+    EXPECT_NE(cpu->iface.graph_compute, stock->iface.graph_compute);
+  });
+}
+
+// A file of 1 MiB tensors, mapped as llama.cpp maps a model. It is sparse, so a page is in memory
+// only once something has read it.
+class MappedModel {
+ public:
+  static constexpr size_t kTensorBytes = 1 << 20;
+
+  MappedModel(int tensors, bool prefetch) : bytes_(tensors * kTensorBytes) {
+    std::FILE* file = std::tmpfile();
+    EXPECT_EQ(ftruncate(fileno(file), static_cast<off_t>(bytes_)), 0);
+    const int flags = MAP_SHARED | (prefetch ? MAP_POPULATE : 0);
+    data_ = static_cast<char*>(mmap(nullptr, bytes_, PROT_READ, flags, fileno(file), 0));
+    std::fclose(file);
+    buffer_.reset(ggml_backend_dev_buffer_from_host_ptr(SluiceDevice(), data_, bytes_, bytes_));
+  }
+  MappedModel(const MappedModel&) = delete;
+  MappedModel& operator=(const MappedModel&) = delete;
+  ~MappedModel() { munmap(data_, bytes_); }
+
+  // Loads the next tensor, and returns whether it was packed. Reading it is fatal, unless allowed.
+  bool Load(const char* name, bool may_read) {
+    char* at = data_ + kTensorBytes * loaded_++;
+    mprotect(at, kTensorBytes, may_read ? PROT_READ : PROT_NONE);
+    ggml_tensor* tensor = ggml_new_tensor_3d(graph_, GGML_TYPE_F32, 256, 256, 4);
+    ggml_backend_tensor_alloc(buffer_.get(), ggml_set_name(tensor, name), at);
+    return tensor->extra != nullptr;
+  }
+
+ private:
+  size_t bytes_;
+  char* data_;
+  int loaded_ = 0;
+  Graph graph_{Place::kStock};
+  ggml_backend_buffer_ptr buffer_;
+};
+
+TEST(Ggml, PacksExpertsOnlyIfLlamaCppHasReadThem) {
+  InNewProcess([] {
+    EXPECT_TRUE(MappedModel(1, true).Load("blk.0.ffn_up_exps.weight", true));
+    MappedModel unread(2, false);
+    EXPECT_EQ(MessagesOf([&] { EXPECT_FALSE(unread.Load("blk.0.ffn_up_exps.weight", false)); }),
+              "sluice: warning: llama.cpp has not read the model into memory, so its experts are "
+              "read in place, which is slower");
+    EXPECT_TRUE(unread.Load("blk.0.attn_q.weight", true));
+  });
+}
+
+TEST(Ggml, LeavesTheExpertsOfAModelLargerThanMemoryInItsFiles) {
+  InNewProcess([] {
+    const FileTree tree;
+    tree.Write("/proc/self/cgroup", "0::/\n");
+    tree.Write("/sys/fs/cgroup/memory.max", std::to_string(5 << 20) + "\n");
+    pretended_root = tree.root().c_str();
+    {
+      MappedModel first(3, true), second(3, true);
+      EXPECT_EQ(MessagesOf([&] { EXPECT_FALSE(first.Load("blk.0.ffn_up_exps.weight", false)); }),
+                "sluice: warning: the model is larger than the memory that this process may use, "
+                "so its experts are read in place, which is slower");
+      EXPECT_TRUE(second.Load("blk.1.attn_q.weight", true));
+    }
+    EXPECT_TRUE(MappedModel(3, true).Load("blk.0.ffn_up_exps.weight", true));
+    pretended_root = nullptr;
+  });
 }
 
 TEST(Ggml, DeclinesAnotherVersionWithAMessage) {

@@ -103,7 +103,7 @@ TEST(GgmlStandIn, ShowsAnEvalCallbackTheResultOfAttention) {
   EXPECT_EQ(graph.attended, 2);
 }
 
-// Sluice has no IQ4_NL, so llama.cpp gives such weights to ggml's repacking.
+// llama.cpp gives ggml's repacking the weights that no other buffer takes. Only ggml can read them.
 TEST(GgmlStandIn, MultipliesByWeightsInGgmlsExtraBuffers) {
   SluiceDevice();
   const auto extra_types = reinterpret_cast<ggml_backend_dev_get_extra_bufts_t>(
@@ -119,6 +119,7 @@ TEST(GgmlStandIn, MultipliesByWeightsInGgmlsExtraBuffers) {
     const ggml_backend_buffer_ptr buffer(ggml_backend_buft_alloc_buffer(*type, ggml_nbytes(plain)));
     ggml_backend_tensor_alloc(buffer.get(), weight, ggml_backend_buffer_get_base(buffer.get()));
     ggml_backend_tensor_set(weight, plain->data, 0, ggml_nbytes(plain));
+    ggml_backend_buffer_set_usage(buffer.get(), GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
     ggml_tensor* q = ggml_mul_mat(g, weight, g.Input(a.size, a.heads * a.queries));
     return g.Run(
         a.Build(g, ggml_reshape_3d(g, ggml_scale(g, q, 0.125f), a.size, a.heads, a.queries)));
@@ -126,6 +127,37 @@ TEST(GgmlStandIn, MultipliesByWeightsInGgmlsExtraBuffers) {
   Graph stock(Place::kStock), graph(Place::kAllocated);
   EXPECT_LT(Distance(run(graph), run(stock)), kAttentionBound);
   EXPECT_EQ(graph.attended, 1);
+  EXPECT_EQ(graph.taken, 0);
+}
+
+TEST(GgmlStandIn, LeavesTheProductsOfAnotherSchedulerOnTheDevice) {
+  const ggml_backend_ptr other_sluice(ggml_backend_dev_init(SluiceDevice(), nullptr));
+  const ggml_backend_ptr other_cpu(ggml_backend_dev_init(CpuDevice(), nullptr));
+  Graph graph(Place::kAllocated);
+  graph.stand_in = false;
+  ExpectTwoLayers(graph, 0);
+  EXPECT_EQ(graph.on_device, 1);
+}
+
+TEST(GgmlStandIn, GivesTheProductsBackWhenItIsFreed) {
+  const ggml_backend_ptr sluice(ggml_backend_dev_init(SluiceDevice(), nullptr));
+  ggml_backend_ptr cpu(ggml_backend_dev_init(CpuDevice(), nullptr));
+  Graph g(Place::kAllocated);
+  const ggml_tensor* product = ggml_mul_mat(g, g.Weight(GGML_TYPE_F32, 32, 4), g.Input(32, 1));
+  EXPECT_FALSE(ggml_backend_supports_op(sluice.get(), product));
+  cpu.reset();
+  EXPECT_TRUE(ggml_backend_supports_op(sluice.get(), product));
+}
+
+TEST(GgmlStandIn, AsksTheAbortCallbackAfterAProduct) {
+  Graph g(Place::kAllocated);
+  g.expected_status = GGML_STATUS_ABORTED;
+  g.configure_cpu = [](ggml_backend_t cpu) {
+    ggml_backend_cpu_set_abort_callback(
+        cpu, [](void* /*data*/) { return true; }, nullptr);
+  };
+  g.Run(ggml_mul_mat(g, g.Weight(GGML_TYPE_F32, 32, 4), g.Leaf(GGML_TYPE_F32, 32)));
+  EXPECT_TRUE(computed_by_ggml.empty());
 }
 
 // A model that is already loaded holds that address. ggml_backend_load_all may run several times.

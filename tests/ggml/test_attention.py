@@ -50,7 +50,7 @@ numpy.save(out, rows)
 )
 def test_four_sequences_run_on_sluice_and_give_the_same_logits(tmp_path, when, cache, layout):
     model, out = tmp_path / "model.gguf", tmp_path / "logits.npy"
-    write_model(model, experts=False)
+    write_model(model)
 
     def logits(when):
         result = subprocess.run(
@@ -78,7 +78,7 @@ def test_perplexity_holds_in_a_long_window(cache):
 
 
 def test_compare_times_each_cache_deep_in_a_context(tmp_path):
-    write_model(tmp_path / "model.gguf", experts=False, context=2048)
+    write_model(tmp_path / "model.gguf", context=2048)
     for cache in compare.CACHES:
         result = compare.compare_deep(
             tmp_path / "model.gguf",

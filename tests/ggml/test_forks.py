@@ -75,7 +75,7 @@ def test_a_forked_worker_gets_all_its_threads(steps):
 
 
 def test_llama_cpp_shares_its_threads_with_sluice_in_a_forked_worker(tmp_path):
-    write_model(tmp_path / "model.gguf")
+    write_model(tmp_path / "model.gguf", "mixtral")
     steps = """
 fork(); load()
 import worker

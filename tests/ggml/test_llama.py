@@ -27,10 +27,9 @@ def test_perplexity_and_memory_hold_and_ffns_are_fused(format):
     result = compare.compare(model(format), BACKEND, threads=2, rounds=0, windows=2)
     # Both sides round their inputs. Over so few tokens, that alone moves perplexity by about 0.5%.
     assert result.drift < 0.02
-    # Every FFN of each call: one to warm up, and the two windows. Where the model is the fallback,
-    # GPT-2, none has a gate; test_every_gated_ffn_is_fused needs no download.
+    # Every FFN of each call: one to warm up, and the two windows.
     tensors = gguf.GGUFReader(model(format)).tensors
-    assert result.fused == 3 * sum(tensor.name.endswith("ffn_gate.weight") for tensor in tensors)
+    assert result.fused == 3 * sum(tensor.name.endswith("ffn_down.weight") for tensor in tensors)
     assert result.operations > 100
     assert result.attentions == 3 * sum(
         tensor.name.endswith("attn_norm.weight") for tensor in tensors
@@ -40,7 +39,7 @@ def test_perplexity_and_memory_hold_and_ffns_are_fused(format):
 
 
 def test_every_gated_ffn_is_fused(tmp_path):
-    write_model(tmp_path / "dense.gguf", experts=False)
+    write_model(tmp_path / "dense.gguf")
     result = compare.compare(tmp_path / "dense.gguf", BACKEND, threads=2, rounds=0, windows=0)
     assert result.fused == LAYERS  # in the one call that warms up
 

@@ -1,4 +1,4 @@
-"""A generated Llama, with experts or without, for tests that need no download."""
+"""Generated models of several architectures, for tests that need no download."""
 
 from pathlib import Path
 
@@ -6,36 +6,109 @@ import gguf
 import numpy as np
 
 WIDTH, HIDDEN, EXPERTS, LAYERS, WORDS = 64, 96, 5, 2, 100
+HEADS, HEAD_SIZE, RANK = 2, 32, 32
+
+Shapes = dict[str, tuple[int, ...]]
 
 
-def write_model(path: Path, experts: bool = True, context: int = 512) -> None:
+def weights(**shapes: tuple[int, ...]) -> Shapes:
+    return {f"{name}.weight": shape for name, shape in shapes.items()}
+
+
+def biased(shapes: Shapes) -> Shapes:
+    """A bias has a matrix's shape less its inputs, and a norm's own shape."""
+    return shapes | {name.replace("weight", "bias"): s[:-1] or s for name, s in shapes.items()}
+
+
+def ffn(suffix: str = "", *experts: int) -> Shapes:
+    up, down = (*experts, HIDDEN, WIDTH), (*experts, WIDTH, HIDDEN)
+    return weights(**{f"ffn_gate{suffix}": up, f"ffn_up{suffix}": up, f"ffn_down{suffix}": down})
+
+
+def without(shapes: Shapes, *names: str) -> Shapes:
+    return {name: shape for name, shape in shapes.items() if name.split(".")[0] not in names}
+
+
+NORMS = weights(attn_norm=(WIDTH,), ffn_norm=(WIDTH,))
+ATTENTION = weights(**{f"attn_{name}": (WIDTH, WIDTH) for name in ("q", "k", "v", "output")})
+ROUTED = ffn("_exps", EXPERTS) | weights(ffn_gate_inp=(EXPERTS, WIDTH))
+LATENT_ATTENTION = weights(
+    attn_q_a=(RANK, WIDTH),
+    attn_q_a_norm=(RANK,),
+    attn_q_b=(WIDTH, RANK),
+    attn_kv_a_mqa=(RANK + HEAD_SIZE // 2, WIDTH),
+    attn_kv_a_norm=(RANK,),
+    attn_kv_b=(HEADS * (HEAD_SIZE // 2 + HEAD_SIZE), RANK),
+    attn_output=(WIDTH, WIDTH),
+)
+
+# Each model's architecture, and the tensors of one of its layers.
+MODELS: dict[str, tuple[str, Shapes]] = {
+    "llama": ("llama", NORMS | ATTENTION | ffn()),
+    "llama with biases": ("llama", NORMS | biased(ATTENTION | ffn())),
+    "phi3": (
+        "phi3",
+        NORMS | ATTENTION | without(ffn(), "ffn_gate") | weights(ffn_up=(2 * HIDDEN, WIDTH)),
+    ),
+    "starcoder2": ("starcoder2", biased(NORMS | ATTENTION | without(ffn(), "ffn_gate"))),
+    "mixtral": ("llama", NORMS | ATTENTION | ROUTED),
+    "qwen3moe": (
+        "qwen3moe",
+        NORMS | ATTENTION | ROUTED | weights(attn_q_norm=(HEAD_SIZE,), attn_k_norm=(HEAD_SIZE,)),
+    ),
+    "gpt-oss": (
+        "gpt-oss",
+        biased(ATTENTION | ROUTED)
+        | weights(attn_norm=(WIDTH,), post_attention_norm=(WIDTH,), attn_sinks=(HEADS,)),
+    ),
+    "deepseek": ("deepseek", NORMS | ATTENTION | ROUTED | ffn("_shexp")),
+    "deepseek2": (
+        "deepseek2",
+        NORMS
+        | LATENT_ATTENTION
+        | without(ROUTED, "ffn_gate_exps", "ffn_up_exps")
+        | weights(ffn_gate_up_exps=(EXPERTS, 2 * HIDDEN, WIDTH))
+        | ffn("_shexp"),
+    ),
+}
+
+
+def write_model(path: Path, model: str = "llama", context: int = 512) -> None:
     """In f32, where rounding is too slight to send a token to another expert."""
-    writer = gguf.GGUFWriter(path, "llama")
+    architecture, layer = MODELS[model]
+    writer = gguf.GGUFWriter(path, architecture)
     writer.add_context_length(context)
     writer.add_embedding_length(WIDTH)
     writer.add_feed_forward_length(HIDDEN)
     writer.add_block_count(LAYERS)
-    writer.add_head_count(2)
+    writer.add_head_count(HEADS)
+    writer.add_layer_norm_eps(1e-5)
     writer.add_layer_norm_rms_eps(1e-5)
     writer.add_vocab_size(WORDS)
     writer.add_tokenizer_model("no_vocab")
-
-    layer = {f"attn_{name}": (WIDTH, WIDTH) for name in ("q", "k", "v", "output")}
-    if experts:
+    if "ffn_gate_inp.weight" in layer:
         writer.add_expert_count(EXPERTS)
-        writer.add_expert_used_count(2)
-        layer |= {f"ffn_{name}_exps": (EXPERTS, HIDDEN, WIDTH) for name in ("gate", "up")}
-        layer |= {"ffn_down_exps": (EXPERTS, WIDTH, HIDDEN), "ffn_gate_inp": (EXPERTS, WIDTH)}
-    else:
-        layer |= {f"ffn_{name}": (HIDDEN, WIDTH) for name in ("gate", "up")}
-        layer |= {"ffn_down": (WIDTH, HIDDEN)}
-    layer |= {"attn_norm": (WIDTH,), "ffn_norm": (WIDTH,)}
-    shapes = {"token_embd": (WORDS, WIDTH), "output": (WORDS, WIDTH), "output_norm": (WIDTH,)}
+        writer.add_expert_used_count(3 if model == "qwen3moe" else 2)
+        writer.add_expert_feed_forward_length(HIDDEN)
+    if "ffn_up_shexp.weight" in layer:
+        writer.add_expert_shared_count(1)
+        writer.add_expert_weights_scale(1.5)
+    if architecture == "gpt-oss":
+        writer.add_sliding_window(16)
+    if architecture == "deepseek2":
+        writer.add_q_lora_rank(RANK)
+        writer.add_kv_lora_rank(RANK)
+        writer.add_rope_dimension_count(HEAD_SIZE // 2)
+
+    shapes = weights(token_embd=(WORDS, WIDTH), output=(WORDS, WIDTH), output_norm=(WIDTH,))
+    if "attn_norm.bias" in layer:
+        shapes["output_norm.bias"] = (WIDTH,)
     shapes |= {f"blk.{i}.{name}": shape for i in range(LAYERS) for name, shape in layer.items()}
     random = np.random.default_rng(0)
     for name, shape in shapes.items():
-        values = np.ones(shape) if "norm" in name else random.normal(0, shape[-1] ** -0.5, shape)
-        writer.add_tensor(f"{name}.weight", values.astype(np.float32))
+        is_scale = name.endswith("norm.weight")
+        values = np.ones(shape) if is_scale else random.normal(0, shape[-1] ** -0.5, shape)
+        writer.add_tensor(name, values.astype(np.float32))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -1,0 +1,144 @@
+#include "integrations/ggml/experts.h"
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+#include <stdexcept>
+#include <string>
+
+#include "integrations/ggml/products.h"
+#include "integrations/ggml/rows.h"
+#include "integrations/ggml/weights.h"
+
+namespace sluice::ggml {
+namespace {
+
+constexpr int32_t kSkipped = -1;  // in ggml's choices and in Sluice's
+
+float* AtLeast(std::vector<float>& scratch, int64_t values) {
+  scratch.resize(std::max<size_t>(scratch.size(), values));
+  return scratch.data();
+}
+
+// x has a row for each slot of a token, or fewer, which then repeat.
+const float* InputRow(const ggml_tensor& x, int64_t route, int64_t slots) {
+  return RowAt(x, route % slots % x.ne[1], route / slots);
+}
+
+}  // namespace
+
+void ExpertRunner::ReadChoices(const ggml_tensor& product) {
+  const ggml_tensor& experts = *product.src[0];
+  const ggml_tensor& choices = *product.src[2];
+  for (const int32_t expert : chosen_) index_of_[expert] = kSkipped;
+  index_of_.resize(std::max<size_t>(index_of_.size(), experts.ne[2]), kSkipped);
+  chosen_.clear();
+  routes_.clear();
+  for (int64_t token = 0; token < choices.ne[1]; ++token) {
+    const char* row = static_cast<const char*>(choices.data) + token * choices.nb[1];
+    for (int64_t slot = 0; slot < choices.ne[0]; ++slot) {
+      int32_t expert;
+      std::memcpy(&expert, row + slot * choices.nb[0], sizeof(expert));
+      if (expert < kSkipped || expert >= experts.ne[2]) {
+        throw std::out_of_range(experts.name + (" has no expert " + std::to_string(expert)));
+      }
+      if (expert != kSkipped && index_of_[expert] == kSkipped) {
+        chosen_.push_back(expert);
+        index_of_[expert] = static_cast<int32_t>(chosen_.size()) - 1;
+      }
+      routes_.push_back(expert == kSkipped ? kSkipped : index_of_[expert]);
+    }
+  }
+}
+
+sluice_matrix ExpertRunner::RowPerSlot(const ggml_tensor& x, int64_t slots) {
+  if (x.ne[1] == slots) return AllRows(x);
+  const int64_t rows = slots * x.ne[2];
+  float* gathered = AtLeast(gathered_, rows * x.ne[0]);
+  for (int64_t route = 0; route < rows; ++route) {
+    std::copy_n(InputRow(x, route, slots), x.ne[0], gathered + route * x.ne[0]);
+  }
+  return View(gathered, rows, x.ne[0]);
+}
+
+// The choices and the router's weights are copied first, since the result may lie over them.
+void ExpertRunner::RunBlock(Context& context, const FfnPattern& block) {
+  ReadChoices(*block.up.product);
+  const sluice_matrix out = AllRows(*block.result);
+  if (chosen_.empty()) {
+    for (int64_t row = 0; row < out.rows; ++row) {
+      std::memset(static_cast<char*>(out.data) + row * out.row_bytes, 0, out.cols * sizeof(float));
+    }
+    return;
+  }
+
+  std::vector<MatmulWeights> weights;
+  std::vector<sluice_expert> experts;
+  weights.reserve(3 * chosen_.size());
+  experts.reserve(chosen_.size());
+  for (const int32_t expert : chosen_) {
+    const auto make = [&](const Projection& projection) -> const sluice_weights* {
+      if (projection.product == nullptr) return nullptr;
+      return weights.emplace_back(context, projection, expert).get();
+    };
+    experts.push_back({make(block.gate), make(block.up), make(block.down)});
+  }
+
+  // Without the sum, as when a GPU computes that, each slot runs as a token with one expert.
+  const int64_t slots = block.choices()->ne[0];
+  const bool summed = block.router_weights != nullptr;
+  const sluice_matrix x = summed ? AllRows(block.x()) : RowPerSlot(block.x(), slots);
+  sluice_routing routing{1, routes_.data(), nullptr};
+  if (summed) {
+    float* dense = AtLeast(router_weights_, slots * x.rows);
+    for (int64_t route = 0; route < slots * x.rows; ++route) {
+      dense[route] = *RowAt(*block.router_weights, route % slots, route / slots);
+    }
+    routing = {slots, routes_.data(), dense};
+  }
+  context.Experts(block.gating.activation, experts, routing, x, out, block.gating.options);
+}
+
+// For each expert: gathers its tokens, multiplies them at once, and scatters the results.
+void ExpertRunner::RunProducts(Context& context, const std::vector<const ggml_tensor*>& products) {
+  const ggml_tensor& x = *products[0]->src[1];
+  const int64_t inputs = x.ne[0];
+  const int64_t slots = products[0]->ne[1];
+  int64_t all_outputs = 0;
+  for (const ggml_tensor* product : products) all_outputs += product->ne[0];
+
+  ReadChoices(*products[0]);
+  sorted_routes_.resize(routes_.size());
+  std::iota(sorted_routes_.begin(), sorted_routes_.end(), 0);
+  const auto by_expert = [&](int64_t a, int64_t b) { return routes_[a] < routes_[b]; };
+  std::sort(sorted_routes_.begin(), sorted_routes_.end(), by_expert);
+
+  std::vector<sluice_matrix> outs(products.size());
+  for (auto first = sorted_routes_.begin(), last = first; first != sorted_routes_.end();
+       first = last) {
+    last = std::upper_bound(first, sorted_routes_.end(), *first, by_expert);
+    const int64_t rows = last - first;
+    float* results = AtLeast(results_, rows * all_outputs);
+    for (size_t p = 0; p < products.size(); results += rows * products[p++]->ne[0]) {
+      outs[p] = View(results, rows, products[p]->ne[0]);
+    }
+    if (routes_[*first] == kSkipped) {
+      std::fill_n(results_.data(), rows * all_outputs, 0.0f);
+    } else {
+      float* gathered = AtLeast(gathered_, rows * inputs);
+      for (int64_t i = 0; i < rows; ++i) {
+        std::copy_n(InputRow(x, first[i], slots), inputs, gathered + i * inputs);
+      }
+      Multiply(context, products, chosen_[routes_[*first]], View(gathered, rows, inputs),
+               outs.data());
+    }
+    for (size_t p = 0; p < products.size(); ++p) {
+      for (int64_t i = 0; i < rows; ++i) {
+        std::copy_n(static_cast<const float*>(outs[p].data) + i * outs[p].cols, outs[p].cols,
+                    RowAt(*products[p], first[i] % slots, first[i] / slots));
+      }
+    }
+  }
+}
+
+}  // namespace sluice::ggml

@@ -1,0 +1,53 @@
+#include "integrations/ggml/products.h"
+
+#include "integrations/ggml/rows.h"
+#include "integrations/ggml/weights.h"
+
+namespace sluice::ggml {
+namespace {
+
+void RunBroadcastMatmul(Context& context, const ggml_tensor& op) {
+  const ggml_tensor& weight = *op.src[0];
+  const ggml_tensor& x = *op.src[1];
+  for (int64_t i3 = 0; i3 < x.ne[3]; ++i3) {
+    for (int64_t i2 = 0; i2 < x.ne[2]; ++i2) {
+      // ggml's broadcast: each matrix of the weight serves several consecutive matrices of x.
+      const int64_t index =
+          i3 / (x.ne[3] / weight.ne[3]) * weight.ne[2] + i2 / (x.ne[2] / weight.ne[2]);
+      context.Linear(*MatmulWeights(context, WholeProduct(op), index), MatrixAt(x, i2, i3),
+                     MatrixAt(op, i2, i3));
+    }
+  }
+}
+
+}  // namespace
+
+bool IsSingleMatmul(const ggml_tensor& op) {
+  return op.op == GGML_OP_MUL_MAT && ggml_is_matrix(op.src[0]) && UniformRowStride(*op.src[1]) != 0;
+}
+
+void Multiply(Context& context, const std::vector<const ggml_tensor*>& products, int64_t index,
+              const sluice_matrix& x, const sluice_matrix* outs) {
+  if (products.size() == 1) {
+    return context.Linear(*MatmulWeights(context, WholeProduct(*products[0]), index), x, outs[0]);
+  }
+  std::vector<MatmulWeights> weights;
+  std::vector<const sluice_weights*> handles;
+  weights.reserve(products.size());
+  handles.reserve(products.size());
+  for (const ggml_tensor* product : products) {
+    handles.push_back(weights.emplace_back(context, WholeProduct(*product), index).get());
+  }
+  Check(sluice_linear_group(context.get(), handles.data(), static_cast<int32_t>(handles.size()), &x,
+                            outs));
+}
+
+void RunMatmuls(Context& context, const std::vector<const ggml_tensor*>& products) {
+  if (!IsSingleMatmul(*products[0])) return RunBroadcastMatmul(context, *products[0]);
+  std::vector<sluice_matrix> outs;
+  outs.reserve(products.size());
+  for (const ggml_tensor* product : products) outs.push_back(AllRows(*product));
+  Multiply(context, products, 0, AllRows(*products[0]->src[1]), outs.data());
+}
+
+}  // namespace sluice::ggml
