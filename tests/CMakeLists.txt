@@ -10,7 +10,9 @@ add_library(sluice_suite OBJECT
   blocks_test.cc
   convert_test.cc
   elementwise_test.cc
+  experts_test.cc
   ffn_test.cc
+  group_test.cc
   host_test.cc
   interface_test.cc
   linear_test.cc

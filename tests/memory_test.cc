@@ -9,6 +9,7 @@
 
 #include "tests/attention_problem.h"
 #include "tests/fixture.h"
+#include "tests/mixture.h"
 
 namespace {
 
@@ -102,6 +103,75 @@ TEST_P(Memory, FfnScratchStaysUnder64MiBAtAnyNumberOfRows) {
       EXPECT_LT(bytes, size_t{64} << 20) << rows << " rows, " << threads << " threads";
     }
   }
+}
+
+// Likewise. No token names an expert but the first, which is enough to set the scratch.
+TEST_P(Memory, ExpertScratchIsBoundedAndWithinItsReservation) {
+  const Values matrix = Zeros(1024, 4096);
+  const Weights up(context, matrix, nullptr, SLUICE_BORROW);
+  const Weights down(context, View(matrix.floats(), 4096, 1024), nullptr, SLUICE_BORROW);
+  const sluice_expert expert = Expert(&up, up, down);
+  std::vector<int32_t> chosen(100'000, -1);
+  chosen[0] = 0;
+  const auto asked = [](const auto& call) {
+    largest_allowed = 0;
+    const sluice_status status = call();
+    largest_allowed = SIZE_MAX;
+    EXPECT_TRUE(Refused(status, "bytes for scratch", SLUICE_OUT_OF_MEMORY));
+    return std::stoull(std::strstr(sluice_last_error(), "allocate") + sizeof("allocate"));
+  };
+  for (const int32_t threads : {1, 64}) {
+    Context fresh(backend(), threads);
+    for (const auto& [rows, per_token] : {std::pair{1, 8}, {1, 256}, {512, 8}, {50'000, 2}}) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      const sluice_matrix x = View(reinterpret_cast<float*>(uintptr_t{1} << 44), rows, 4096);
+      const sluice_routing routing{per_token, chosen.data(), nullptr};
+      const size_t bytes = asked([&] {
+        return sluice_experts(fresh.get(), SLUICE_GELU, nullptr, &expert, 1, &routing, &x, &x);
+      });
+      EXPECT_LT(bytes, (size_t{97} << 20) + threads * (size_t{600} << 10));
+      const int64_t slots = x.rows * per_token;
+      EXPECT_LE(bytes, asked([&] { return sluice_context_reserve(fresh.get(), slots, 4096); }));
+    }
+  }
+}
+
+TEST_P(Memory, GroupsAndExpertsAllocateNothingWithinAReservation) {
+  // The outputs are wider than the reservation, which does not count them.
+  ExpertSet experts(96, 700);
+  experts.AddAssorted(context, random);
+  const Choices choices = Choices::Any(random, 30, 3, 5);
+  const auto load = [&](sluice_dtype dtype) {
+    return Layer(random, dtype, 200, 96).Load(context, SLUICE_PACK, SLUICE_PRECISION_FAST);
+  };
+  const Weights q = load(SLUICE_Q4_0), k = load(SLUICE_BF16), v = load(SLUICE_F32);
+  const Values x = Zeros(90, 96), out(SLUICE_F32, 90, 700);
+  Context fresh(backend(), 3);
+  fresh.Reserve(90, 96);
+  const int before = mallocs;
+  EXPECT_EQ(BytesAllocatedBy([&] {
+              fresh.Experts(SLUICE_SILU, experts.table, choices.From(), x.Slice(0, 30, 0, 96),
+                            out.Slice(0, 30, 0, 700));
+              fresh.LinearGroup({&q, &k, &v}, x,
+                                {out.Slice(0, 90, 0, 200), out.Slice(0, 90, 200, 200),
+                                 out.Slice(0, 90, 400, 200)});
+            }),
+            0u);
+  EXPECT_EQ(mallocs, before);
+}
+
+TEST_P(Memory, ASliceCopiesNoWeightsAndIsTheLastToFreeThem) {
+  const Values matrix = Zeros(256, 100);
+  const int before = live;
+  {
+    const Weights slice = [&] {
+      const Weights whole(context, matrix);
+      EXPECT_LT(BytesAllocatedBy([&] { whole.Slice(32, 200).backend(); }), 1024u);
+      return whole.Slice(0, 1);
+    }();
+    EXPECT_GT(live, before);
+  }
+  EXPECT_EQ(live, before);
 }
 
 // The scratch that a call asks for. As it is refused, the views are never read, and need no memory.

@@ -15,6 +15,7 @@
 #include "cpu/worker.h"
 #include "tests/attention_problem.h"
 #include "tests/fixture.h"
+#include "tests/mixture.h"
 
 namespace sluice::test {
 namespace {
@@ -132,6 +133,51 @@ TEST_P(LentPool, RunsAttentionInOneRegion) {
     EXPECT_EQ(pool.calls, 1);
     EXPECT_EQ(pool.last_count, 5);
   }
+}
+
+// One token; uneven batches; and two row blocks, which a late worker must catch up with.
+TEST_P(LentPool, RunsExpertsInOneRegionOnSixteenThreads) {
+  Random random(1);
+  Context alone(backend(), 1);
+  ExpertSet experts(64, 100);
+  experts.AddAssorted(alone, random);
+  for (const auto& [tokens, per_token] : {std::pair{1, 12}, {40, 3}, {9, 1000}}) {
+    Choices choices = Choices::Any(random, tokens, per_token, 5);
+    for (size_t slot = 0; slot < choices.experts.size(); ++slot) {
+      if (slot % 2 == 0) choices.experts[slot] = 0;
+      if (slot % per_token >= 12) choices.experts[slot] = -1;
+    }
+    const Values x = Values::Gaussian(random, SLUICE_F32, tokens, 64);
+    const Values expected = experts.Run(alone, choices, x);
+    for (const bool serial : {false, true}) {
+      Pool pool{serial};
+      Context context = pool.Lend(backend(), 16);
+      EXPECT_TRUE(SameBits(experts.Run(context, choices, x), expected));
+      EXPECT_EQ(pool.calls, 1);
+      EXPECT_EQ(pool.last_count, 16);
+    }
+  }
+}
+
+TEST_P(LentPool, RunsAGroupInOneRegionOnSixteenThreads) {
+  Random random(1);
+  Context alone(backend(), 1);
+  const Weights both =
+      Layer(random, SLUICE_Q4_0, 96, 64, true).Load(alone, SLUICE_PACK, SLUICE_PRECISION_FAST);
+  const Weights q = both.Slice(0, 64), k = both.Slice(64, 32);
+  const Weights v = Layer(random, SLUICE_F16, 20, 64).Load(alone);
+  const Values x = Values::Gaussian(random, SLUICE_F32, 270, 64);
+  const auto run = [&](Context& context) {
+    Values out(SLUICE_F32, 270, 116);
+    context.LinearGroup(
+        {&q, &k, &v}, x,
+        {out.Slice(0, 270, 0, 64), out.Slice(0, 270, 64, 32), out.Slice(0, 270, 96, 20)});
+    return out;
+  };
+  Pool pool;
+  Context context = pool.Lend(backend(), 16);
+  EXPECT_TRUE(SameBits(run(context), run(alone)));
+  EXPECT_EQ(pool.calls, 1);
 }
 
 TEST_P(LentPool, PacksWeights) {

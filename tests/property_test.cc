@@ -15,7 +15,7 @@ TEST(AnyCall, IsAccurateOrElseRefusedWithoutWriting) {
   int refused = 0;
   for (int seed = 0; seed < kSeeds; ++seed) {
     Random random(seed);
-    uint8_t bytes[64];
+    uint8_t bytes[128];
     for (uint8_t& byte : bytes) byte = static_cast<uint8_t>(random.Bits());
     try {
       refused += MakeCall(bytes, sizeof(bytes)) != SLUICE_OK;

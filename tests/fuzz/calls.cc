@@ -8,10 +8,12 @@
 #include <memory>
 #include <stdexcept>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "backend/activation_list.h"
 #include "tests/attention_problem.h"
+#include "tests/mixture.h"
 #include "tests/support/exact.h"
 #include "tests/support/layer.h"
 
@@ -34,8 +36,11 @@ class Call {
     f_ = static_cast<sluice_activation>(Below(kActivationCount));
     rows_ = Size(Below(16) == 1 ? 300 : 40);
     fault_ = Below(3) == 1 ? Below(256) : kNoFault;
-    const size_t kind = Below(7);
+    const size_t kind = Below(10);
     if (kind == 6) return Attention();
+    if (kind == 7) return Group();
+    if (kind == 8) return Slice();
+    if (kind == 9) return Experts();
     return kind < 2 ? Elementwise(kind == 1) : kind == 2 ? Softmax() : Layers(kind - 3);
   }
 
@@ -154,7 +159,7 @@ class Call {
   }
 
   sluice_status Attention() {
-    if (on_gpu_) context_ = Context("cpu", 2);  // CUDA has no attention
+    UseCpu();
     const sluice_dtype key_type = kCacheDtypes[Below(5)], value_type = kCacheDtypes[Below(5)];
     const auto size = [&](sluice_dtype dtype) {
       return FindBlockFormat(dtype) ? 32 * Size(3) : Size(70);
@@ -206,10 +211,7 @@ class Call {
     });
   }
 
-  struct Loaded {
-    Layer layer;
-    Weights weights;
-  };
+  using Loaded = LoadedLayer;
 
   // In any format that suits its inputs.
   Loaded Load(int64_t outputs, int64_t inputs, double& bound) {
@@ -264,6 +266,102 @@ class Call {
       return ExactFfn([&](double v) { return Exact(f_, v); }, kind == 2 ? &gate.layer : nullptr,
                       up.layer, down.layer, RowOf(x, row));
     });
+  }
+
+  // For what CUDA does not have.
+  void UseCpu() {
+    if (std::exchange(on_gpu_, false)) context_ = Context("cpu", 2);
+  }
+
+  sluice_status Group() {
+    const Values x = Input(FloatType(), Inputs());
+    const size_t count = 1 + Below(3);
+    std::vector<Loaded> layers;
+    std::vector<Values> outs;
+    std::vector<double> bounds(count, kLayerBound);
+    std::vector<const sluice_weights*> handles;
+    for (double& bound : bounds) {
+      const int64_t outputs = Size(70);
+      outs.emplace_back(FloatType(), rows_, outputs, Below(4));
+      layers.push_back(Load(outputs, x.cols(), bound));
+      handles.push_back(layers.back().weights.get());
+    }
+    sluice_matrix a = x;
+    std::vector<sluice_matrix> views(outs.begin(), outs.end());
+    Spoil({&a, &views[Below(count)]});
+    const sluice_status status = sluice_linear_group(context_.get(), handles.data(),
+                                                     static_cast<int32_t>(count), &a, views.data());
+    slack_ = 4;
+    for (size_t i = 0; i < count; ++i) {
+      Judge(status, outs[i], bounds[i],
+            [&](int64_t row) { return layers[i].layer(RowOf(x, row)); });
+    }
+    return status;
+  }
+
+  sluice_status Slice() {
+    UseCpu();
+    const Values x = Input(FloatType(), Inputs());
+    const int64_t first = 32 * Size(2), outputs = Size(70), rest = Size(20);
+    const Values out(FloatType(), rows_, outputs, Size(3));
+    double bound = kLayerBound;
+    Loaded whole = Load(first + outputs + rest, x.cols(), bound);
+    const float* bias = nullptr;
+    if (Below(2) != 0) {
+      whole.layer.bias.resize(first + outputs + rest);
+      for (float& value : whole.layer.bias) value = random_.Gaussian();
+      bias = whole.layer.bias.data() + first;
+    }
+    int64_t range[] = {first, outputs};
+    if (fault_ != kNoFault) {
+      int64_t& spoiled = range[fault_ % 2];
+      spoiled = fault_ % 3 == 0   ? -1 - Size(1000)
+                : fault_ % 3 == 1 ? spoiled + rest + 1
+                                  : INT64_MAX;
+    }
+    sluice_weights* slice = nullptr;
+    sluice_status status =
+        sluice_weights_slice(whole.weights.get(), range[0], range[1], bias, &slice);
+    const sluice_matrix a = x, c = out;
+    if (status == SLUICE_OK) status = sluice_linear(context_.get(), slice, &a, &c);
+    sluice_weights_destroy(slice);
+    slack_ = 4;
+    return Judge(status, out, bound, [&](int64_t row) {
+      const Row all = whole.layer(RowOf(x, row));
+      return Row(all.begin() + first, all.begin() + first + outputs);
+    });
+  }
+
+  sluice_status Experts() {
+    UseCpu();
+    const Values x = Input(FloatType(), Inputs());
+    const int64_t outputs = Size(100), per_token = Size(3);
+    const Values out(FloatType(), rows_, outputs, Size(3));
+    double bound = Approximate() ? 2e-3 : kLayerBound;
+    ExpertSet experts(x.cols(), outputs);
+    experts.f = f_;
+    for (size_t left = 1 + Below(3); left > 0; --left) {
+      const int64_t hidden = Below(2) == 0 ? Size(40) : 32 * Size(2);
+      const bool gated = Below(4) != 0;
+      Loaded gate = Load(gated ? hidden : 0, x.cols(), bound);
+      Loaded up = Load(hidden, x.cols(), bound);
+      experts.Add(std::move(gate), std::move(up), Load(outputs, hidden, bound), gated);
+    }
+    const auto count = static_cast<int32_t>(experts.table.size());
+    Choices choices = Choices::Any(random_, rows_, per_token, count);
+    if (random_.Below(4) == 0) choices.weights.clear();
+    sluice_matrix a = x, c = out;
+    if (fault_ != kNoFault && fault_ % 5 == 0 && !choices.experts.empty()) {
+      choices.experts[random_.Below(choices.experts.size())] = fault_ % 2 == 0 ? count : -2;
+    } else {
+      Spoil({&a, &c});
+    }
+    const sluice_routing routing = choices.From();
+    const sluice_status status =
+        sluice_experts(context_.get(), f_, nullptr, experts.table.data(), count, &routing, &a, &c);
+    slack_ = 4;
+    return Judge(status, out, bound,
+                 [&](int64_t row) { return experts.InFloat64(choices, row, RowOf(x, row)); });
   }
 
   const uint8_t* next_;
