@@ -6,13 +6,16 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <cstdint>
 #include <exception>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <utility>
+#include <vector>
 
 #include "integrations/python/shared_context.h"
 #include "sluice/sluice.hpp"
@@ -195,6 +198,25 @@ void Ffn(Context& context, Stream stream, sluice_activation f, float limit, floa
   });
 }
 
+// An expert's index, gate, up and down.
+using NamedExpert =
+    std::tuple<size_t, std::optional<const Weights*>, const Weights*, const Weights*>;
+
+// `named` has the experts that `chosen` names. That and `weights` have per_token entries a row.
+void Experts(Context& context, Stream stream, sluice_activation f, float limit, float up_offset,
+             const std::vector<NamedExpert>& named, int64_t per_token, const Columns& chosen,
+             const std::optional<Bias>& weights, const Input& x, const Output& out) {
+  std::vector<sluice_expert> table;
+  for (const auto& [index, gate, up, down] : named) {
+    if (index >= table.size()) table.resize(index + 1);
+    table[index] = sluice::Expert(gate ? &(*gate)->weights : nullptr, up->weights, down->weights);
+  }
+  const sluice_routing routing{per_token, DataOf(chosen), DataOf(weights)};
+  context.Run(stream, [&](sluice::Context& c) {
+    c.Experts(f, table, routing, View(x), View(out), {limit, up_offset});
+  });
+}
+
 void Read(const Weights& weights, const Format& format, const Output& out) {
   const WithoutGil released;
   weights.weights.Read(View(out, format));
@@ -232,7 +254,10 @@ NB_MODULE(_native, m) {
            array("end").none(), array("keys").none(), array("slopes").none(), array("sinks").none())
       .def("linear", Linear, stream, nb::arg("weights"), array("x"), array("out"))
       .def("ffn", Ffn, stream, nb::arg("f"), nb::arg("limit"), nb::arg("up_offset"),
-           nb::arg("gate").none(), nb::arg("up"), nb::arg("down"), array("x"), array("out"));
+           nb::arg("gate").none(), nb::arg("up"), nb::arg("down"), array("x"), array("out"))
+      .def("experts", Experts, stream, nb::arg("f"), nb::arg("limit"), nb::arg("up_offset"),
+           nb::arg("named"), nb::arg("per_token"), array("chosen"), array("weights").none(),
+           array("x"), array("out"));
 
   nb::class_<Weights>(m, "Weights")
       .def(nb::init<Context&, Stream, const Input&, const Format&, const std::optional<Bias>&, bool,

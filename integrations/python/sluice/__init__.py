@@ -20,6 +20,7 @@ from ._activations import (
 from ._attention import attention
 from ._context import Context, backends
 from ._convert import convert
+from ._experts import Expert, experts
 from ._layers import Weights, ffn, linear
 from ._softmax import softmax
 
@@ -27,11 +28,13 @@ __version__: str = _native.version()
 
 __all__ = [
     "Context",
+    "Expert",
     "Weights",
     "activate",
     "attention",
     "backends",
     "convert",
+    "experts",
     "ffn",
     "gate",
     "gelu",

@@ -80,6 +80,19 @@ class Context:
         x: _Matrix,
         out: _Matrix,
     ) -> None: ...
+    def experts(
+        self,
+        stream: _Stream,
+        f: int,
+        limit: float,
+        up_offset: float,
+        named: list[tuple[int, Weights | None, Weights, Weights]],
+        per_token: int,
+        chosen: Any,
+        weights: Any,
+        x: _Matrix,
+        out: _Matrix,
+    ) -> None: ...
 
 class Weights:
     def __init__(
