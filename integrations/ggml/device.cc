@@ -35,6 +35,7 @@ struct BackendState {
   int threads = GGML_DEFAULT_N_THREADS;
   Contexts contexts;
   Runner runner;
+  std::atomic<bool> has_run{false};
   // The backend itself. A stand-in shares it, since either may be freed first.
   std::shared_ptr<ggml_backend> self;
 };
@@ -46,6 +47,7 @@ BackendState& StateOf(ggml_backend_t backend) {
 ggml_status Compute(ggml_backend_t backend, ggml_cgraph* graph) {
   return ReportingErrors([&] {
     BackendState& state = StateOf(backend);
+    state.has_run = true;
     Context& context = state.contexts.WithThreads(state.threads);
     for (int i = 0; i < graph->n_nodes;) {
       const ggml_tensor& op = *graph->nodes[i];
@@ -66,7 +68,8 @@ ggml_status Compute(ggml_backend_t backend, ggml_cgraph* graph) {
 // a backend's device what it supports, so the backend gets a copy of the device that claims less.
 std::shared_ptr<void> YieldToStandIn(const std::weak_ptr<ggml_backend>& weak) {
   const std::shared_ptr<ggml_backend> backend = weak.lock();
-  if (!backend) return nullptr;
+  // One that has run already has its scheduler, and this stand-in is not in that.
+  if (!backend || StateOf(backend.get()).has_run) return nullptr;
   static ggml_backend_device yielding = [&] {
     ggml_backend_device copy = *backend->device;
     copy.iface.supports_op = [](auto /*device*/, const ggml_tensor* op) {

@@ -16,6 +16,7 @@ from huggingface_hub import snapshot_download
 
 Type = gguf.GGMLQuantizationType
 REAL = ("HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2")
+REAL_EXPERTS = ("ibm-granite/granite-3.1-1b-a400m-instruct",)
 LAYERS = 16  # of Llama 3.2 1B
 
 
@@ -30,8 +31,8 @@ def kept(path: Path, write: Callable[[Path], None]) -> Path:
 
 
 @functools.cache
-def _download() -> tuple[str, str]:
-    for name in REAL:
+def _download(names: tuple[str, ...]) -> tuple[str, str]:
+    for name in names:
         try:
             files = ["config.json", "tokenizer*", "vocab.json", "merges.txt", "model.safetensors"]
             return name.split("/")[1], snapshot_download(name, allow_patterns=files)
@@ -40,9 +41,12 @@ def _download() -> tuple[str, str]:
     sys.exit("compare: no model could be downloaded; name a GGUF file")
 
 
-def real(folder: Path, source: Path, format: str) -> Path:
-    """`source` is llama.cpp's checkout, and `format` one of its file types, such as Q4_K_M."""
-    name, files = _download()
+def real(folder: Path, source: Path, format: str, names: tuple[str, ...] = REAL) -> Path:
+    """The first of `names` that can be downloaded.
+
+    `source` is llama.cpp's checkout, and `format` one of its file types, such as Q4_K_M.
+    """
+    name, files = _download(names)
 
     def convert(path: Path) -> None:
         script = source / "convert_hf_to_gguf.py"
@@ -64,7 +68,7 @@ def real(folder: Path, source: Path, format: str) -> Path:
 
 
 def random_blocks(kind: Type, rows: int, cols: int, gain: float = 1, seed: int = 0) -> np.ndarray:
-    """Random bits, under scales that keep a model's activations in their usual range, times `gain`."""
+    """Random bits. At a gain of 1, the scales keep a model's activations in their usual range."""
     scales = {Type.Q8_0: [3e-4], Type.Q4_0: [4e-3], Type.Q4_K: [8e-5, 6e-4], Type.Q6_K: [2e-5]}
     values, size = gguf.GGML_QUANT_SIZES[kind]
     bits = np.random.default_rng(seed).bit_generator.random_raw(rows * cols // values * size // 8)

@@ -17,8 +17,9 @@ PROGRAMS = Path(os.environ["LLAMA_CPP_LIB_PATH"])
 WITH_SLUICE = {**os.environ, "GGML_BACKEND_PATH": str(BACKEND), "SLUICE_VERBOSE": "1"}
 
 
-def real_model(format: str) -> Path:
-    return models.real(ROOT / "build/llama/models", ROOT / "build/llama/source", format)
+def real_model(format: str, experts: bool = False) -> Path:
+    names = models.REAL_EXPERTS if experts else models.REAL
+    return models.real(ROOT / "build/llama/models", ROOT / "build/llama/source", format, names)
 
 
 @dataclass

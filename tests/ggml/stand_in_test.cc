@@ -149,6 +149,15 @@ TEST(GgmlStandIn, GivesTheProductsBackWhenItIsFreed) {
   EXPECT_TRUE(ggml_backend_supports_op(sluice.get(), product));
 }
 
+TEST(GgmlStandIn, TakesNoProductsFromABackendThatIsAlreadyAtWork) {
+  const ggml_backend_ptr sluice(ggml_backend_dev_init(SluiceDevice(), nullptr));
+  Graph g(Place::kAllocated);
+  ASSERT_EQ(ggml_backend_graph_compute(sluice.get(), ggml_new_graph(g)), GGML_STATUS_SUCCESS);
+  const ggml_backend_ptr cpu(ggml_backend_dev_init(CpuDevice(), nullptr));
+  const ggml_tensor* product = ggml_mul_mat(g, g.Weight(GGML_TYPE_F32, 32, 4), g.Input(32, 1));
+  EXPECT_TRUE(ggml_backend_supports_op(sluice.get(), product));
+}
+
 TEST(GgmlStandIn, AsksTheAbortCallbackAfterAProduct) {
   Graph g(Place::kAllocated);
   g.expected_status = GGML_STATUS_ABORTED;
