@@ -20,10 +20,15 @@ target_link_libraries(sluice_bench_attention PRIVATE sluice_yardsticks)
 set_source_files_properties(attention/problem.cc PROPERTIES COMPILE_DEFINITIONS
   "SLUICE_PYTORCH_SCRIPT=\"${CMAKE_CURRENT_SOURCE_DIR}/attention/sdpa.py\"")
 
+add_executable(sluice_bench_experts experts/ggml.cc experts/main.cc experts/problem.cc)
+sluice_own_target(sluice_bench_experts)
+target_link_libraries(sluice_bench_experts PRIVATE sluice_yardsticks)
+
 if(TARGET ggml::cpu)
-  set_source_files_properties(attention/ggml.cc ffn/ggml.cc
+  set_source_files_properties(attention/ggml.cc experts/ggml.cc ffn/ggml.cc
     PROPERTIES COMPILE_DEFINITIONS SLUICE_HAVE_GGML)
   target_link_libraries(sluice_bench_attention PRIVATE ggml::cpu ggml::base)
+  target_link_libraries(sluice_bench_experts PRIVATE ggml::cpu ggml::base)
   target_link_libraries(sluice_bench_ffn PRIVATE ggml::cpu ggml::base)
 else()
   message(STATUS "Sluice: the benchmarks leave out ggml, which was not found")

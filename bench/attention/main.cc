@@ -3,7 +3,6 @@
 // Each round runs everything in turn, and each figure is the best of all rounds.
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
@@ -15,31 +14,13 @@
 #include "bench/attention/problem.h"
 #include "bench/bench.h"
 #include "bench/limits.h"
+#include "bench/timer.h"
 
 namespace sluice::bench {
 namespace {
 
 constexpr int64_t kKeys = 8192;
 constexpr int64_t kMany = 512;
-
-// The shortest time of one call of any of `runs`, so far. Infinite if there are none.
-struct Timer {
-  void Round() {
-    constexpr double kSecondsEach = 0.1;
-    for (const auto& run : runs) {
-      for (double spent = 0; run && spent < kSecondsEach;) {
-        const auto start = std::chrono::steady_clock::now();
-        run();
-        const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-        best = std::min(best, time.count());
-        spent += time.count();
-      }
-    }
-  }
-
-  std::vector<std::function<void()>> runs;
-  double best = INFINITY;
-};
 
 struct Entry {
   explicit Entry(const Case& shape) : problem(shape) {
