@@ -35,6 +35,7 @@ add_library(sluice_core OBJECT
   cpu/cgroup.cc
   cpu/convert.cc
   cpu/cpu.cc
+  cpu/dot_extension.cc
   cpu/elementwise.cc
   cpu/forks.cc
   cpu/layers.cc
@@ -70,7 +71,7 @@ set_source_files_properties(
   dispatch/errors.cc dispatch/layers.cc
   PROPERTIES COMPILE_DEFINITIONS
   "SLUICE_VERSION=\"${PROJECT_VERSION}\";$<$<BOOL:${BUILD_SHARED_LIBS}>:SLUICE_BUILDING_SHARED>")
-# GCC 12's loop distribution crashes on BlockPanel::PackAndPrefetch for sve2_128.
+# GCC 12's loop distribution crashes on PackPanel for sve2_128.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
   set_source_files_properties(cpu/simd/block_formats.cc PROPERTIES COMPILE_OPTIONS
     "-fno-tree-loop-distribution;-fno-tree-loop-distribute-patterns")

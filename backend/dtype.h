@@ -8,11 +8,27 @@
 
 // X(name, values in a block, bytes in a block) for each of GGUF's block formats that Sluice has.
 #define SLUICE_BLOCK_FORMATS(X) \
-  X(Q4_0, 32, 18)               \
-  X(Q5_0, 32, 22)               \
-  X(Q8_0, 32, 34)               \
-  X(Q4_K, 256, 144)             \
-  X(Q5_K, 256, 176)             \
+  SLUICE_GPU_BLOCK_FORMATS(X)   \
+  X(Q4_1, 32, 20)               \
+  X(Q5_1, 32, 24)               \
+  X(Q2_K, 256, 84)              \
+  X(Q3_K, 256, 110)             \
+  X(IQ2_XXS, 256, 66)           \
+  X(IQ2_XS, 256, 74)            \
+  X(IQ2_S, 256, 82)             \
+  X(IQ3_XXS, 256, 98)           \
+  X(IQ3_S, 256, 110)            \
+  X(IQ4_NL, 32, 18)             \
+  X(IQ4_XS, 256, 136)           \
+  X(MXFP4, 32, 17)
+
+// Those that CUDA has too.
+#define SLUICE_GPU_BLOCK_FORMATS(X) \
+  X(Q4_0, 32, 18)                   \
+  X(Q5_0, 32, 22)                   \
+  X(Q8_0, 32, 34)                   \
+  X(Q4_K, 256, 144)                 \
+  X(Q5_K, 256, 176)                 \
   X(Q6_K, 256, 210)
 
 namespace sluice {
@@ -21,7 +37,7 @@ constexpr bool IsFloat(sluice_dtype dtype) {
   return dtype == SLUICE_F32 || dtype == SLUICE_F16 || dtype == SLUICE_BF16;
 }
 
-// The size of a float, and the alignment of any dtype.
+// The size of a float.
 constexpr size_t ElementBytes(sluice_dtype dtype) { return dtype == SLUICE_F32 ? 4 : 2; }
 
 struct BlockSize {
@@ -39,6 +55,12 @@ constexpr BlockSize BlockOf(sluice_dtype dtype) {
 }
 
 constexpr bool IsBlockFormat(sluice_dtype dtype) { return BlockOf(dtype).values > 1; }
+
+// What the address of every row must be a multiple of.
+constexpr size_t AlignmentOf(sluice_dtype dtype) {
+  if (IsFloat(dtype)) return ElementBytes(dtype);
+  return BlockOf(dtype).bytes % 2 == 0 ? 2 : 1;
+}
 
 // `values` is a whole number of blocks.
 constexpr size_t BytesOf(sluice_dtype dtype, size_t values) {

@@ -16,7 +16,9 @@ namespace sluice::bench {
 Context& AllThreads();
 Context& OneThread();
 
-// Whether that is the backend of this name, in any letter case.
+// The Highway target of that backend: its name, less any dot product extension.
+std::string TargetUnderTest();
+// Whether that target has this name, in any letter case.
 bool IsUnderTest(const char* name);
 
 // The counter that every benchmark has, and that targets compare: 10^9 `unit`s a second.

@@ -1,5 +1,7 @@
 #include <strings.h>
 
+#include <regex>
+
 #include "bench/bench.h"
 
 namespace sluice::bench {
@@ -14,6 +16,10 @@ Context& OneThread() {
   return context;
 }
 
-bool IsUnderTest(const char* name) { return strcasecmp(name, AllThreads().backend()) == 0; }
+std::string TargetUnderTest() {
+  return std::regex_replace(AllThreads().backend(), std::regex("_(vnni|dot)$"), "");
+}
+
+bool IsUnderTest(const char* name) { return strcasecmp(name, TargetUnderTest().c_str()) == 0; }
 
 }  // namespace sluice::bench

@@ -38,6 +38,16 @@ Work MultiplyAdds(Length length) {
           OnAllThreads(tasks, [=](int /*task*/) { multiply_add(kRounds); })};
 }
 
+Work Int8Dots() {
+  constexpr size_t kRounds = 50'000;
+  const auto dot = GetYardsticks().int8_dot;
+  const bool extension = TargetUnderTest() != AllThreads().backend();
+  const int tasks = 64 * AllThreads().threads();
+  const double amount = dot(kRounds, extension) * tasks;
+  if (amount == 0) return {};
+  return {amount, OnAllThreads(tasks, [=](int /*task*/) { dot(kRounds, extension); })};
+}
+
 Work ReadMemory(size_t streams, bool prefetch, Length length) {
   Piece(0);
   const auto read = GetYardsticks().read;

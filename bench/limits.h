@@ -18,6 +18,8 @@ enum class Length { kLong, kBrief };
 
 // In operations.
 Work MultiplyAdds(Length length = Length::kLong);
+// In operations. `run` is null if the backend has no int8 dot product instruction.
+Work Int8Dots();
 // In bytes. `streams` is for each thread.
 Work ReadMemory(size_t streams, bool prefetch, Length length = Length::kLong);
 // In bytes copied, by memcpy calls of that size.

@@ -12,6 +12,7 @@
 #include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
+#include "cpu/simd/blocks/instructions-inl.h"
 #include "sluice/activations-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -45,8 +46,34 @@ double MultiplyAdd(size_t rounds, std::index_sequence<kIndex...> /*chains*/) {
 
 // Enough chains to cover the latency of every multiply-add unit, and few enough to stay in
 // registers.
-double MultiplyAdd(size_t rounds) {
-  return MultiplyAdd(rounds, std::make_index_sequence < HWY_ARCH_ARM_A64 ? 24 : 14 > ());
+using Chains = std::make_index_sequence<(HWY_ARCH_ARM_A64 ? 24 : 14)>;
+
+double MultiplyAdd(size_t rounds) { return MultiplyAdd(rounds, Chains()); }
+
+namespace kernels = cpu::HWY_NAMESPACE;
+
+kernels::VBits OpaqueBits(int32_t value) {
+  const volatile int32_t hidden = value;
+  return hn::Set(kernels::DBits(), hidden);
+}
+
+template <class Instruction, class... Chain>
+HWY_INLINE double RunDots(size_t rounds, Chain... chain) {
+  if constexpr (Instruction::kKind == cpu::DotKind::kMaddubs) return 0;
+  const kernels::Words bytes = hn::BitCast(kernels::DWords(), OpaqueBits(3));
+  for (size_t i = 0; i < rounds; ++i) ((chain = Instruction::Add(chain, bytes, bytes)), ...);
+  (benchmark::DoNotOptimize(hn::ReduceSum(kernels::DBits(), chain)), ...);
+  return 8.0 * static_cast<double>(rounds * sizeof...(chain) * hn::Lanes(kernels::DF()));
+}
+
+template <class Instruction, size_t... kIndex>
+double Int8Dot(size_t rounds, std::index_sequence<kIndex...> /*chains*/) {
+  return RunDots<Instruction>(rounds, OpaqueBits(kIndex)...);
+}
+
+double Int8Dot(size_t rounds, bool extension) {
+  return extension ? Int8Dot<kernels::ExtensionDot>(rounds, Chains())
+                   : Int8Dot<kernels::TargetDot>(rounds, Chains());
 }
 
 void Read(const float* data, size_t count, size_t streams, bool prefetch) {
@@ -100,6 +127,7 @@ void ChainGelus(size_t count) {
 }
 
 constexpr Yardsticks kYardsticks = {MultiplyAdd,
+                                    Int8Dot,
                                     Read,
                                     Multiply,
                                     ChainGelus<Order::kHorner>,

@@ -21,12 +21,14 @@ constexpr size_t kTaskValues = size_t{1} << 15;
 
 template <class F>
 struct BlockInMemory {
-  uint32_t Word(size_t index) const {
-    uint32_t word;
-    std::memcpy(&word, bytes + F::kWordsAt + 4 * index, sizeof(word));
-    return word;
+  using Format = F;
+
+  template <class T>
+  uint32_t Unsigned(size_t at, T element) const {
+    std::memcpy(&element, bytes + at, sizeof(element));
+    return element;
   }
-  float Half(size_t index) const { return hwy::F32FromF16Mem(bytes + F::kHalvesAt + 2 * index); }
+  float Half(size_t at) const { return hwy::F32FromF16Mem(bytes + at); }
 
   const std::byte* bytes;
 };

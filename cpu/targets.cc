@@ -10,6 +10,7 @@
 #include <iterator>
 
 #include "cpu/cpu.h"
+#include "cpu/dot_extension.h"
 
 namespace sluice::cpu {
 
@@ -19,8 +20,8 @@ namespace sluice::cpu {
   extern const SoftmaxKernel kSoftmaxes[kFloatTypes]; \
   extern const ScalingKernels kScaling;               \
   extern const AttentionKernels kAttention;           \
+  extern const BlockKernels kBlocks;                  \
   FormatSelector FloatFormat;                         \
-  FormatSelector BlockFormat;                         \
   size_t GetLanes();                                  \
   }
 HWY_VISIT_TARGETS(SLUICE_DECLARE)
@@ -35,28 +36,23 @@ struct Built {
   const ScalingKernels* scaling;
   const AttentionKernels* attention;
   FormatSelector* float_format;
-  FormatSelector* block_format;
+  const BlockKernels* blocks;
   size_t (*lanes)();  // may be called only if the CPU runs the target
 };
 
-#define SLUICE_ENTRY(target, space) \
-  {target,                          \
-   space::kMaps,                    \
-   space::kSoftmaxes,               \
-   &space::kScaling,                \
-   &space::kAttention,              \
-   space::FloatFormat,              \
-   space::BlockFormat,              \
-   space::GetLanes},
+#define SLUICE_ENTRY(target, space)                          \
+  {target,           space::kMaps,       space::kSoftmaxes,  \
+   &space::kScaling, &space::kAttention, space::FloatFormat, \
+   &space::kBlocks,  space::GetLanes},
 constexpr Built kBuilt[] = {HWY_VISIT_TARGETS(SLUICE_ENTRY)};
 #undef SLUICE_ENTRY
 
 // Highway gives each target a bit. Better targets have lower bits.
 constexpr int kTargetBits = 63;
 
-void WriteName(int64_t bit, char (&name)[sizeof(Target::name)]) {
-  const char* upper = hwy::TargetName(bit);
-  std::transform(upper, upper + std::strlen(upper) + 1, name,
+void WriteName(int64_t bit, char (&name)[sizeof(Target::name)], const char* suffix = "") {
+  std::snprintf(name, sizeof(name), "%s%s", hwy::TargetName(bit), suffix);
+  std::transform(name, name + std::strlen(name), name,
                  [](char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; });
 }
 
@@ -88,14 +84,21 @@ struct List {
       const Built* built = std::find_if(std::begin(kBuilt), std::end(kBuilt),
                                         [&](const Built& entry) { return entry.bit == bit; });
       if (built == std::end(kBuilt)) continue;
-      targets[count] = {built->lanes(),      {},
-                        built->maps,         built->softmaxes,
-                        built->scaling,      built->attention,
-                        built->float_format, built->block_format};
-      WriteName(bit, targets[count++].name);
+      if (built->blocks->extended != nullptr && HasDotExtension(bit)) {
+        Add(*built, built->blocks->extended, DotExtensionSuffix(bit));
+      }
+      Add(*built, built->blocks->plain, "");
     }
     const int64_t best = BestOf(runnable & ~kOptionalTargets);
     if (best != 0 && best < BestOf(runnable & HWY_TARGETS)) WarnOfMissing(best);
+  }
+
+  void Add(const Built& built, FormatSelector* block_format, const char* suffix) {
+    targets[count] = {built.lanes(),      {},
+                      built.maps,         built.softmaxes,
+                      built.scaling,      built.attention,
+                      built.float_format, block_format};
+    WriteName(built.bit, targets[count++].name, suffix);
   }
 
   void WarnOfMissing(int64_t bit) {
@@ -111,7 +114,7 @@ struct List {
                   name, targets[0].name, remedy);
   }
 
-  Target targets[std::size(kBuilt)] = {};
+  Target targets[2 * std::size(kBuilt)] = {};
   size_t count = 0;
   char warning[256] = {};
 };
@@ -137,10 +140,12 @@ const char* WhyUnavailable(const char* name) {
   if (std::strcmp(name, "unknown") == 0) return nullptr;  // Highway's name for an unused bit
   for (int i = 0; i < kTargetBits; ++i) {
     const int64_t bit = int64_t{1} << i;
-    char known[sizeof(Target::name)];
-    WriteName(bit, known);
-    if (std::strcmp(name, known) != 0) continue;
-    return (bit & HWY_TARGETS) != 0 ? "this CPU cannot run it" : "this build does not have it";
+    for (const char* suffix : {"", DotExtensionSuffix(bit)}) {
+      char known[sizeof(Target::name)];
+      WriteName(bit, known, suffix);
+      if (std::strcmp(name, known) != 0) continue;
+      return (bit & HWY_TARGETS) != 0 ? "this CPU cannot run it" : "this build does not have it";
+    }
   }
   return nullptr;
 }

@@ -36,10 +36,10 @@ void CheckMemory(const char* name, sluice_memory memory) {
 }
 
 void CheckAligned(const char* name, const void* data, sluice_dtype dtype) {
-  if ((reinterpret_cast<uintptr_t>(data) & (ElementBytes(dtype) - 1)) != 0) {
+  if ((reinterpret_cast<uintptr_t>(data) & (AlignmentOf(dtype) - 1)) != 0) {
     Fail(SLUICE_INVALID_ARGUMENT,
          "%s has data at %p, which is misaligned; %s needs a multiple of %zu", name, data,
-         DtypeName(dtype), ElementBytes(dtype));
+         DtypeName(dtype), AlignmentOf(dtype));
   }
 }
 
@@ -52,7 +52,7 @@ Argument CheckMatrix(const char* name, const sluice_matrix* matrix, Role role) {
          "%s has %" PRId64 " rows and %" PRId64 " columns; neither may be negative", name, m.rows,
          m.cols);
   }
-  const size_t element = ElementBytes(m.dtype);
+  const size_t element = AlignmentOf(m.dtype);
   const BlockSize block = BlockOf(m.dtype);
   uint64_t blocks = m.cols;
   if (block.values != 1) {

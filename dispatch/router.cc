@@ -93,7 +93,12 @@ std::unique_ptr<Weights> Router::TryOffload(const Matrix& matrix,
                   "offload_mib is set, but weights stay on the CPU: %s", failure.message);
     return nullptr;
   }
-  if (gpu_->WhyDecline(matrix, options) != nullptr) return nullptr;
+  if (const char* reason = gpu_->WhyDecline(matrix, options)) {
+    std::snprintf(offload_warning_, sizeof(offload_warning_),
+                  "offload_mib is set, but some weights stay on the CPU: backend %s %s",
+                  gpu_->Name(), reason);
+    return nullptr;
+  }
   if (!gpu_->HasRoomFor(matrix.rows * matrix.RowBytes())) return nullptr;
   try {
     return gpu_->CreateWeights(matrix, options);

@@ -50,7 +50,8 @@ class Trial {
     if (!Agree(kSide, 64, 0, round_trip, 64)) return "a conversion";
 
 #define SLUICE_DTYPE(name, values, bytes) SLUICE_##name,
-    for (const sluice_dtype dtype : {SLUICE_F16, SLUICE_BF16, SLUICE_BLOCK_FORMATS(SLUICE_DTYPE)}) {
+    for (const sluice_dtype dtype :
+         {SLUICE_F16, SLUICE_BF16, SLUICE_GPU_BLOCK_FORMATS(SLUICE_DTYPE)}) {
       if (!LayersAgree(dtype, SLUICE_PRECISION_FULL) ||
           !LayersAgree(dtype, SLUICE_PRECISION_FAST)) {
         return IsFloat(dtype) ? "an FFN" : "a layer in a block format";

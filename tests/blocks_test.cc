@@ -1,11 +1,13 @@
 // Layers whose weights are in GGUF's block formats.
 
+#include <algorithm>
 #include <cfloat>
 #include <cmath>
 #include <cstring>
 #include <functional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "tests/layer_fixture.h"
 
@@ -37,7 +39,7 @@ class BlocksFixture : public LayerFixture {
   // Calls test(format, precision) for each pair.
   template <class Test>
   static void ForEachKind(const Test& test) {
-    for (const BlockFormat& format : kBlockFormats) {
+    for (const BlockFormat& format : BlockFormatsOf(backend())) {
       for (const sluice_precision precision : kPrecisions) {
         SCOPED_TRACE(std::string(format.name) + ", precision " + std::to_string(precision));
         test(format, precision);
@@ -58,7 +60,7 @@ class BlocksFixture : public LayerFixture {
 SLUICE_SUITE_OF(Blocks, BlocksFixture);
 
 TEST_P(Blocks, DecodeEveryWeightExactlyAtFullPrecision) {
-  for (const BlockFormat& format : kBlockFormats) {
+  for (const BlockFormat& format : BlockFormatsOf(backend())) {
     const int64_t inputs = 2 * format.values;
     const Layer layer(random, format.dtype, 5, inputs);
     Values identity(SLUICE_F32, inputs, inputs);
@@ -184,21 +186,22 @@ TEST_P(Blocks, DoNotLetAnOutlierWipeItsNeighboursAtFullPrecision) {
 
 // Each format takes each place in turn, beside others that read their tokens in other encodings.
 TEST_P(Blocks, MixFreelyInAnFfnOnAnyNumberOfThreads) {
-  constexpr sluice_dtype kDtypes[] = {SLUICE_Q8_0, SLUICE_Q4_0, SLUICE_Q5_0, SLUICE_Q4_K,
-                                      SLUICE_Q5_K, SLUICE_Q6_K, SLUICE_BF16};
+  std::vector<sluice_dtype> dtypes = {SLUICE_BF16};
+  for (const BlockFormat& format : BlockFormatsOf(backend())) dtypes.push_back(format.dtype);
+  const auto dtype = [&](size_t index) { return dtypes[index % dtypes.size()]; };
   const Function silu = [](double v) { return Exact(SLUICE_SILU, v); };
   Context other(Backends().back());
-  for (int mix = 0; mix < 14; ++mix) {
-    const Layer gate(random, kDtypes[mix % 7], 512, 256, true);
-    const Layer up(random, kDtypes[(mix + mix / 7) % 7], 512, 256);
-    const Layer down(random, kDtypes[(mix + 3) % 7], 70, 512, true);
+  for (int mix = 0; mix < std::max(14, static_cast<int>(dtypes.size())); ++mix) {
+    const Layer gate(random, dtype(mix), 512, 256, true);
+    const Layer up(random, dtype(mix + mix / 7), 512, 256);
+    const Layer down(random, dtype(mix + 3), 70, 512, true);
     const auto precision = [&](int which) { return kPrecisions[mix % 5 != which && mix != 13]; };
     const auto storage = [&](int bit) { return Storages()[(mix >> bit) % Storages().size()]; };
     const Weights gates = gate.Load(mix % 4 == 0 ? other : context, storage(0), precision(0));
     const Weights ups = up.Load(context, storage(1), precision(1));
     const Weights downs = down.Load(context, storage(2), precision(2));
     const int64_t rows = mix % 3 == 0 ? 1 : mix % 3 * 17;
-    const Values x = Values::Gaussian(random, kFloatDtypes[mix / 5], rows, 256);
+    const Values x = Values::Gaussian(random, kFloatDtypes[mix / 5 % 3], rows, 256);
     const auto run = [&](int32_t threads) {
       Values out(SLUICE_F32, rows, 70);
       Context("auto", threads).Ffn(SLUICE_SILU, &gates, ups, downs, x, out);
@@ -228,7 +231,7 @@ TEST_P(Blocks, GiveATokenTheSameBitsAloneAsInALargePrompt) {
 }
 
 TEST_P(Blocks, ReadBackBitForBit) {
-  for (const BlockFormat& format : kBlockFormats) {
+  for (const BlockFormat& format : BlockFormatsOf(backend())) {
     for (const auto& [rows, blocks] : {std::pair{1, 1}, {33, 11}}) {
       const Values matrix(format.dtype, rows, blocks * format.values, 1);
       for (int64_t i = 0; i < rows * matrix.RowBytes(); ++i) {
@@ -243,6 +246,58 @@ TEST_P(Blocks, ReadBackBitForBit) {
         EXPECT_TRUE(out.PaddingUntouched());
       }
     }
+  }
+}
+
+// The two least give subnormal scales, and the greatest is 2^127, not NaN.
+TEST_P(Blocks, DecodeEveryMxfp4Exponent) {
+  SLUICE_CPU_ONLY();
+  const Values matrix(SLUICE_MXFP4, 256, 32), decoded(SLUICE_F32, 256, 32);
+  for (int e = 0; e < 256; ++e) {
+    std::memset(matrix.Row(e), 0, 17);
+    matrix.Row(e)[0] = static_cast<uint8_t>(e);
+    matrix.Row(e)[1] = 0x09;  // input 0 has the weight -0.5 * 2^(e - 127)
+  }
+  context.Convert(matrix, decoded);
+  for (const sluice_precision precision : kPrecisions) {
+    const Weights weights(context, matrix, nullptr, SLUICE_PACK, precision);
+    std::vector<float> x(32, 0);
+    x[0] = 1;
+    x[1] = 127;  // so that rounding to int8 changes nothing
+    const Values alone = Run(weights, OneRow(x), 256);
+    EXPECT_TRUE(SameBits(RunAmongMany(weights, OneRow(x), 256), alone));
+    for (int e = 0; e < 256; ++e) {
+      ASSERT_EQ(decoded.Get(e, 0), -std::ldexp(1.0f, e - 128)) << e;
+      ASSERT_EQ(alone.Get(0, e), decoded.Get(e, 0)) << e;
+    }
+  }
+}
+
+TEST_P(Blocks, OfMxfp4NeedNoAlignment) {
+  SLUICE_CPU_ONLY();
+  const Layer layer(random, SLUICE_MXFP4, 37, 64);
+  std::vector<uint8_t> bytes(1 + 37 * 35);
+  for (int row = 0; row < 37; ++row) std::memcpy(&bytes[1 + row * 35], layer.matrix.Row(row), 34);
+  const sluice_matrix odd{&bytes[1], 37, 64, 35, SLUICE_MXFP4, SLUICE_HOST};
+  const Values x = Values::Gaussian(random, SLUICE_F32, 3, 64);
+  for (const sluice_storage storage : Storages()) {
+    EXPECT_TRUE(
+        SameBits(Run({context, odd, nullptr, storage}, x, 37), Run(layer.Load(context), x, 37)));
+  }
+}
+
+TEST_P(Blocks, ThatAGpuLacksAreRefusedByName) {
+  if (!IsGpu(backend())) GTEST_SKIP() << "a CPU has them all";
+  for (const BlockFormat& format : kBlockFormats) {
+    if (format.on_gpu) continue;
+    const Values matrix(format.dtype, 2, 256), out(SLUICE_F32, 2, 256);
+    const sluice_matrix from = matrix, to = out;
+    sluice_weights* weights = nullptr;
+    EXPECT_EQ(sluice_weights_create(context.get(), &from, nullptr, &weights), SLUICE_UNSUPPORTED);
+    EXPECT_NE(std::strstr(sluice_last_error(), format.name), nullptr) << sluice_last_error();
+    EXPECT_EQ(sluice_convert(context.get(), &from, &to), SLUICE_UNSUPPORTED);
+    EXPECT_NE(std::strstr(sluice_last_error(), format.name), nullptr) << sluice_last_error();
+    EXPECT_TRUE(out.Untouched());
   }
 }
 

@@ -56,8 +56,9 @@ class LayerFixture : public OnEveryBackend, public LayerJudge {
 
   // At fast precision. A backend that does not round its inputs is held to that.
   static double FastBound(sluice_dtype dtype) {
-    std::set<std::string> others = {"sse2", "ssse3",   "sse4", "avx2",
-                                    "avx3", "avx3_dl", "neon", "neon_without_aes"};
+    std::set<std::string> others = {
+        "sse2",      "ssse3",   "sse4", "avx2",     "avx2_vnni",       "avx3",
+        "avx3_vnni", "avx3_dl", "neon", "neon_dot", "neon_without_aes"};
 #ifdef SLUICE_TEST_NEWER_DOTS
     others.erase("sse2");
 #endif

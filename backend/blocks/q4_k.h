@@ -2,23 +2,26 @@
 // fill three words. Then each 32 bytes hold two groups, one in the low nibbles and one in the high.
 struct Q4_K {
   static constexpr sluice_dtype kDtype = SLUICE_Q4_K;
-  static constexpr size_t kHalves = 2, kHalvesAt = 0, kWordsAt = 4;
+  struct D : F16Field {};
+  struct DMin : F16Field {};
+  struct Factors : WordsField<3> {};
+  struct Codes : WordsField<32> {};
+  using Fields = FieldList<D, DMin, Factors, Codes>;
   static constexpr size_t kRun = 32;
-  static constexpr int kBits = 4;
-  static constexpr int kZeroPoint = 0;
+  static constexpr int kMaxCode = 15, kZeroPoint = 0;
   static constexpr bool kHasMin = true;
 
   template <class Block>
   static SLUICE_DECODER Words Quad(const Block& block, size_t group, size_t quad) {
-    return Nibbles(block.Word(3 + group / 2 * 8 + quad), group % 2);
+    return Nibbles(Read<Codes>(block, group / 2 * 8 + quad), group % 2);
   }
   template <class Block>
   static SLUICE_DECODER Floats Scale(const Block& block, size_t group) {
-    return Factor(block, group, 0);
+    return Mul(Read<D>(block), Factor(block, group, 0));
   }
   template <class Block>
   static SLUICE_DECODER Floats Min(const Block& block, size_t group) {
-    return Factor(block, group, 1);
+    return Mul(Read<DMin>(block), Factor(block, group, 1));
   }
 
  private:
@@ -27,9 +30,10 @@ struct Q4_K {
   // are nibble `which` of byte g - 4 of word 2.
   template <class Block>
   static SLUICE_DECODER Floats Factor(const Block& block, size_t group, size_t which) {
+    const Words own = Read<Factors>(block, which);
     const Words four =
-        group < 4 ? Moved(block.Word(which), 0, 0, 0x3F3F3F3F)
-                  : Or(Moved(block.Word(which), 6, 4, 0x30303030), Nibbles(block.Word(2), which));
-    return Mul(block.Half(which), SignedByte(four, group % 4));
+        group < 4 ? Moved(own, 0, 0, 0x3F3F3F3F)
+                  : Or(Moved(own, 6, 4, 0x30303030), Nibbles(Read<Factors>(block, 2), which));
+    return SignedByte(four, group % 4);
   }
 };

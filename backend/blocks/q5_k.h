@@ -2,11 +2,13 @@
 // group g.
 struct Q5_K : Q4_K {
   static constexpr sluice_dtype kDtype = SLUICE_Q5_K;
-  static constexpr int kBits = 5;
+  struct FifthBits : WordsField<8> {};
+  using Fields = FieldList<D, DMin, Factors, FifthBits, Codes>;
+  static constexpr int kMaxCode = 31;
 
   template <class Block>
   static SLUICE_DECODER Words Quad(const Block& block, size_t group, size_t quad) {
-    return Or(Nibbles(block.Word(11 + group / 2 * 8 + quad), group % 2),
-              Moved(block.Word(3 + quad), group, 4, 0x10101010));
+    return Or(Q4_K::Quad(block, group, quad),
+              Moved(Read<FifthBits>(block, quad), group, 4, 0x10101010));
   }
 };

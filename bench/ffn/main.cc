@@ -99,6 +99,7 @@ class Contest {
     }
     CheckAgreement(works, out);
     works[kLimit] = rows == 1 ? FastestRead() : MultiplyAdds();
+    if (rows > 1 && test::FindBlockFormat(result.dtype) != nullptr) works[kInt8Limit] = Int8Dots();
     const bool scaling = works[kOneThread].run != nullptr;
     const Values long_x = Values::Gaussian(random_, SLUICE_F32, scaling ? 10 * rows : 0, x.cols());
     const Values long_out(SLUICE_F32, long_x.rows(), x.cols());

@@ -80,12 +80,26 @@ class Summary {
         "\n<!-- ffn-targets -->\n| Measure | Measured | Target | |\n| --- | --- | --- | --- |\n");
     Target("512 rows, block formats, over ggml", Ratios(blocks, kPacked, kGgml).Mean(), 2);
     Target("the same, least of any format", ByFormat(blocks, kPacked, kGgml).Least(), 1.4);
+    const Filter common = [](const Result& r) {
+      return r.rows == 512 &&
+             (r.dtype == SLUICE_Q4_0 || r.dtype == SLUICE_Q8_0 || r.dtype == SLUICE_Q4_K);
+    };
+    Target("512 rows, over the int8 peak, least of Q4_0, Q8_0 and Q4_K",
+           ByFormat(common, kPacked, kInt8Limit).Least(), 0.45);
     Target("512 rows, float formats, over ggml", Ratios(floats, kPacked, kGgml).Mean(), 1.5);
     Target("512 rows, f32, over the FMA peak", Ratios(f32, kPacked, kLimit).Mean(), 0.8);
     Target("512 rows, f32, over oneDNN", Ratios(f32, kPacked, kOneDnn).Mean(), 1);
     Target("8 rows, over ggml", Ratios(at(8), kPacked, kGgml).Mean(), 1.4);
-    Target("1 row, over read bandwidth", Ratios(at(1), kPacked, kLimit).Mean(), 0.85);
+    const Filter streamed = [](const Result& r) {
+      const test::BlockFormat* format = test::FindBlockFormat(r.dtype);
+      return r.rows == 1 && (format == nullptr || 8 * format->bytes >= 4 * format->values);
+    };
+    const Filter block_row = [](const Result& r) { return r.rows == 1 && IsBlocks(r); };
+    Target("1 row, 4 bits and more, over read bandwidth", Ratios(streamed, kPacked, kLimit).Mean(),
+           0.85);
+    Target("the same, least of any format", ByFormat(streamed, kPacked, kLimit).Least(), 0.85);
     Target("1 row, over ggml, least of any format", ByFormat(at(1), kPacked, kGgml).Least(), 0.95);
+    Target("the same, of block formats", ByFormat(block_row, kPacked, kGgml).Least(), 1.1);
     Figures borrowed;
     for (const int64_t rows : rows_)
       borrowed.Add(ByFormat(at(rows), kBorrowed, kGgmlPlain).Least());
@@ -135,16 +149,16 @@ class Summary {
 }  // namespace
 
 void PrintHeader() {
-  std::printf("%-5s %-10s %4s", "", "shape", "rows");
+  std::printf("%-7s %-10s %4s", "", "shape", "rows");
   for (const char* name : {"packed", "borrowed", "full", "ggml", "unpacked", "AMX", "oneDNN",
-                           "limit", "1 thread", "10x rows", "packing"}) {
+                           "limit", "int8", "1 thread", "10x rows", "packing"}) {
     std::printf(" %8s", name);
   }
   std::printf("\n");
 }
 
 void PrintResult(const Result& result) {
-  std::printf("%-5s %-10s %4" PRId64, test::Name(result.dtype), result.shape.c_str(), result.rows);
+  std::printf("%-7s %-10s %4" PRId64, test::Name(result.dtype), result.shape.c_str(), result.rows);
   for (const double rate : result.rates)
     rate == 0 ? std::printf(" %8s", "") : std::printf(" %8.1f", rate);
   std::printf(" %8.1f\n", result.packing);

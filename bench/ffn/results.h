@@ -19,6 +19,7 @@ enum Entrant {
   kGgmlAmx,
   kOneDnn,
   kLimit,      // read bandwidth for one row, else the f32 FMA peak
+  kInt8Limit,  // the peak of the int8 dot product, for block formats and more than one row
   kOneThread,  // kPacked on one thread
   kTenfold,    // kPacked on ten times the rows
   kEntrants

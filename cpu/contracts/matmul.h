@@ -38,8 +38,10 @@ inline constexpr size_t kFewRows = 32;
 
 // One thread's buffers for the K block of weights that it is multiplying.
 struct alignas(kCacheLine) WeightBuffers {
-  // The weights as the microkernel reads them: one panel as f32, or kBlockN outputs as int8.
+  // One panel, as the float microkernel reads it.
   float unpacked[kBlockK * 2 * kMaxLanes];
+  // kBlockN outputs of block weights: a byte for each, and a scale and a min for each 16.
+  float codes[(kBlockK / 4 + 2 * kBlockK / 16) * kBlockN];
   // One panel of borrowed GGUF blocks, packed on the fly. Q8_0 is the largest format.
   std::byte packed[BytesOf(SLUICE_Q8_0, kBlockK) * 2 * kMaxLanes];
 };
@@ -49,19 +51,18 @@ inline constexpr size_t kInt8BlockValues = 32;
 // 32 consecutive inputs of one token, quantized for integer dot products: input i is about
 // scale * values[i].
 struct Int8Block {
-  // A weight format with a min uses only element 0 of zero_point_correction as such. In this one
-  // it keeps float(sum(values)), to multiply the min by.
-  static constexpr size_t kSumIndex = 1;
+  // The sum of values 0 and 1 of every four, and that of values 2 and 3. They are kept apart for
+  // the kernels that sum in the two 16-bit halves of a lane.
+  struct Sums {
+    int16_t lower, upper;
+  };
 
   int8_t values[kInt8BlockValues];
   float scale;
-  // The weights' codes are stored with a zero point z, and
-  //   sum((code - z) * value) = sum(code * value) - z * sum(value).
-  // This is the last term, -z * sum(value), at which the kernel starts its accumulator. A format
-  // with a scale for each 16 weights has one for each half of `values`; the others use the first.
-  // z is the format's kByteZeroPoint on this target. Where the kernel sums in 16 bits, each word
-  // holds two int16 corrections, one for each half of a lane.
-  uint32_t zero_point_correction[2];
+  // These let a kernel apply the weights' zero point, or their min, once for a whole run.
+  Sums half_sums[2];  // of each 16 values
+  Sums sums;
+  float total;
 };
 
 // The bytes in one K block of one token, as Int8Blocks.
@@ -144,6 +145,12 @@ struct WeightFormat {
 
 // Returns the kernels for `matrix`, stored and multiplied as `options` ask.
 using FormatSelector = WeightFormat(const Matrix& matrix, const sluice_weights_options& options);
+
+// The selectors of one target's block formats, by the int8 dot product that they use.
+struct BlockKernels {
+  FormatSelector* plain;
+  FormatSelector* extended;  // needs the CPU feature of cpu/dot_extension.h; may be null
+};
 
 }  // namespace sluice::cpu
 

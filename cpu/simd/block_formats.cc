@@ -6,66 +6,81 @@
 
 #include <hwy/highway.h>
 
+#include <type_traits>
+
 #include "backend/dtype.h"
 #include "cpu/contracts/matmul.h"
-#include "cpu/simd/blocks/fast-inl.h"
+#include "cpu/simd/blocks/encode-inl.h"
 #include "cpu/simd/blocks/formats-inl.h"
 #include "cpu/simd/blocks/full-inl.h"
+#include "cpu/simd/blocks/instructions-inl.h"
+#include "cpu/simd/blocks/int8_tile-inl.h"
+#include "cpu/simd/blocks/one_row-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
 namespace {
 
-// Adapts a format of backend/blocks/ to this target's int8 dot product. Quad gives the bytes that
-// the instruction takes, and a weight is scale * (byte - kByteZeroPoint) - AdjustedMin.
 template <class F>
-struct ForTarget : F {
-  // Only VNNI multiplies unsigned 8-bit codes without saturating. Elsewhere they become signed.
-  static constexpr bool kSigned = F::kBits == 8 && kDotKind != DotKind::kVnni;
-  // maddubs sums a run in 16 bits, which codes from 0 to 31 could overflow. So such a format gets a
-  // zero point in the middle of its range, and PackedRuns::AdjustedMin makes up for it.
-  static constexpr bool kShiftedIntoMin =
-      F::kHasMin && F::kBits > 4 && kDotKind == DotKind::kMaddubs;
-  static constexpr int kByteZeroPoint = kSigned           ? 0
-                                        : kShiftedIntoMin ? 1 << (F::kBits - 1)
-                                                          : F::kZeroPoint;
+void Pack(const Matrix& rows, std::byte* panel) {
+  Prefetcher none;
+  PackPanel(kSourceOf<F>.layout, rows, rows.RowBytes(), panel, none);
+}
 
-  static HWY_INLINE Words Quad(BlockView block, size_t run, size_t quad) {
-    const Words codes = F::Quad(block, run, quad);
-    return kSigned ? Flipped(codes, 0x80808080) : codes;
+template <class F>
+void Unpack(const std::byte* panel, const Matrix& rows) {
+  RestoreRows(kSourceOf<F>.layout, panel, rows);
+}
+
+template <class F>
+void MultiplyFull(const MatmulArgs& args) {
+  FullBlocks<Decoder<!F::Fields::kHasF16>>::Multiply(kSourceOf<F>, args);
+}
+
+template <class F, class Instruction>
+struct Fast {
+  using Plan = DotPlan<F, Instruction, true>;
+  using Tiles = ManyRows<typename Plan::Dots>;
+
+  static void Multiply(const MatmulArgs& args) {
+    if (args.rows > 1)
+      return Tiles::Multiply(kSourceOf<F>, Plan::kSubtract, Plan::kZeroPoint, args);
+    MultiplyOneRow(kSourceOf<F>.layout, DecodingDot<F, Instruction>::AddChunk, args);
   }
 };
 
-template <class F>
+template <class F, class Instruction>
 WeightFormat FormatFor(sluice_precision precision) {
-  using Panel = BlockPanel<F>;
-  if (precision == SLUICE_PRECISION_FULL) {
-    return {Panel::Pack,
-            Panel::Unpack,
-            FullBlocks<F>::Multiply,
-            PanelWidth(),
-            PanelWidth() * Panel::kBytes,
-            {PanelWidth(), kTileRows},
-            {}};
+  WeightFormat format{Pack<F>,
+                      Unpack<F>,
+                      MultiplyFull<F>,
+                      PanelWidth(),
+                      PanelWidth() * F::Fields::kBytes,
+                      {PanelWidth(), kTileRows},
+                      {}};
+  if (precision == SLUICE_PRECISION_FAST) {
+    format.multiply = Fast<F, Instruction>::Multiply;
+    format.tile = {StripWidth(), Fast<F, Instruction>::Tiles::kTileRows};
+    format.encoding = kInt8Encoding;
   }
-  return {Panel::Pack,
-          Panel::Unpack,
-          FastBlocks<F>::Multiply,
-          PanelWidth(),
-          PanelWidth() * Panel::kBytes,
-          {PanelWidth(), kInt8TileRows},
-          {Dot<F>::Encode, EncodedFloats::kInt8Scales, kInt8RowBytes}};
+  return format;
 }
 
-}  // namespace
-
-WeightFormat BlockFormat(const Matrix& matrix, const sluice_weights_options& options) {
+template <class Instruction>
+WeightFormat Select(const Matrix& matrix, const sluice_weights_options& options) {
 #define SLUICE_MATCH(name, values, bytes) \
-  if (matrix.dtype == SLUICE_##name) return FormatFor<ForTarget<formats::name>>(options.precision);
+  if (matrix.dtype == SLUICE_##name)      \
+    return FormatFor<formats::name, Instruction>(options.precision);
   SLUICE_BLOCK_FORMATS(SLUICE_MATCH)
 #undef SLUICE_MATCH
   return {};
 }
+
+}  // namespace
+
+extern const BlockKernels kBlocks;
+const BlockKernels kBlocks{
+    Select<TargetDot>, std::is_same_v<ExtensionDot, TargetDot> ? nullptr : Select<ExtensionDot>};
 
 }  // namespace sluice::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -124,12 +124,12 @@ HWY_INLINE void MultiplyRows(size_t rows, const Tile& tile) {
 //   PrefetchForTile(args, output, input, tile, tiles)
 //       The part of such a block that tile number `tile`, of `tiles`, should prefetch.
 template <class Source, class Widened = F32>
-void MultiplyManyRows(const MatmulArgs& args) {
+void MultiplyManyRows(const MatmulArgs& args, const Source& source = {}) {
   const size_t tiles = DivCeil(args.rows, kTileRows);
   for (size_t input = 0; input < args.inputs; input += kBlockK) {
     const size_t block_k = HWY_MIN(kBlockK, args.inputs - input);
     for (size_t output = 0; output < args.outputs; output += PanelWidth()) {
-      const float* weights = Source::BlockAsF32(args, output, input, block_k);
+      const float* weights = source.BlockAsF32(args, output, input, block_k);
       const bool last_panel = output + PanelWidth() >= args.outputs;
       const size_t next_output = last_panel ? 0 : output + PanelWidth();
       const size_t next_input = last_panel ? input + kBlockK : input;

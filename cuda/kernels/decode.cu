@@ -70,7 +70,7 @@ void QueueDecode(const Layer& blocks, size_t first_row, size_t first_col, const 
                       blocks.in_panels ? unsigned{kPanelRows} : 1,
                       out};
   const size_t items = RoundUp(out.rows, job.together) * job.strips;
-  scalar::WithFormat(blocks.matrix.dtype, [&](auto format) {
+  scalar::WithGpuFormat(blocks.matrix.dtype, [&](auto format) {
     WithType(out.dtype, [&](auto type) {
       Launch(Decode<decltype(format), decltype(type)>, {DivCeil(items, kThreads), kThreads}, job,
              stream);

@@ -56,7 +56,7 @@ struct Int8Inputs {
   static constexpr unsigned kGroup = 32;
   // dp4a takes signed bytes, so 8-bit codes lose their zero point first. Smaller ones keep it, and
   // their dot product starts from -kZeroPoint times the sum of the inputs.
-  static constexpr uint32_t kFlip = F::kBits == 8 ? 0x80808080 : 0;
+  static constexpr uint32_t kFlip = F::kMaxCode > 127 ? 0x80808080 : 0;
   static constexpr int kZeroPoint = F::kZeroPoint - static_cast<int>(kFlip & 0xFF);
 
   struct alignas(8) Run {
@@ -207,7 +207,7 @@ void QueueRows(const StreamJob& job, const Device& device, cudaStream_t stream) 
 
 void QueueStreamBlocks(const StreamJob& job, sluice_precision precision, const Device& device,
                        cudaStream_t stream) {
-  scalar::WithFormat(job.layers[0].matrix.dtype, [&](auto format) {
+  scalar::WithGpuFormat(job.layers[0].matrix.dtype, [&](auto format) {
     using F = decltype(format);
     if (precision == SLUICE_PRECISION_FAST) return QueueRows<F, Int8Inputs<F>>(job, device, stream);
     QueueRows<F, FloatInputs<F>>(job, device, stream);

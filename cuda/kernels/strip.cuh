@@ -76,7 +76,7 @@ class Strip {
     ptx::PrefetchToL2(row.first_piece + size_t{index} * (kBytes * kPanelRows), kBytes * kPanelRows);
   }
 
-  // As in backend/blocks/all.h, with runs numbered from the strip's start.
+  // As in backend/blocks/decoding.h, with runs numbered from the strip's start.
   SLUICE_DEVICE uint32_t Quad(unsigned run, unsigned quad) const {
     return F::Quad(BlockOf(run), run % kRunsPerBlock, quad);
   }
@@ -100,9 +100,9 @@ class Strip {
   // is set into the float 128, or if it needs a whole byte into 2^15. That bias is taken off with
   // the min, which is exact in formats without one, and else good to 2^-16 of the scale.
   SLUICE_DEVICE float Roughly(unsigned i) const {
-    constexpr float kBias = F::kBits < 8 ? 0x1p7f : 0x1p15f;
+    constexpr float kBias = F::kMaxCode < 128 ? 0x1p7f : 0x1p15f;
     const unsigned run = i / F::kRun;
-    const uint32_t selector = F::kBits < 8 ? 0x7044 + i % 4 * 0x100 : 0x7404 + i % 4 * 0x10;
+    const uint32_t selector = F::kMaxCode < 128 ? 0x7044 + i % 4 * 0x100 : 0x7404 + i % 4 * 0x10;
     const uint32_t biased =
         __byte_perm(Quad(run, i / 4 % kQuads), __float_as_uint(kBias), selector);
     float min = 0;
@@ -124,12 +124,14 @@ class Strip {
   static_assert(kBlockBytes % 2 == 0, "blocks are read in 16-bit halves");
 
   struct Block {
-    SLUICE_DEVICE uint32_t Word(size_t index) const {
-      const size_t at = start + F::kWordsAt + 4 * index;
+    using Format = F;
+
+    SLUICE_DEVICE uint32_t Unsigned(size_t offset, uint32_t /*element*/) const {
+      const size_t at = start + offset;
       return at % 4 == 0 ? words[at / 4] : __funnelshift_r(words[at / 4], words[at / 4 + 1], 16);
     }
-    SLUICE_DEVICE float Half(size_t index) const {
-      const size_t at = start + F::kHalvesAt + 2 * index;
+    SLUICE_DEVICE float Half(size_t offset) const {
+      const size_t at = start + offset;
       return F16::Unpack(words[at / 4], at / 2 % 2);
     }
 
@@ -181,11 +183,12 @@ class Strip {
       LoadHalves(reinterpret_cast<const uint16_t*>(start), bytes / 2);
     }
 
-    // A block whose f16 fields are zero decodes to zeros, whatever else was loaded there.
+    // A block whose scale is zero decodes to zeros, whatever else was loaded there.
+    static_assert(kBlocks == 1 || !F::kHasMin);
 #pragma unroll
-    for (unsigned i = F::kHalves; i < kBlocks * F::kHalves; ++i) {
-      const unsigned half = (i / F::kHalves * kBlockBytes + F::kHalvesAt) / 2 + i % F::kHalves;
-      if (i / F::kHalves >= blocks) words_[half / 2] &= half % 2 == 0 ? 0xFFFF0000 : 0xFFFF;
+    for (unsigned i = 1; i < kBlocks; ++i) {
+      const unsigned half = (i * kBlockBytes + kOffsetOf<F, typename F::D>) / 2;
+      if (i >= blocks) words_[half / 2] &= half % 2 == 0 ? 0xFFFF0000 : 0xFFFF;
     }
   }
 

@@ -208,7 +208,7 @@ size_t WgmmaParts(size_t rows, const Matrix& weights, const Device& device) {
 
 void QueueWgmma(const Matrix& x, const Layer& weights, const Matrix& sums, size_t parts,
                 cudaStream_t stream) {
-  scalar::WithFormat(weights.matrix.dtype, [&](auto format) {
+  scalar::WithGpuFormat(weights.matrix.dtype, [&](auto format) {
     const auto kernel = Wgmma<decltype(format)>;
     Check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes),
           "give a kernel its shared memory");

@@ -54,12 +54,24 @@ enum {
   SLUICE_F32 = 0,
   SLUICE_F16 = 1,
   SLUICE_Q4_0 = 2,
+  SLUICE_Q4_1 = 3,
   SLUICE_Q5_0 = 6,
+  SLUICE_Q5_1 = 7,
   SLUICE_Q8_0 = 8,
+  SLUICE_Q2_K = 10,
+  SLUICE_Q3_K = 11,
   SLUICE_Q4_K = 12,
   SLUICE_Q5_K = 13,
   SLUICE_Q6_K = 14,
+  SLUICE_IQ2_XXS = 16,
+  SLUICE_IQ2_XS = 17,
+  SLUICE_IQ3_XXS = 18,
+  SLUICE_IQ4_NL = 20,
+  SLUICE_IQ3_S = 21,
+  SLUICE_IQ2_S = 22,
+  SLUICE_IQ4_XS = 23,
   SLUICE_BF16 = 30,
+  SLUICE_MXFP4 = 39, /* its blocks are 17 bytes, and need no alignment */
 };
 
 typedef int32_t sluice_memory;

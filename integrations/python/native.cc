@@ -6,14 +6,18 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <cstdint>
 #include <exception>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <utility>
+#include <vector>
 
+#include "backend/dtype.h"
 #include "integrations/python/shared_context.h"
 #include "sluice/sluice.hpp"
 
@@ -200,6 +204,19 @@ void Read(const Weights& weights, const Format& format, const Output& out) {
   weights.weights.Read(View(out, format));
 }
 
+using Format = std::tuple<const char*, sluice_dtype, size_t, size_t, size_t>;
+
+std::vector<Format> Formats() {
+  const auto of = [](const char* name, sluice_dtype dtype) {
+    const sluice::BlockSize block = sluice::BlockOf(dtype);
+    return Format(name, dtype, block.values, block.bytes, sluice::AlignmentOf(dtype));
+  };
+#define SLUICE_FORMAT(name, values, bytes) of(#name, SLUICE_##name),
+  return {of("F32", SLUICE_F32), of("F16", SLUICE_F16), of("BF16", SLUICE_BF16),
+          SLUICE_BLOCK_FORMATS(SLUICE_FORMAT)};
+#undef SLUICE_FORMAT
+}
+
 }  // namespace
 
 NB_MODULE(_native, m) {
@@ -212,6 +229,7 @@ NB_MODULE(_native, m) {
   m.def("version", sluice_version);
   m.def("note_fork", [] { ++sluice::python::forks; });
   m.def("backends", sluice::Backends);
+  m.def("formats", Formats);
 
   nb::class_<Context>(m, "Context")
       .def(nb::init<std::string, int32_t, int32_t>(), nb::arg("backend"), nb::arg("threads"),

@@ -15,7 +15,7 @@ using GpuBlocks = OnGpu;
 // Packed and borrowed weights differ only in how they reach the registers. The allocation ends
 // where the matrix does, and each offset and padding skews the rows in another way.
 TEST_F(GpuBlocks, GiveTheSameBitsPackedOrBorrowedAtAnyAlignment) {
-  for (const BlockFormat& format : kBlockFormats) {
+  for (const BlockFormat& format : BlockFormatsOf("cuda")) {
     const int64_t inputs = format.values == 32 ? 352 : 512;
     const Layer layer(random, format.dtype, 19, inputs, true);
     for (const sluice_precision precision : {SLUICE_PRECISION_FULL, SLUICE_PRECISION_FAST}) {

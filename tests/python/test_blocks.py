@@ -8,7 +8,10 @@ import sluice
 
 Type = gguf.GGMLQuantizationType
 # Where each format's f16 scales are.
-SCALES = {"Q4_0": [0], "Q5_0": [0], "Q8_0": [0], "Q4_K": [0, 2], "Q5_K": [0, 2], "Q6_K": [208]}
+SCALES = {"Q2_K": [80, 82], "Q3_K": [108], "Q6_K": [208], "MXFP4": []}
+SCALES |= dict.fromkeys(["Q4_1", "Q5_1", "Q4_K", "Q5_K"], (0, 2))
+SCALES |= dict.fromkeys(["Q4_0", "Q5_0", "Q8_0", "IQ4_NL", "IQ4_XS"], (0,))
+SCALES |= dict.fromkeys(["IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"], (0,))
 CPUS = [name for name in sluice.backends() if not name.startswith("cuda")]
 
 
@@ -19,6 +22,8 @@ def random_blocks(name, rows, cols):
     for at in SCALES[name]:
         scales = generator.normal(0, 0.01, (len(blocks), 1)).astype(np.float16)
         blocks[:, at : at + 2] = scales.view(np.uint8)
+    if name == "MXFP4":
+        blocks[:, 0] = generator.integers(120, 130, len(blocks))
     return blocks.reshape(rows, -1)
 
 
@@ -40,11 +45,23 @@ def test_every_weight_is_what_gguf_decodes(name, borrow, backend):
         np.testing.assert_array_equal(weights.read(), blocks)
 
 
+# Enough blocks to meet every entry of the largest grid many times.
+@pytest.mark.parametrize("name", SCALES)
+def test_convert_gives_the_bits_that_gguf_does(name):
+    blocks = random_blocks(name, 256, 1024)
+    if name == "MXFP4":
+        blocks[:, 0] = np.arange(256)
+    with np.errstate(over="ignore"):
+        expected = gguf.dequantize(blocks, Type[name])
+    result = sluice.convert(blocks, "f32", format=name)
+    np.testing.assert_array_equal(result.view(np.uint32), expected.view(np.uint32))
+
+
 @pytest.mark.parametrize("borrow", [False, True])
 def test_a_gguf_files_tensors_are_taken_as_they_are(tmp_path, borrow):
-    matrix = np.random.default_rng(0).normal(size=(40, 64)).astype(np.float32)
+    matrix = np.random.default_rng(0).normal(size=(40, 256)).astype(np.float32)
     writer = gguf.GGUFWriter(tmp_path / "model.gguf", "llama")
-    for kind in Type.F32, Type.F16, Type.BF16, Type.Q8_0, Type.Q4_0, Type.Q4_1:
+    for kind in Type.F32, Type.F16, Type.BF16, Type.Q8_0, Type.Q4_0, Type.MXFP4, Type.TQ2_0:
         writer.add_tensor(kind.name, gguf.quantize(matrix, kind), raw_dtype=kind)
     writer.add_tensor(
         "bias", gguf.quantize(np.arange(40.0, dtype="f4"), Type.BF16), raw_dtype=Type.BF16
@@ -58,8 +75,8 @@ def test_a_gguf_files_tensors_are_taken_as_they_are(tmp_path, borrow):
     for tensor in tensors:
         expected = matrix @ gguf.dequantize(tensor.data, tensor.tensor_type).T + np.arange(40)
         result = sluice.linear(matrix, sluice.Weights(tensor, bias, borrow=borrow))
-        np.testing.assert_allclose(result, expected, atol=1e-4)
-    with pytest.raises(ValueError, match=r"format is 'Q4_1'.*q4_0"):
+        np.testing.assert_allclose(result, expected, atol=1e-4, rtol=1e-6)
+    with pytest.raises(ValueError, match=r"format is 'TQ2_0'.*q4_0"):
         sluice.Weights(unsupported)
 
 

@@ -1,9 +1,11 @@
-// GGUF's block formats, a value at a time. This shares no code with the library, and
+// GGUF's block formats, a value at a time. This shares only the codebooks with the library, and
 // tests/python/test_blocks.py holds the library to the gguf package's decoder as well.
 #ifndef SLUICE_TESTS_SUPPORT_BLOCKS_H_
 #define SLUICE_TESTS_SUPPORT_BLOCKS_H_
 
 #include <cstdint>
+#include <string>
+#include <vector>
 
 #include "sluice/sluice.h"
 #include "tests/support/random.h"
@@ -15,24 +17,43 @@ struct BlockFormat {
   sluice_dtype dtype;
   int values;
   int bytes;
-  int scale_at;  // the offset of the f16 scale
-  bool has_min;  // a second f16 follows it
-  float spread;  // the standard deviation of random bits' values, at a scale of 1
+  int scale_at;  // the offset of the f16 scale, or of MXFP4's exponent
+  // Of random bits at a scale of 1: the values' standard deviation, and the second f16 that centres
+  // them on zero. That is 0 if the format has none.
+  float spread;
+  float centre;
+  bool on_gpu;
 };
 
-inline constexpr BlockFormat kBlockFormats[] = {{"Q8_0", SLUICE_Q8_0, 32, 34, 0, false, 74},
-                                                {"Q4_0", SLUICE_Q4_0, 32, 18, 0, false, 4.6f},
-                                                {"Q5_0", SLUICE_Q5_0, 32, 22, 0, false, 9.2f},
-                                                {"Q4_K", SLUICE_Q4_K, 256, 144, 0, true, 260},
-                                                {"Q5_K", SLUICE_Q5_K, 256, 176, 0, true, 530},
-                                                {"Q6_K", SLUICE_Q6_K, 256, 210, 208, false, 1370}};
+inline constexpr BlockFormat kBlockFormats[] = {
+    {"Q8_0", SLUICE_Q8_0, 32, 34, 0, 74, 0, true},
+    {"Q4_0", SLUICE_Q4_0, 32, 18, 0, 4.6f, 0, true},
+    {"Q4_1", SLUICE_Q4_1, 32, 20, 0, 4.6f, -7.5f, false},
+    {"Q5_0", SLUICE_Q5_0, 32, 22, 0, 9.2f, 0, true},
+    {"Q5_1", SLUICE_Q5_1, 32, 24, 0, 9.2f, -15.5f, false},
+    {"Q2_K", SLUICE_Q2_K, 256, 84, 80, 14, 1.5f, false},
+    {"Q3_K", SLUICE_Q3_K, 256, 110, 108, 43, 0, false},
+    {"Q4_K", SLUICE_Q4_K, 256, 144, 0, 260, 7.5f, true},
+    {"Q5_K", SLUICE_Q5_K, 256, 176, 0, 530, 15.5f, true},
+    {"Q6_K", SLUICE_Q6_K, 256, 210, 208, 1370, 0, true},
+    {"IQ2_XXS", SLUICE_IQ2_XXS, 256, 66, 0, 53, 0, false},
+    {"IQ2_XS", SLUICE_IQ2_XS, 256, 74, 0, 56, 0, false},
+    {"IQ2_S", SLUICE_IQ2_S, 256, 82, 0, 57, 0, false},
+    {"IQ3_XXS", SLUICE_IQ3_XXS, 256, 98, 0, 143, 0, false},
+    {"IQ3_S", SLUICE_IQ3_S, 256, 110, 0, 140, 0, false},
+    {"IQ4_NL", SLUICE_IQ4_NL, 32, 18, 0, 67, 0, false},
+    {"IQ4_XS", SLUICE_IQ4_XS, 256, 136, 0, 1240, 0, false},
+    {"MXFP4", SLUICE_MXFP4, 32, 17, 0, 5.8f, 0, false}};
+
+// Those that a backend has.
+std::vector<BlockFormat> BlockFormatsOf(const std::string& backend);
 
 // Null for any other dtype.
 const BlockFormat* FindBlockFormat(sluice_dtype dtype);
 
 float DecodeInBlock(sluice_dtype dtype, const uint8_t* block, int index);
 
-// Sets the scale, and the factor of the mins if there is one.
+// Sets the scale, and the second f16 if there is one. MXFP4 takes only the scale's power of two.
 void SetScales(const BlockFormat& format, uint8_t* block, float scale, float min);
 
 // Random bits, under scales of either sign that give values about as large as `deviation`.

@@ -14,6 +14,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include "backend/blocks/fields.h"
 #include "backend/dtype.h"
 #include "cpu/simd/floats-inl.h"
 
@@ -33,37 +34,31 @@ HWY_INLINE hn::Vec<D> Centered(D d, W codes) {
 
 namespace along_block {
 
-// The operations that backend/blocks/all.h asks for. No cache format needs the last two.
+// The operations that backend/blocks/decoding.h asks for.
 using Floats = VF;
-using hn::Mul, hn::Or;
+using hn::Or, hn::Xor;
 template <class W>
 HWY_INLINE W Moved(W words, size_t from, size_t to, uint32_t mask) {
   const W shifted = from >= to ? hn::ShiftRightSame(words, static_cast<int>(from - to))
                                : hn::ShiftLeftSame(words, static_cast<int>(to - from));
   return hn::And(shifted, hn::Set(hn::DFromV<W>(), mask));
 }
-template <class W>
-HWY_INLINE W Flipped(W words, uint32_t mask) {
-  return hn::Xor(words, hn::Set(hn::DFromV<W>(), mask));
-}
-template <class W>
-W Spread(W words, size_t from, size_t to);
-template <class W>
-Floats SignedByte(W words, size_t index);
 
 #define SLUICE_DECODER HWY_INLINE
 // As many codes as an f32 vector has lanes.
 namespace for_floats {
 using DCodes = hn::Rebind<int8_t, DF>;
 using Words = hn::Vec<hn::Repartition<uint32_t, DCodes>>;
-#include "backend/blocks/all.h"
+HWY_INLINE Words Splat(uint32_t word) { return hn::Set(hn::DFromV<Words>(), word); }
+#include "backend/blocks/caches.h"
 }  // namespace for_floats
 
 // As many as a vector of int16 has.
 namespace for_int16 {
 using DCodes = hn::Rebind<int8_t, hn::Repartition<int16_t, DF>>;
 using Words = hn::Vec<hn::Repartition<uint32_t, DCodes>>;
-#include "backend/blocks/all.h"  // NOLINT(readability-duplicate-include)
+HWY_INLINE Words Splat(uint32_t word) { return hn::Set(hn::DFromV<Words>(), word); }
+#include "backend/blocks/caches.h"  // NOLINT(readability-duplicate-include)
 }  // namespace for_int16
 #undef SLUICE_DECODER
 
@@ -73,10 +68,12 @@ class Block {
   using DWords = hn::Repartition<uint32_t, D>;
   static constexpr size_t kBytes = BlockOf(F::kDtype).bytes;
   // Q4_0's words fill only half of AVX-512's 32 codes.
-  static constexpr bool kWraps = hn::MaxLanes(D()) > kBytes - 2 * F::kHalves;
+  static constexpr bool kWraps = hn::MaxLanes(D()) > F::Codes::kBytes;
   static_assert(BlockOf(F::kDtype).values == F::kRun && !F::kHasMin);
 
  public:
+  using Format = F;
+
   HWY_INLINE Block(const std::byte* vector, size_t index)
       : bytes_(reinterpret_cast<const int8_t*>(vector) + index * kBytes) {}
 
@@ -90,8 +87,8 @@ class Block {
     }
   }
 
-  HWY_INLINE hn::Vec<DWords> Word(size_t index) const {
-    const int8_t* from = bytes_ + F::kWordsAt + 4 * index;
+  HWY_INLINE hn::Vec<DWords> Unsigned(size_t at, uint32_t /*element*/) const {
+    const int8_t* from = bytes_ + at;
     if constexpr (kWraps) {
       return hn::BitCast(DWords(), hn::LoadDup128(D(), from));
     } else {
@@ -100,9 +97,9 @@ class Block {
   }
 
   // In every lane.
-  HWY_INLINE Floats Half(size_t index) const {
+  HWY_INLINE Floats Half(size_t at) const {
     uint16_t bits;
-    std::memcpy(&bits, bytes_ + F::kHalvesAt + 2 * index, sizeof(bits));
+    std::memcpy(&bits, bytes_ + at, sizeof(bits));
     return F16::FromHalves(DF(), hn::Set(hn::Rebind<uint16_t, DF>(), bits));
   }
 

@@ -83,7 +83,7 @@ HWY_INLINE void GatherScales(VectorList vectors, size_t count, size_t blocks,
   for (; blocks >= kAtOnce; blocks -= kAtOnce, to += kAtOnce, vectors.base += kAtOnce * kBytes) {
     HWY_UNROLL(2)
     for (size_t key = 0; key < count; ++key) {
-      const std::byte* first = vectors[key] + F::kHalvesAt;
+      const std::byte* first = vectors[key] + kOffsetOf<F, typename F::D>;
       for (size_t block = 0; block < kAtOnce; ++block) {
         uint16_t bits;
         std::memcpy(&bits, first + block * kBytes, sizeof(bits));

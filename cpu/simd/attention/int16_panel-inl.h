@@ -18,6 +18,7 @@
 #include "cpu/contracts/attention.h"
 #include "cpu/simd/attention/int16-inl.h"
 #include "cpu/simd/blocks/formats-inl.h"
+#include "cpu/simd/blocks/panel-inl.h"
 #include "cpu/simd/register_tile-inl.h"
 #include "cpu/simd/tile-inl.h"
 #include "cpu/simd/transpose-inl.h"
@@ -25,12 +26,26 @@
 HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
 
+// One block of a vector's worth of keys, each in a lane.
+template <class F>
+struct TransposedBlock {
+  using Format = F;
+
+  HWY_INLINE Words Unsigned(size_t at, uint32_t /*element*/) const {
+    return hn::LoadU(DWords(), codes + (at - kOffsetOf<F, typename F::Codes>) / 4 * PanelWidth());
+  }
+  HWY_INLINE VF Half(size_t /*at*/) const { return F16::Load(DF(), scales); }
+
+  const uint32_t* codes;
+  const uint16_t* scales;
+};
+
 // Unpacks `count` keys, a multiple of the lanes.
 template <class F>
 HWY_NOINLINE void UnpackKeysOf(VectorList keys, size_t count, size_t blocks,
                                UnpackedKeys* HWY_RESTRICT to) {
   constexpr size_t kBytes = BlockOf(F::kDtype).bytes;
-  constexpr size_t kWords = (kBytes - 2 * F::kHalves) / 4;
+  constexpr size_t kWords = F::Codes::kBytes / 4;
   static_assert(BlockOf(F::kDtype).values == kCacheBlockValues && kWords % 4 == 0);
   const DF d;
   const size_t lanes = hn::Lanes(d);
@@ -45,11 +60,11 @@ HWY_NOINLINE void UnpackKeysOf(VectorList keys, size_t count, size_t blocks,
       HWY_UNROLL(2)
       for (size_t word = 0; word < kWords; word += 4) {
         for (size_t i = 0; i < lanes; i += kTransposedRows) {
-          Transpose<AnyWords>(row + i, block * kBytes + F::kWordsAt + 4 * word,
+          Transpose<AnyWords>(row + i, block * kBytes + kOffsetOf<F, typename F::Codes> + 4 * word,
                               reinterpret_cast<float*>(words + word * PanelWidth() + i));
         }
       }
-      const BlockView view{words, to[block].halves + first};
+      const TransposedBlock<F> view{words, to[block].halves + first};
       HWY_UNROLL(8)
       for (size_t quad = 0; quad < kCacheBlockValues / 4; ++quad) {
         const Words codes = F::Quad(view, 0, quad);

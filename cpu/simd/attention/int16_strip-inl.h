@@ -114,8 +114,9 @@ struct Int16DotOperands : Int16Pairs {
         CodesOf<F>(strip.vectors[first + key], block, k % steps_per_block * StepValues());
     const auto multiplier =
         hn::BitCast(DInt16(), Broadcast(strip.scales[block].floats + first + key));
-    return hn::BitCast(DBits(),
-                       hn::MulFixedPoint15(hn::ShiftLeft<16 - F::kBits>(codes), multiplier));
+    return hn::BitCast(
+        DBits(),
+        hn::MulFixedPoint15(hn::ShiftLeft<16 - hwy::CeilLog2(F::kMaxCode + 1)>(codes), multiplier));
   }
   HWY_INLINE void Finish(size_t head, size_t key, VBits sum) const {
     hn::StoreU(hn::ConvertTo(DF(), sum), DF(), sums[head] + key * hn::Lanes(DF()));
@@ -123,7 +124,7 @@ struct Int16DotOperands : Int16Pairs {
   HWY_INLINE VF Scores(size_t head, VF totals) const {
     const DF d;
     const VF key_units = hn::LoadU(d, strip.scales[strip.size / kCacheBlockValues].floats + first);
-    const float q_unit = q[head * strip.stride + strip.size - 1] * (1 << (F::kBits - 1));
+    const float q_unit = q[head * strip.stride + strip.size - 1] * F::kZeroPoint;
     return hn::Mul(hn::Mul(totals, key_units), hn::Set(d, q_unit));
   }
 

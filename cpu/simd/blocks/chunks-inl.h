@@ -15,114 +15,72 @@
 
 #include "cpu/contracts/matmul.h"
 #include "cpu/simd/blocks/panel-inl.h"
-
-#undef SLUICE_INLINE_LAMBDA
-#if HWY_COMPILER_GCC
-#define SLUICE_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
-#else
-#define SLUICE_INLINE_LAMBDA HWY_ATTR
-#endif
+#include "cpu/simd/blocks/prefetcher-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
 
-template <class F>
-struct ChunkReader {
+class ChunkReader {
+ public:
+  HWY_INLINE ChunkReader(const BlockLayout& layout, const MatmulArgs& args)
+      : layout_(layout), args_(args), row_bytes_(layout.ChunkRowBytes()) {}
+
+  // The groups of 32 inputs in the chunk that starts at `input`.
+  HWY_INLINE size_t Groups(size_t input) const {
+    return HWY_MIN(kBlockK, args_.inputs - input) / kInt8BlockValues;
+  }
+
   // The chunk that starts at `output` and `input`. If it is borrowed, it is valid until the next
   // Get.
-  static HWY_INLINE const std::byte* Get(const MatmulArgs& args, size_t output, size_t input,
-                                         size_t block_k, Prefetcher<F>& ahead) {
-    const std::byte* first = args.weights + Offset(args, output, input);
-    if (args.packed) return first;
-    const Matrix rows{const_cast<std::byte*>(first), HWY_MIN(PanelWidth(), args.outputs - output),
-                      block_k, args.stride, F::kDtype};
-    BlockPanel<F>::PackAndPrefetch(rows, args.buffers->packed, ahead);
-    return args.buffers->packed;
+  HWY_INLINE const std::byte* Get(size_t output, size_t input, Prefetcher& ahead) const {
+    const std::byte* first = args_.weights + Offset(output, input);
+    if (args_.packed) return first;
+    const Matrix rows{const_cast<std::byte*>(first), HWY_MIN(PanelWidth(), args_.outputs - output),
+                      Groups(input) * kInt8BlockValues, args_.stride, layout_.dtype};
+    PackPanel(layout_, rows, row_bytes_ * rows.cols / kBlockK, args_.buffers->packed, ahead);
+    return args_.buffers->packed;
   }
 
-  // A prefetcher for the next K block of the same panel; after the last, for that panel's first K
-  // block in the next call. For kernels that take one K block of every panel in turn.
-  static HWY_INLINE Prefetcher<F> PrefetchNextK(const MatmulArgs& args, size_t output,
-                                                size_t input) {
-    if (input + kBlockK >= args.inputs) return PrefetcherAt(args, args.next_weights, output, 0);
-    return PrefetcherAt(args, args.weights, output, input + kBlockK);
+  // For kernels that take one K block of all the outputs in turn: the next K block of `span`
+  // outputs, or after the last, their first in the next call.
+  HWY_INLINE Prefetcher PrefetchNextK(size_t output, size_t input, size_t span) const {
+    if (input + kBlockK >= args_.inputs) return PrefetcherAt(args_.next_weights, output, 0, span);
+    return PrefetcherAt(args_.weights, output, input + kBlockK, span);
   }
 
-  // For kernels that take all K blocks of `panels` panels before they go on.
+  // For kernels that take all K blocks of `span` outputs before they go on.
   //
-  //   packed     prefetches the next chunk, or after the last one, the first of the next panels
-  //   borrowed   during K block k of n, prefetches the kth of n slices of the next panel's rows, in
-  //              address order, which is how memory is fastest
-  static HWY_INLINE Prefetcher<F> PrefetchNextPanel(const MatmulArgs& args, size_t output,
-                                                    size_t input, size_t panels = 1) {
-    if (args.packed && input + kBlockK < args.inputs) return PrefetchNextK(args, output, input);
-    const size_t span = panels * PanelWidth();
-    Prefetcher<F> ahead = output + span < args.outputs
-                              ? PrefetcherAt(args, args.weights, output + span, 0)
-                              : PrefetcherAt(args, args.next_weights, output % span, 0);
-    if (!args.packed) {
-      ahead.stride = args.stride / DivCeil(args.inputs, kBlockK);
-      ahead.address += input / kBlockK * PanelWidth() * ahead.stride;
-    }
-    return ahead;
+  //   packed     the next K block, or after the last one, the first of the next outputs
+  //   borrowed   during K block k of n, the kth of n slices of the next outputs' rows, in address
+  //              order, which is how memory is fastest
+  HWY_INLINE Prefetcher PrefetchNextSpan(size_t output, size_t input, size_t span) const {
+    if (args_.packed && input + kBlockK < args_.inputs) return PrefetchNextK(output, input, span);
+    const bool last = output + span >= args_.outputs;
+    const std::byte* weights = last ? args_.next_weights : args_.weights;
+    const size_t next = last ? 0 : output + span;
+    if (args_.packed || weights == nullptr) return PrefetcherAt(weights, next, 0, span);
+    const size_t slice = span * row_bytes_;
+    return {Address(weights) + next * args_.stride + input / kBlockK * slice, 1, slice, 0};
   }
 
  private:
-  static HWY_INLINE Prefetcher<F> PrefetcherAt(const MatmulArgs& args, const std::byte* weights,
-                                               size_t output, size_t input) {
-    return {Address(weights) + Offset(args, output, input),
-            args.packed ? Prefetcher<F>::kPieceBytes : args.stride,
-            weights != nullptr ? PanelWidth() : 0};
+  HWY_INLINE Prefetcher PrefetcherAt(const std::byte* weights, size_t output, size_t input,
+                                     size_t span) const {
+    if (weights == nullptr) return {};
+    const uintptr_t first = Address(weights) + Offset(output, input);
+    if (!args_.packed) return {first, span, row_bytes_, args_.stride};
+    return {first, span / PanelWidth(), row_bytes_ * PanelWidth(), args_.stride};
   }
 
-  static HWY_INLINE size_t Offset(const MatmulArgs& args, size_t output, size_t input) {
-    const size_t bytes = input / kBlockK * Prefetcher<F>::kPieceBytes;
-    return args.packed ? output / PanelWidth() * args.stride + bytes * PanelWidth()
-                       : output * args.stride + bytes;
-  }
-};
-
-// Decodes a chunk. `run` counts from the chunk's start, `quad` from the run's, and `vector` is 0 or
-// 1, for the first or the second half of the panel's outputs.
-template <class F>
-struct PackedRuns {
-  // Runs in a GGUF block. If there are several, the block is a whole chunk.
-  static constexpr size_t kPerBlock = BlockPanel<F>::kValues / F::kRun;
-
-  // Calls visit(run) for each of `runs`. A block's runs are unrolled, which turns the format's
-  // shifts and offsets into constants.
-  template <class Visit>
-  static HWY_INLINE void ForEach(size_t runs, const Visit& visit) {
-    if constexpr (kPerBlock > 1) {
-      HWY_UNROLL(16)
-      for (size_t run = 0; run < kPerBlock; ++run) visit(run);
-    } else {
-      HWY_UNROLL(1)
-      for (size_t run = 0; run < runs; ++run) visit(run);
-    }
+  HWY_INLINE size_t Offset(size_t output, size_t input) const {
+    const size_t bytes = input / kBlockK * row_bytes_;
+    return args_.packed ? output / PanelWidth() * args_.stride + bytes * PanelWidth()
+                        : output * args_.stride + bytes;
   }
 
-  HWY_INLINE Words Quad(size_t vector, size_t run, size_t quad) const {
-    return F::Quad(Block(vector, run), run % kPerBlock, quad);
-  }
-  HWY_INLINE VF Scale(size_t vector, size_t run) const {
-    return F::Scale(Block(vector, run), run % kPerBlock);
-  }
-  HWY_INLINE VF Min(size_t vector, size_t run) const {
-    return F::Min(Block(vector, run), run % kPerBlock);
-  }
-  // The min to use at fast precision, once kByteZeroPoint (see ForTarget) has been subtracted from
-  // the codes. Full precision subtracts none from a format with a min, and uses Min.
-  //   scale * code - min = scale * (code - kByteZeroPoint) - (min - scale * kByteZeroPoint)
-  HWY_INLINE VF AdjustedMin(size_t vector, size_t run) const {
-    if constexpr (F::kByteZeroPoint == 0) return Min(vector, run);
-    return hn::NegMulAdd(Scale(vector, run), hn::Set(DF(), F::kByteZeroPoint), Min(vector, run));
-  }
-  HWY_INLINE BlockView Block(size_t vector, size_t run) const {
-    return BlockPanel<F>::View(chunk, kPerBlock > 1 ? 0 : run, vector);
-  }
-
-  const std::byte* chunk;
+  const BlockLayout& layout_;
+  const MatmulArgs& args_;
+  size_t row_bytes_;  // of one output's K block
 };
 
 }  // namespace sluice::cpu::HWY_NAMESPACE

@@ -1,5 +1,9 @@
-// The int8 dot product of a run of weights with a token, and the quantization of tokens for it. A
-// token's values are from -127 to 127. The dot product is exact on every target, for any weights.
+// One run of block weights times one token, at fast precision:
+//
+//   sum += token_scale * (scale * dot(codes - zero_point, values) - min * sum(values))
+//
+// The dot product is exact on every target, for any weights. Every kernel adds the runs in order
+// with AddTo, so the batch size changes no bit.
 
 #if defined(SLUICE_CPU_SIMD_BLOCKS_DOT_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef SLUICE_CPU_SIMD_BLOCKS_DOT_INL_H_
@@ -10,163 +14,139 @@
 
 #include <hwy/highway.h>
 
-#include <cmath>
 #include <cstdint>
 #include <cstring>
 
 #include "cpu/contracts/matmul.h"
-#include "cpu/simd/blocks/panel-inl.h"
-#include "cpu/simd/dot_instructions-inl.h"
-#include "cpu/simd/subnormals-inl.h"
+#include "cpu/simd/blocks/instructions-inl.h"
+#include "cpu/simd/blocks/operations-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
 
-// A run's dot product starts at the token's zero_point_correction, takes one Add for each quad, and
-// ends with Finish.
-template <class F>
+// How the weights' bytes are multiplied. The last three are for x86 without VNNI, where maddubs
+// sums two products in 16 bits, and saturates.
+enum class DotMethod {
+  kInstruction,  // 1 operation for each quad
+  kSumIn16Bits,  // 2: each half of a lane sums half of the run, and is widened once
+  kWidenEach,    // 3: for codes up to 129, whose pairs of products still fit
+  kMoveSign,     // 4: for signed bytes; multiplies their magnitudes by x with their signs
+};
+
+HWY_INLINE Words Broadcast(const void* word) {
+  uint32_t bits;
+  std::memcpy(&bits, word, sizeof(bits));
+  return Splat(bits);
+}
+
+// A dot product begins with Start, takes one Add for each quad, and ends with AddTo. Formats that
+// agree in these parameters share their register tiles.
+template <class Instruction, DotMethod kHow, size_t kRunInputs, bool kWithMin, bool kWithZeroPoint>
 struct Dot {
-  using DI = hn::RebindToSigned<DF>;
-  using Sum = hn::Vec<DI>;
+  static constexpr DotMethod kMethod = kHow;
+  static constexpr size_t kRun = kRunInputs;
+  static constexpr size_t kRunsPerGroup = kInt8BlockValues / kRun;
+  static constexpr bool kHasMin = kWithMin;
+  static constexpr bool kHasZeroPoint = kWithZeroPoint;
 
-  // With maddubs, codes of under 8 bits are summed in the two 16-bit halves of each lane, and
-  // widened once for each run. Each half sums kRun / 2 products. Since it starts at the zero
-  // point's correction, it stays within the bound below.
-  static constexpr bool kSumsIn16Bits = kDotKind == DotKind::kMaddubs && F::kBits < 8;
-
-  static_assert(!kSumsIn16Bits ||
-                F::kRun / 2 * 127 *
-                        HWY_MAX(F::kByteZeroPoint, (1 << F::kBits) - 1 - F::kByteZeroPoint) <=
-                    INT16_MAX);
-  static_assert(!F::kHasMin || F::kRun == kInt8BlockValues, "an Int8Block has room for one sum");
-
-  // sum + dot(weights, x) in each lane, over its four bytes. x is the same in every lane.
-  static HWY_INLINE Sum Add(Sum sum, Words weights, Words x) {
-    const auto signed_w = hn::BitCast(DI8(), weights);
-    const auto signed_x = hn::BitCast(DI8(), x);
-    if constexpr (kDotKind == DotKind::kSdot) {
-      return hn::SumOfMulQuadAccumulate(DI(), signed_w, signed_x, sum);
-    } else if constexpr (kDotKind == DotKind::kVnni) {
-      return hn::SumOfMulQuadAccumulate(DI(), hn::BitCast(DU8(), weights), signed_x, sum);
-    } else if constexpr (kSumsIn16Bits) {
-      const auto pairs = hn::SatWidenMulPairwiseAdd(DI16(), hn::BitCast(DU8(), weights), signed_x);
-      return KeepInOrder(hn::BitCast(DI(), hn::Add(hn::BitCast(DI16(), sum), pairs)));
+  // dot(codes - zero_point, values) = dot(codes, values) - zero_point * sum(values), and the sum
+  // starts at that last term. In 16 bits it may then wrap on the way, but it ends in range.
+  static HWY_INLINE VBits Start(const Int8Block& x, size_t part, int zero_point) {
+    if constexpr (!kHasZeroPoint) return hn::Zero(DBits());
+    const auto factor = hn::Set(DHalves(), static_cast<int16_t>(-zero_point));
+    if constexpr (kMethod == DotMethod::kSumIn16Bits) {
+      return hn::BitCast(DBits(), hn::Mul(SumsOf(x, part), factor));
     } else {
-      // Two products of 255 and 127 would saturate, but not of 128 and 127: move the sign to x.
-      const auto pairs =
-          hn::SatWidenMulPairwiseAdd(DI16(), hn::BitCast(DU8(), hn::Abs(signed_w)),
-                                     hn::IfNegativeThenNegOrUndefIfZero(signed_w, signed_x));
-      return KeepInOrder(hn::Add(sum, Widen(pairs)));
+      return hn::WidenMulPairwiseAdd(DBits(), SumsOf(x, part), factor);
     }
   }
 
-  static HWY_INLINE VF Finish(Sum sum) {
-    return hn::ConvertTo(DF(), kSumsIn16Bits ? Widen(hn::BitCast(DI16(), sum)) : sum);
+  // x is the same in every lane.
+  static HWY_INLINE VBits Add(VBits sum, Words weights, Words x) {
+    const auto signed_x = hn::BitCast(DSignedBytes(), x);
+    if constexpr (kMethod == DotMethod::kInstruction) {
+      return Instruction::Add(sum, weights, x);
+    } else if constexpr (kMethod == DotMethod::kMoveSign) {
+      const auto w = hn::BitCast(DSignedBytes(), weights);
+      return KeepInOrder(
+          hn::Add(sum, Widen(Pairs(hn::Abs(w), hn::IfNegativeThenNegOrUndefIfZero(w, signed_x)))));
+    } else if constexpr (kMethod == DotMethod::kWidenEach) {
+      return KeepInOrder(hn::Add(sum, Widen(Pairs(weights, signed_x))));
+    } else {
+      return KeepInOrder(
+          hn::BitCast(DBits(), hn::Add(hn::BitCast(DHalves(), sum), Pairs(weights, signed_x))));
+    }
   }
 
-  // An InputEncoding's `encode`. Scales are f32, so that no range is lost.
-  static void Encode(const Matrix& floats, const Tokens& to, size_t first_col) {
-    for (size_t row = 0; row < floats.rows; ++row) {
-      const auto* x = reinterpret_cast<const float*>(floats.Row(row));
-      Int8Block* block = to.Int8BlockAt(row, first_col);
-      for (size_t col = 0; col < floats.cols; col += kInt8BlockValues)
-        EncodeBlock(x + col, *block++);
+  // The token's scale is applied last: it may be huge, and could overflow an intermediate product.
+  static HWY_INLINE VF AddTo(VF total, VBits sum, VF scale, VF min, const Int8Block& x,
+                             size_t part) {
+    const DF d;
+    if constexpr (kMethod == DotMethod::kSumIn16Bits) sum = Widen(hn::BitCast(DHalves(), sum));
+    VF dot = hn::Mul(hn::ConvertTo(d, sum), scale);
+    if constexpr (kHasMin) {
+      const VF x_sum =
+          kRunsPerGroup == 1 ? hn::Set(d, x.total) : hn::ConvertTo(d, Widen(SumsOf(x, part)));
+      dot = hn::NegMulAdd(min, x_sum, dot);
     }
+    return hn::MulAdd(dot, hn::Set(d, x.scale), total);
+  }
+
+  // The min that makes up for giving a zero point to a format that has none:
+  //   scale * code - min = scale * (code - zero_point) - (min - scale * zero_point)
+  static HWY_INLINE VF AdjustedMin(VF scale, VF min, int zero_point) {
+    if constexpr (!kHasZeroPoint) return min;
+    return hn::NegMulAdd(scale, hn::Set(DF(), static_cast<float>(zero_point)), min);
   }
 
  private:
-  using DI8 = hn::Repartition<int8_t, DF>;
-  using DU8 = hn::Repartition<uint8_t, DF>;
-  using DI16 = hn::Repartition<int16_t, DF>;
+  using DHalves = hn::Repartition<int16_t, DF>;
 
-  static HWY_INLINE Sum Widen(hn::Vec<DI16> pairs) {
-    return hn::WidenMulPairwiseAdd(DI(), pairs, hn::Set(DI16(), int16_t{1}));
+  static HWY_INLINE hn::Vec<DHalves> SumsOf(const Int8Block& x, size_t part) {
+    return hn::BitCast(DHalves(), Broadcast(kRunsPerGroup == 1 ? &x.sums : &x.half_sums[part]));
+  }
+
+  template <class V>
+  static HWY_INLINE hn::Vec<DHalves> Pairs(V magnitudes, hn::Vec<DSignedBytes> x) {
+    return hn::SatWidenMulPairwiseAdd(DHalves(), hn::BitCast(DBytes(), magnitudes), x);
+  }
+
+  static HWY_INLINE VBits Widen(hn::Vec<DHalves> pairs) {
+    return hn::WidenMulPairwiseAdd(DBits(), pairs, hn::Set(DHalves(), int16_t{1}));
   }
 
   // An optimization barrier. Without it, compilers reorder a chain of integer additions into a
   // tree, whose partial sums do not fit in registers.
-  static HWY_INLINE Sum KeepInOrder(Sum sum) {
+  static HWY_INLINE VBits KeepInOrder(VBits sum) {
 #if HWY_ARCH_X86 && HWY_COMPILER_GCC
     asm("" : "+v"(sum.raw));
 #endif
     return sum;
   }
+};
 
-  static HWY_INLINE void EncodeBlock(const float* x, Int8Block& block) {
-    const DF d;
-    VBits max_bits = hn::Zero(DBits());
-    for (size_t i = 0; i < kInt8BlockValues; i += hn::Lanes(d)) {
-      max_bits = hn::Max(max_bits, MagnitudeBits(hn::LoadU(d, x + i)));
-    }
-    max_bits = hn::MaxOfLanes(DBits(), max_bits);
-    const int32_t bits = hn::GetLane(max_bits);
-    if (HWY_LIKELY(bits >= PowerBits(-100) && bits < PowerBits(128))) {
-      Quantize(x, FromBits(max_bits), block);
-    } else if (bits == 0 || bits >= PowerBits(128)) {
-      // No scale can represent an infinity beside finite values, so it is treated as NaN.
-      block = {{}, bits == 0 ? 0 : NAN, {}};
-    } else {
-      QuantizeTiny(x, FromBits(max_bits), block);
-    }
+// How an instruction multiplies format F. Its operand is code - kSubtract, whose zero point is
+// kZeroPoint. kUnpacked says that many rows share each operand, so subtracting is nearly free.
+template <class F, class Instruction, bool kUnpacked>
+class DotPlan {
+  static constexpr DotKind kKind = Instruction::kKind;
+
+  static constexpr bool Fits16Bits(int zero_point) {
+    return F::kRun / 2 * 127 * HWY_MAX(zero_point, F::kMaxCode - zero_point) <= INT16_MAX;
   }
+  static constexpr bool kSigned =
+      kKind != DotKind::kVnni && (F::kMaxCode > 127 || (kKind == DotKind::kSdot && kUnpacked));
+  // Five-bit codes fit 16-bit sums only around their middle. See AdjustedMin.
+  static constexpr bool kCentred = kKind == DotKind::kMaddubs && F::kHasMin && !Fits16Bits(0);
 
-  // The scale may be subnormal. ScaleDown makes it without the CPU's slow path for those, and even
-  // if the CPU is set to flush subnormals; cpu/row_scaling.h then brings it back into range before
-  // it is used.
-  static HWY_NOINLINE void QuantizeTiny(const float* x, VF largest, Int8Block& block) {
-    const DF d;
-    float scaled[kInt8BlockValues];
-    for (size_t i = 0; i < kInt8BlockValues; i += hn::Lanes(d)) {
-      hn::StoreU(ScaleUp(hn::LoadU(d, x + i)), d, scaled + i);
-    }
-    Quantize(scaled, ScaleUp(largest), block);
-    block.scale = hn::GetLane(ScaleDown(hn::Set(d, block.scale)));
-  }
-
-  // `largest` is the greatest magnitude in x, in every lane.
-  static HWY_INLINE void Quantize(const float* x, VF largest, Int8Block& block) {
-    const DF d;
-    const DI di;
-    const size_t lanes = hn::Lanes(d);
-    block.scale = hn::GetLane(largest) * (1.0f / 127);
-    // Values below largest / 2^9 round to 0. Zeroing them first keeps subnormals from the division.
-    const VBits negligible = hn::Sub(Bits(largest), hn::Set(di, 9 << 23));
-
-    for (size_t run = 0; run < kInt8BlockValues / F::kRun; ++run) {
-      Sum sum = hn::Zero(di);
-      for (size_t i = run * F::kRun; i < (run + 1) * F::kRun; i += lanes) {
-        const VF value = hn::LoadU(d, x + i);
-        const MF zero = hn::RebindMask(d, hn::Lt(MagnitudeBits(value), negligible));
-        // A division, because 1 / largest could be subnormal.
-        const VF unit = hn::Div(ZeroWhere(zero, value), largest);
-        const Sum rounded = hn::NearestInt(hn::Mul(unit, hn::Set(d, 127.0f)));
-        const hn::Rebind<int8_t, DF> bytes;
-        hn::StoreU(hn::DemoteTo(bytes, rounded), bytes, block.values + i);
-        sum = hn::Add(sum, rounded);
-      }
-      block.zero_point_correction[run] = ZeroPointCorrection(sum);
-      if constexpr (F::kHasMin) {
-        block.zero_point_correction[Int8Block::kSumIndex] =
-            hwy::BitCastScalar<uint32_t>(static_cast<float>(hn::ReduceSum(di, sum)));
-      }
-    }
-  }
-
-  // -kByteZeroPoint times the sum of a run's values, which are spread over the lanes of `sum`. With
-  // kSumsIn16Bits it is two 16-bit corrections: the lower for values 0 and 1 of every quad, and the
-  // upper for values 2 and 3.
-  static HWY_INLINE uint32_t ZeroPointCorrection(Sum sum) {
-    const DI d;
-    if constexpr (kSumsIn16Bits) {
-      const Words terms = hn::BitCast(DWords(), hn::Mul(sum, hn::Set(d, -F::kByteZeroPoint)));
-      const auto upper = hn::TestBit(hn::Iota(DWords(), 0), hn::Set(DWords(), 2u));
-      const uint32_t second = hn::ReduceSum(DWords(), hn::IfThenElseZero(upper, terms));
-      return ((hn::ReduceSum(DWords(), terms) - second) & 0xFFFF) | second << 16;
-    } else {
-      return static_cast<uint32_t>(hn::ReduceSum(d, sum)) *
-             static_cast<uint32_t>(-F::kByteZeroPoint);
-    }
-  }
+ public:
+  static constexpr int kSubtract = kSigned ? F::kZeroPoint : 0;
+  static constexpr int kZeroPoint = kCentred ? (F::kMaxCode + 1) / 2 : F::kZeroPoint - kSubtract;
+  static constexpr DotMethod kMethod = kKind != DotKind::kMaddubs ? DotMethod::kInstruction
+                                       : kSigned                  ? DotMethod::kMoveSign
+                                       : Fits16Bits(kZeroPoint)   ? DotMethod::kSumIn16Bits
+                                                                  : DotMethod::kWidenEach;
+  using Dots = Dot<Instruction, kMethod, F::kRun, F::kHasMin, kZeroPoint != 0>;
 };
 
 }  // namespace sluice::cpu::HWY_NAMESPACE

@@ -1,7 +1,6 @@
-// Block weights at full precision: they are decoded to f32, exactly as GGUF defines them, and
-// multiplied by f32 tokens. One row decodes them in registers. For more rows, each chunk is decoded
-// once into L1, for the float microkernel. panel-inl.h defines runs and quads, and chunks-inl.h
-// chunks.
+// Block weights at full precision: they are unpacked to bytes, decoded to f32 exactly as GGUF
+// defines them, and multiplied by f32 tokens. One row decodes them in registers. For more rows,
+// each chunk is decoded once into L1, for the float microkernel.
 
 #if defined(SLUICE_CPU_SIMD_BLOCKS_FULL_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef SLUICE_CPU_SIMD_BLOCKS_FULL_INL_H_
@@ -17,32 +16,31 @@
 
 #include "cpu/contracts/matmul.h"
 #include "cpu/simd/blocks/chunks-inl.h"
+#include "cpu/simd/blocks/unpacked-inl.h"
 #include "cpu/simd/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
 
 // Decodes a weight by moving its byte to the top of a lane and converting that to f32. This gives
-// 2^24 times the byte, so Scale includes 2^-24. Every product here is exact in f32, so it does not
-// matter whether the multiply-add is fused.
-template <class F>
+// 2^24 times the byte, so Scale includes 2^-24. That could underflow a scale that is no f16, so
+// with kAnyScale the byte is moved back down instead. Every product here is exact in f32, so it
+// does not matter whether the multiply-add is fused.
+template <bool kAnyScale>
 struct Decoder {
-  static HWY_INLINE VF Scale(PackedRuns<F> runs, size_t vector, size_t run) {
-    return hn::Mul(runs.Scale(vector, run), hn::Set(DF(), 0x1p-24f));
+  static HWY_INLINE VF Scale(UnpackedStrip strip, size_t run, size_t vector) {
+    const VF scale = strip.Scale(run, vector);
+    return kAnyScale ? scale : hn::Mul(scale, hn::Set(DF(), 0x1p-24f));
   }
 
-  static HWY_INLINE VF Min(PackedRuns<F> runs, size_t vector, size_t run) {
-    if constexpr (F::kHasMin) return runs.Min(vector, run);
-    return hn::Zero(DF());
+  static HWY_INLINE VF Min(const BlockSource& source, UnpackedStrip strip, size_t run,
+                           size_t vector) {
+    return source.has_min ? strip.Min(run, vector) : hn::Zero(DF());
   }
 
-  // Weight `index`, from 0 to 3, of a quad.
+  // Weight `index`, from 0 to 3, of a quad of signed bytes.
   static HWY_INLINE VF Weight(Words quad, size_t index, VF scale, VF min) {
-    const hn::Repartition<uint8_t, DWords> bytes;
-    const auto centred = hn::Sub(hn::BitCast(bytes, quad),
-                                 hn::Set(bytes, uint8_t{F::kHasMin ? 0 : F::kByteZeroPoint}));
-    const VF value = TopByte(hn::BitCast(DWords(), centred), index);
-    return F::kHasMin ? hn::MulSub(value, scale, min) : hn::Mul(value, scale);
+    return hn::MulSub(kAnyScale ? SignedByte(quad, index) : TopByte(quad, index), scale, min);
   }
 
  private:
@@ -60,91 +58,97 @@ struct Decoder {
   }
 };
 
-// sums += token * weights, for one token and kPanels panels. It decodes weights in registers, and
-// sums in the same order as the float microkernel.
-template <class F, size_t kPanels, class Indices = std::make_index_sequence<2 * kPanels>>
+// sums += token * weights, for one token and kPanels panels. It sums in the same order as the float
+// microkernel.
+template <class Decode, size_t kPanels, class Indices = std::make_index_sequence<2 * kPanels>>
 struct DecodingTile;
 
-template <class F, size_t kPanels, size_t... kIndex>
-struct DecodingTile<F, kPanels, std::index_sequence<kIndex...>> {
-  static HWY_NOINLINE void Run(const MatmulArgs& args, size_t output) {
+template <class Decode, size_t kPanels, size_t... kIndex>
+struct DecodingTile<Decode, kPanels, std::index_sequence<kIndex...>> {
+  static HWY_NOINLINE void Run(const BlockSource& source, const MatmulArgs& args, size_t output) {
     for (size_t input = 0; input < args.inputs; input += kBlockK) {
-      Sum(args, output, input, ZeroFor<kIndex>()...);
+      Sum(source, args, output, input, ZeroFor<kIndex>()...);
     }
   }
 
  private:
-  static HWY_INLINE void Sum(const MatmulArgs& args, size_t output, size_t input,
-                             Accumulator<kIndex>... sum) {
-    const size_t block_k = HWY_MIN(kBlockK, args.inputs - input);
-    Prefetcher<F> ahead[kPanels];
-    PackedRuns<F> runs[kPanels];
+  template <size_t>
+  using Quad = Words;
+
+  static HWY_INLINE void Sum(const BlockSource& source, const MatmulArgs& args, size_t output,
+                             size_t input, Accumulator<kIndex>... sum) {
+    const ChunkReader chunks(source.layout, args);
+    const size_t groups = chunks.Groups(input);
+    const size_t runs = groups * kInt8BlockValues / source.run;
+    Prefetcher ahead = chunks.PrefetchNextSpan(output, input, kPanels * PanelWidth());
+    ahead.Pace(kPanels * groups + runs * source.run / 4);
+    UnpackedStrip strip[kPanels];
     for (size_t panel = 0; panel < kPanels; ++panel) {
-      const size_t first = output + panel * PanelWidth();
-      ahead[panel] = ChunkReader<F>::PrefetchNextPanel(args, first, input, kPanels);
-      runs[panel] = {ChunkReader<F>::Get(args, first, input, block_k, ahead[panel])};
+      const size_t at = panel * PanelWidth();
+      strip[panel] = {args.buffers->codes +
+                      at / StripWidth() * StripWidth() * UnpackedStrip::kLines + at % StripWidth()};
+      source.unpack(chunks.Get(output + at, input, ahead), 0, groups,
+                    static_cast<uint8_t>(source.zero_point), strip[panel], ahead);
     }
-    const float* x = args.tokens.FloatAt(0, input);
+    Prefetcher rest = ahead;  // a copy whose address is not taken stays in registers
     HWY_UNROLL(1)
-    for (size_t run = 0; run < block_k / F::kRun; ++run) {
-      for (Prefetcher<F>& next : ahead) next.Step(DivCeil(PanelWidth() * F::kRun, kBlockK));
-      AddRun(runs, run, x + run * F::kRun, sum...,
-             Decoder<F>::Scale(runs[kIndex / 2], kIndex % 2, run)...,
-             Decoder<F>::Min(runs[kIndex / 2], kIndex % 2, run)...);
+    for (size_t run = 0; run < runs; ++run) {
+      AddRun(strip, run * source.run / 4, (run + 1) * source.run / 4, args.tokens.FloatAt(0, input),
+             rest, sum..., Decode::Scale(strip[kIndex / 2], run, kIndex % 2)...,
+             Decode::Min(source, strip[kIndex / 2], run, kIndex % 2)...);
     }
     (AddTo(args.sums + output + kIndex * hn::Lanes(DF()), sum), ...);
   }
 
-  static HWY_INLINE void AddRun(const PackedRuns<F>* runs, size_t run, const float* x,
-                                Accumulator<kIndex>&... sum, Accumulator<kIndex>... scale,
-                                Accumulator<kIndex>... min) {
-    HWY_UNROLL(8)
-    for (size_t quad = 0; quad < F::kRun / 4; ++quad) {
-      AddQuad(x + 4 * quad, sum..., runs[kIndex / 2].Quad(kIndex % 2, run, quad)..., scale...,
-              min...);
+  static HWY_INLINE void AddRun(const UnpackedStrip* strip, size_t quad, size_t end, const float* x,
+                                Prefetcher& ahead, Accumulator<kIndex>&... sum,
+                                Accumulator<kIndex>... scale, Accumulator<kIndex>... min) {
+    HWY_UNROLL(1)
+    for (; quad < end; ++quad) {
+      ahead.Step();
+      AddQuad(x + 4 * quad, sum..., strip[kIndex / 2].Quad(quad, kIndex % 2)..., scale..., min...);
     }
   }
-
-  template <size_t>
-  using Quad = Words;
 
   static HWY_INLINE void AddQuad(const float* x, Accumulator<kIndex>&... sum, Quad<kIndex>... quad,
                                  Accumulator<kIndex>... scale, Accumulator<kIndex>... min) {
     HWY_UNROLL(4)
     for (size_t i = 0; i < 4; ++i) {
       const VF input = hn::Set(DF(), x[i]);
-      ((sum = hn::MulAdd(input, Decoder<F>::Weight(quad, i, scale, min), sum)), ...);
+      ((sum = hn::MulAdd(input, Decode::Weight(quad, i, scale, min), sum)), ...);
     }
   }
 };
 
-template <class F>
-struct FullBlocks {
-  static void Multiply(const MatmulArgs& args) {
-    if (args.rows > 1) return MultiplyManyRows<FullBlocks>(args);
+template <class Decode>
+class FullBlocks {
+ public:
+  static HWY_NOINLINE void Multiply(const BlockSource& source, const MatmulArgs& args) {
+    if (args.rows > 1) return MultiplyManyRows(args, FullBlocks(source));
     // Take two panels at once: one is only two chains of multiply-adds, too few to hide their
-    // latency. Borrowed weights cannot, as WeightBuffers::packed holds one panel.
+    // latency.
     size_t output = 0;
-    for (; args.packed && output + PanelWidth() < args.outputs; output += 2 * PanelWidth()) {
-      DecodingTile<F, 2>::Run(args, output);
+    for (; output + PanelWidth() < args.outputs; output += 2 * PanelWidth()) {
+      DecodingTile<Decode, 2>::Run(source, args, output);
     }
-    for (; output < args.outputs; output += PanelWidth()) DecodingTile<F, 1>::Run(args, output);
+    if (output < args.outputs) DecodingTile<Decode, 1>::Run(source, args, output);
   }
 
-  // For MultiplyManyRows.
-  static HWY_NOINLINE const float* BlockAsF32(const MatmulArgs& args, size_t output, size_t input,
-                                              size_t block_k) {
-    Prefetcher<F> ahead = ChunkReader<F>::PrefetchNextK(args, output, input);
-    const PackedRuns<F> runs{ChunkReader<F>::Get(args, output, input, block_k, ahead)};
-    float* floats = args.buffers->unpacked;
-    for (size_t run = 0; run < block_k / F::kRun; ++run) {
-      HWY_UNROLL(1)
-      for (size_t vector = 0; vector < 2; ++vector) {
-        ahead.Step(DivCeil(hn::Lanes(DF()) * F::kRun, kBlockK));
-        Decode(runs, vector, run, floats + run * F::kRun * PanelWidth() + vector * hn::Lanes(DF()));
-      }
+  // For MultiplyManyRows. The floats fill most of L1, so this unpacks only a group at a time.
+  HWY_NOINLINE const float* BlockAsF32(const MatmulArgs& args, size_t output, size_t input,
+                                       size_t block_k) const {
+    const ChunkReader chunks(source_.layout, args);
+    const size_t groups = block_k / kInt8BlockValues;
+    Prefetcher ahead = chunks.PrefetchNextK(output, input, PanelWidth());
+    const std::byte* chunk = chunks.Get(output, input, ahead);
+    ahead.Pace(groups);
+    const UnpackedStrip strip{args.buffers->codes};
+    for (size_t group = 0; group < groups; ++group) {
+      source_.unpack(chunk, group, group + 1, static_cast<uint8_t>(source_.zero_point), strip,
+                     ahead);
+      DecodeGroup(strip, args.buffers->unpacked + group * kInt8BlockValues * PanelWidth());
     }
-    return floats;
+    return args.buffers->unpacked;
   }
 
   // Nothing: BlockAsF32 has prefetched the next weights already.
@@ -154,18 +158,27 @@ struct FullBlocks {
   }
 
  private:
-  static HWY_INLINE void Decode(PackedRuns<F> runs, size_t vector, size_t run,
-                                float* HWY_RESTRICT to) {
-    const VF scale = Decoder<F>::Scale(runs, vector, run);
-    const VF min = Decoder<F>::Min(runs, vector, run);
-    for (size_t quad = 0; quad < F::kRun / 4; ++quad) {
-      const Words bytes = runs.Quad(vector, run, quad);
-      for (size_t i = 0; i < 4; ++i) {
-        hn::StoreU(Decoder<F>::Weight(bytes, i, scale, min), DF(),
-                   to + (4 * quad + i) * PanelWidth());
+  explicit FullBlocks(const BlockSource& source) : source_(source) {}
+
+  HWY_INLINE void DecodeGroup(UnpackedStrip strip, float* HWY_RESTRICT to) const {
+    constexpr size_t kQuads = kGroupQuads / 2;
+    HWY_UNROLL(1)
+    for (size_t part = 0; part < 4; ++part) {
+      const size_t half = part / 2, vector = part % 2;
+      const size_t run = source_.run == kInt8BlockValues ? 0 : half;
+      const VF scale = Decode::Scale(strip, run, vector);
+      const VF min = Decode::Min(source_, strip, run, vector);
+      for (size_t quad = half * kQuads; quad < (half + 1) * kQuads; ++quad) {
+        const Words bytes = strip.Quad(quad, vector);
+        for (size_t i = 0; i < 4; ++i) {
+          hn::StoreU(Decode::Weight(bytes, i, scale, min), DF(),
+                     to + (4 * quad + i) * PanelWidth() + vector * hn::Lanes(DF()));
+        }
       }
     }
   }
+
+  const BlockSource& source_;
 };
 
 }  // namespace sluice::cpu::HWY_NAMESPACE

@@ -2,23 +2,13 @@
 
 from typing import Any
 
+from . import _native
 from ._activations import choose
 from ._arrays import checked
 
 FLOAT_DTYPES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 
-# Each format's sluice_dtype, and the values and bytes in a block.
-_FORMATS = {
-    "f32": (0, 1, 4),
-    "f16": (1, 1, 2),
-    "bf16": (30, 1, 2),
-    "q4_0": (2, 32, 18),
-    "q5_0": (6, 32, 22),
-    "q8_0": (8, 32, 34),
-    "q4_k": (12, 256, 144),
-    "q5_k": (13, 256, 176),
-    "q6_k": (14, 256, 210),
-}
+_FORMATS = {name.lower(): facts for name, *facts in _native.formats()}
 
 
 def name_of(argument: str, format: Any) -> str:
@@ -48,12 +38,12 @@ def unwrap(argument: str, array: Any, format: Any) -> tuple[Any, str | None]:
 
 def alignment(format: str | None) -> int:
     """What rows of bytes in this format must start on a multiple of."""
-    return 1 if format is None else 4 if format == "f32" else 2
+    return 1 if format is None else _FORMATS[format][-1]
 
 
 def describe(argument: str, format: str, row_bytes: int) -> tuple[int, int]:
     """The sluice_dtype, and how many values a row of that many bytes holds."""
-    dtype, values, size = _FORMATS[format]
+    dtype, values, size, _ = _FORMATS[format]
     if row_bytes % size != 0:
         raise ValueError(
             f"{argument} has rows of {row_bytes} bytes, but a {format} block has {size}"
@@ -62,7 +52,7 @@ def describe(argument: str, format: str, row_bytes: int) -> tuple[int, int]:
 
 
 def row_bytes(argument: str, format: str, count: int) -> int:
-    _, values, size = _FORMATS[format]
+    _, values, size, _ = _FORMATS[format]
     if count % values != 0:
         raise ValueError(
             f"{argument} has rows of {count} values, but a {format} block has {values}"

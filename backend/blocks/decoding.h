@@ -1,0 +1,62 @@
+// What a block format says, and the operations with which it says it. Each format is written once,
+// for all backends.
+//
+// A weight is scale * (code - kZeroPoint) - min. The code is an unsigned byte, and the scale and
+// min are shared by a run of kRun consecutive inputs. A format F gives:
+//
+//   kDtype                   which fixes the values and bytes in a block: see backend/dtype.h
+//   Fields                   the block's layout: see fields.h
+//   kRun                     inputs in a run: 16 or 32
+//   kMaxCode, kZeroPoint     with a min, kZeroPoint is 0
+//   kHasMin
+//   Quad(block, run, quad)   the codes of inputs 4 * quad to 4 * quad + 3 of a run, a byte each
+//   Scale(block, run)
+//   Min(block, run)          only with kHasMin
+//
+// Each SIMD lane or CUDA thread decodes a block of its own, so this is scalar code on whichever
+// types the backend chooses. Its `block` has a type Format, and reads the element at a byte offset
+// with Half(at) and Unsigned(at, T()).
+//
+// These files have no include guards. A backend includes them in a namespace where it has:
+//
+//   SLUICE_DECODER                 the attributes of an inlined function
+//   Words, Floats                  lanes of uint32_t and of float
+//   Splat(word)                    that word in every lane
+//   Or(a, b), Xor(a, b)            of two Words
+//   Moved(words, from, to, mask)   words, shifted so that bit `from` lands on bit `to`, and masked;
+//                                  the mask keeps no bit that was below `from`
+//
+// For more than Q4_0 and Q8_0, it also has:
+//
+//   Mul(a, b), Neg(a)              of Floats
+//   Affine(words, a, b)            a * words + b as Floats, which must be exact
+//   HalfPowerOfTwo(words)          2^(words - 128) as Floats, for words below 256
+//   SignedByte(words, i)           byte i, from -128 to 127, as Floats
+//   Spread(words, from, to)        bits `from` to `from` + 3, one in bit `to` of each byte;
+//                                  `from` is a multiple of 4
+//   LookUpBytes<Table>(words)      each byte, which is below 16, replaced by Table::At(byte)
+//   GridQuad<Book>(pair, i, quad)  nibble `quad` of each byte of an entry of Book::kGrid, whose
+//                                  index is 16-bit half i of `pair`
+
+// Element `index` of a field: Floats for an f16, and else Words.
+template <class Field, class Block>
+SLUICE_DECODER auto Read(const Block& block, size_t index = 0) {
+  using Element = typename Field::Element;
+  const size_t at = kOffsetOf<typename Block::Format, Field> + index * sizeof(Element);
+  if constexpr (std::is_base_of_v<F16Field, Field>) {
+    return block.Half(at);
+  } else {
+    return block.Unsigned(at, Element());
+  }
+}
+
+// Value `index` of a field of words that holds values of kBits each, from the lowest bits up.
+template <class Field, size_t kBits, class Block>
+SLUICE_DECODER Words ReadBits(const Block& block, size_t index) {
+  return Moved(Read<Field>(block, index * kBits / 32), index * kBits % 32, 0, (1 << kBits) - 1);
+}
+
+// The low (0) or high (1) nibble of each byte.
+SLUICE_DECODER Words Nibbles(Words words, size_t which) {
+  return Moved(words, 4 * which, 0, 0x0F0F0F0F);
+}

@@ -1,0 +1,111 @@
+// Rounds tokens to Int8Blocks, whose values are from -127 to 127. Every block format reads this one
+// encoding. Scales are f32, so that no range is lost.
+
+#if defined(SLUICE_CPU_SIMD_BLOCKS_ENCODE_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef SLUICE_CPU_SIMD_BLOCKS_ENCODE_INL_H_
+#undef SLUICE_CPU_SIMD_BLOCKS_ENCODE_INL_H_
+#else
+#define SLUICE_CPU_SIMD_BLOCKS_ENCODE_INL_H_
+#endif
+
+#include <hwy/highway.h>
+
+#include <cmath>
+#include <cstdint>
+
+#include "cpu/contracts/matmul.h"
+#include "cpu/simd/floats-inl.h"
+#include "cpu/simd/subnormals-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace sluice::cpu::HWY_NAMESPACE {
+
+class Int8Encoder {
+ public:
+  // An InputEncoding's `encode`.
+  static void Encode(const Matrix& floats, const Tokens& to, size_t first_col) {
+    for (size_t row = 0; row < floats.rows; ++row) {
+      const auto* x = reinterpret_cast<const float*>(floats.Row(row));
+      Int8Block* block = to.Int8BlockAt(row, first_col);
+      for (size_t col = 0; col < floats.cols; col += kInt8BlockValues) {
+        EncodeBlock(x + col, *block++);
+      }
+    }
+  }
+
+ private:
+  static HWY_INLINE void EncodeBlock(const float* x, Int8Block& block) {
+    const DF d;
+    VBits max_bits = hn::Zero(DBits());
+    for (size_t i = 0; i < kInt8BlockValues; i += hn::Lanes(d)) {
+      max_bits = hn::Max(max_bits, MagnitudeBits(hn::LoadU(d, x + i)));
+    }
+    max_bits = hn::MaxOfLanes(DBits(), max_bits);
+    const int32_t bits = hn::GetLane(max_bits);
+    if (HWY_LIKELY(bits >= PowerBits(-100) && bits < PowerBits(128))) {
+      Quantize(x, FromBits(max_bits), block);
+    } else if (bits == 0 || bits >= PowerBits(128)) {
+      // No scale can represent an infinity beside finite values, so it is treated as NaN.
+      block = {{}, bits == 0 ? 0 : NAN, {}, {}, 0};
+    } else {
+      QuantizeTiny(x, FromBits(max_bits), block);
+    }
+  }
+
+  // The scale may be subnormal. ScaleDown makes it without the CPU's slow path for those, and even
+  // if the CPU is set to flush subnormals; cpu/row_scaling.h then brings it back into range before
+  // it is used.
+  static HWY_NOINLINE void QuantizeTiny(const float* x, VF largest, Int8Block& block) {
+    const DF d;
+    float scaled[kInt8BlockValues];
+    for (size_t i = 0; i < kInt8BlockValues; i += hn::Lanes(d)) {
+      hn::StoreU(ScaleUp(hn::LoadU(d, x + i)), d, scaled + i);
+    }
+    Quantize(scaled, ScaleUp(largest), block);
+    block.scale = hn::GetLane(ScaleDown(hn::Set(d, block.scale)));
+  }
+
+  // `largest` is the greatest magnitude in x, in every lane.
+  static HWY_INLINE void Quantize(const float* x, VF largest, Int8Block& block) {
+    const DF d;
+    const DBits di;
+    const size_t lanes = hn::Lanes(d);
+    block.scale = hn::GetLane(largest) * (1.0f / 127);
+    // Values below largest / 2^9 round to 0. Zeroing them first keeps subnormals from the division.
+    const VBits negligible = hn::Sub(Bits(largest), hn::Set(di, 9 << 23));
+
+    // Weighting values 2 and 3 of each quad by 2^16 lets one reduction give both of their sums.
+    const auto upper = hn::TestBit(hn::Iota(di, 0), hn::Set(di, 2));
+
+    for (size_t half = 0; half < 2; ++half) {
+      VBits sum = hn::Zero(di);
+      for (size_t i = half * kHalf; i < (half + 1) * kHalf; i += lanes) {
+        const VF value = hn::LoadU(d, x + i);
+        const MF zero = hn::RebindMask(d, hn::Lt(MagnitudeBits(value), negligible));
+        // A division, because 1 / largest could be subnormal.
+        const VF unit = hn::Div(ZeroWhere(zero, value), largest);
+        const VBits rounded = hn::NearestInt(hn::Mul(unit, hn::Set(d, 127.0f)));
+        const hn::Rebind<int8_t, DF> bytes;
+        hn::StoreU(hn::DemoteTo(bytes, rounded), bytes, block.values + i);
+        sum = hn::Add(sum, rounded);
+      }
+      const int32_t both = hn::ReduceSum(di, hn::IfThenElse(upper, hn::ShiftLeft<16>(sum), sum));
+      const auto lower = static_cast<int16_t>(both);
+      block.half_sums[half] = {lower, static_cast<int16_t>((both - lower) / 0x10000)};
+    }
+    const auto [first, second] = block.half_sums;
+    block.sums = {static_cast<int16_t>(first.lower + second.lower),
+                  static_cast<int16_t>(first.upper + second.upper)};
+    block.total = static_cast<float>(block.sums.lower + block.sums.upper);
+  }
+
+  static constexpr size_t kHalf = kInt8BlockValues / 2;
+};
+
+inline constexpr InputEncoding kInt8Encoding{Int8Encoder::Encode, EncodedFloats::kInt8Scales,
+                                             kInt8RowBytes};
+
+}  // namespace sluice::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif  // SLUICE_CPU_SIMD_BLOCKS_ENCODE_INL_H_
