@@ -29,7 +29,11 @@ class EachType : public testing::TestWithParam<ggml_type> {};
 INSTANTIATE_TEST_SUITE_P(Ggml, EachType,
                          testing::Values(GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_BF16,
                                          GGML_TYPE_Q8_0, GGML_TYPE_Q4_0, GGML_TYPE_Q5_0,
-                                         GGML_TYPE_Q4_K, GGML_TYPE_Q5_K, GGML_TYPE_Q6_K),
+                                         GGML_TYPE_Q4_K, GGML_TYPE_Q5_K, GGML_TYPE_Q6_K,
+                                         GGML_TYPE_Q4_1, GGML_TYPE_Q5_1, GGML_TYPE_Q2_K,
+                                         GGML_TYPE_Q3_K, GGML_TYPE_IQ2_XXS, GGML_TYPE_IQ2_XS,
+                                         GGML_TYPE_IQ2_S, GGML_TYPE_IQ3_XXS, GGML_TYPE_IQ3_S,
+                                         GGML_TYPE_IQ4_NL, GGML_TYPE_IQ4_XS, GGML_TYPE_MXFP4),
                          [](const auto& each) { return ggml_type_name(each.param); });
 
 TEST_P(EachType, MultipliesAnyNumberOfRows) {
@@ -93,6 +97,26 @@ TEST_P(EachType, FusesAnFfn) {
     ExpectAgreement(4, 1, [&](Graph& g) {
       return Ffn(g, GetParam(), GGML_GLU_OP_SWIGLU, g.Input(256, rows, 3)).down;
     });
+  }
+}
+
+// With gate and up in one tensor, and biases, so that packed weights are sliced.
+TEST_P(EachType, FusesABlockOfExperts) {
+  const auto build = [](Graph& g) {
+    ggml_tensor* chosen = g.Indices({1, 0, 0, 1, 1, 1}, 2);
+    const auto project = [&](ggml_tensor* x, int64_t outputs) {
+      ggml_tensor* product = ggml_mul_mat_id(g, g.Weight(GetParam(), 256, outputs, 2), x, chosen);
+      return ggml_add_id(g, product, g.Weight(GGML_TYPE_F32, outputs, 2), chosen);
+    };
+    return project(ggml_swiglu(g, project(g.Input(256, 1, 3), 512)), 40);
+  };
+  Graph stock(Place::kStock);
+  const Row expected = stock.Run(build(stock));
+  for (const Place place : {Place::kCpuBuffer, Place::kMappedFile}) {
+    Graph graph(place);
+    EXPECT_LT(Distance(graph.Run(build(graph)), expected), kInt8LayerBound / 2);
+    EXPECT_EQ(graph.blocks.size(), 1u);
+    EXPECT_EQ(graph.taken, 5);
   }
 }
 

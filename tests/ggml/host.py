@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,16 +46,21 @@ def read_report(log: str) -> Report:
     return Report(*map(int, found.groups()))
 
 
-def run_backend_ops(device: str, op: str, cases: str = "") -> tuple[int, int]:
+def run_backend_ops(
+    device: str, op: str, cases: str = "", formats: Sequence[str] = ()
+) -> tuple[int, int]:
     """Runs the cases of test-backend-ops that match a regex, and asserts that Sluice passed them.
 
-    Returns how many ran, and how many the device declined.
+    Each of `formats` must be the weights of some case that ran. Returns how many ran,
+    and how many the device declined.
     """
     command = [str(PROGRAMS / "test-backend-ops"), "-b", device, "-o", op, "-p", cases]
     result = subprocess.run(command, env=WITH_SLUICE, capture_output=True, text=True)
     failures = [line for line in result.stdout.splitlines() if "FAIL" in line]
     assert result.returncode == 0 and not failures, "\n".join(failures) or result.stderr
     ran = int(re.findall(r"(\d+)/\1 tests passed", result.stdout)[0])
+    passed = re.findall(rf"^  {op}\(type_a=(\w+),.*OK", result.stdout, re.MULTILINE)
+    assert set(formats) <= set(passed)
     report = read_report(result.stderr)
     assert (report.attentions if op == "FLASH_ATTN_EXT" else report.operations) >= ran
     return ran, len(re.findall(rf"^  {op}\(.*not supported", result.stdout, re.MULTILINE))

@@ -10,6 +10,11 @@ KEY_LISTS = r"^hs=64,.*,nb=[138],"
 LARGE_LOGITS = "q_range"
 MASK_PER_HEAD = r"mask_ne23|^hsk=64,.*mask_heads=2"
 ATTENTION = "|".join([CACHE_TYPES, HEAD_SIZES, KEY_LISTS, LARGE_LOGITS, MASK_PER_HEAD])
+FORMATS = (
+    *("f32", "f16", "bf16", "q8_0", "q5_0", "q5_1", "q4_0", "q4_1", "iq4_nl", "mxfp4"),
+    *("q6_K", "q5_K", "q4_K", "q3_K", "q2_K"),
+    *("iq4_xs", "iq3_s", "iq3_xxs", "iq2_s", "iq2_xs", "iq2_xxs"),
+)
 
 
 @pytest.mark.parametrize(
@@ -23,5 +28,5 @@ ATTENTION = "|".join([CACHE_TYPES, HEAD_SIZES, KEY_LISTS, LARGE_LOGITS, MASK_PER
     ids=["attention", "stand-in", "products", "experts"],
 )
 def test_a_slice_passes(device, op, cases, least):
-    ran, _ = run_backend_ops(device, op, cases)
+    ran, _ = run_backend_ops(device, op, cases, FORMATS if "MUL_MAT" in op else ())
     assert ran >= least
