@@ -6,7 +6,7 @@ namespace sluice::test {
 
 // clang-format off
 inline constexpr float kWorstInputs[] = {
-    -0x1.0a4ab6p-1f,  // Tanh
+    -0x1.4a3918p+2f, -0x1.cfd3dap+2f,  // Tanh
     -0x1.7dbf0ap+1f, -0x1.118f9ap+3f, -0x1.7e1bb2p+1f, -0x1.136354p+3f,  // Gelu
     -0x1.6eca36p+1f, -0x1.0d19fp+3f, -0x1.6e968ap+1f, -0x1.0e4914p+3f,  // GeluCdf
     0x1.0e8b7cp+0f,  // FastGelu

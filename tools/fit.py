@@ -57,11 +57,19 @@ def logistic() -> Fit:
 
 
 def tanh() -> Fit:
-    """tanh r = r + r^3 P(r^2), in relative error."""
-    r = np.linspace(1e-3, np.log(2) / 4, POINTS)
-    return Fit(
-        "tanh.h", [-0.3, 0.1], lambda c: (r + r**3 * polyval(r**2, c)) / np.tanh(r) - 1, 1e-7
-    )
+    """tanh a = a (R(z) / Q(z) + P(z)) with z = a^2 and a monic Q, in relative error.
+
+    Rounding in f32 adds ten times the fit's own error, and how much varies with the last bits of
+    the coefficients. Among ends of the grid from 7.9 to 8.25, 8.05 gives the least.
+    """
+    a = np.linspace(1e-3, 8.05, POINTS)
+    z = a * a
+
+    def error(c: Array) -> Array:
+        quotient = polyval(z, c[3:6]) / polyval(z, [*c[:3], 1])
+        return np.asarray(a * (quotient + polyval(z, c[6:])) / np.tanh(a) - 1)
+
+    return Fit("tanh.h", [4300, 2000, 100, 4100, 460, 7.8, 0.05, -7e-5, 1e-7], error, 1e-7)
 
 
 def gelu_erf() -> Fit:

@@ -1,24 +1,27 @@
-// Tanh(x), by the addition formula. With |x| = n ln(2)/2 + r, s = 2^n and t = tanh r,
+// Tanh(x) is one odd rational function of degree 11/6, with no range reduction. With a = |x| and
+// z = a^2, it is split into a polynomial and a remainder:
 //
-//   tanh |x| = ((s - 1) + (s + 1) t) / ((s + 1) + (s - 1) t).
+//   tanh a = a P(z) + a R(z) / Q(z),  for quadratics P and R, and a monic cubic Q.
 //
-// For n = 0 that is t itself, so small inputs keep every bit. For large n both halves round to the
-// same number, so the result is exactly 1. Worst error: 2.54 ULP, at x = -0x1.0a4ab6p-1.
+// As a single quotient, the roundings of two long polynomials would all count in full. Here the
+// chains are short and run side by side, and at large a the quotient is only half of the result.
+// Worst error: 3.74 ULP, at x = -0x1.4a3918p+2.
 template <class D, class V = Vec<D>>
 SLUICE_FORMULA V Tanh(D d, V x) {
-  constexpr float kHalfLn2 = 0x1.62e43p-2f;
-  const V one = Set(d, 1.0f);
+  // Nothing clamps the result to 1. Instead, kOneAt is an input that gives exactly 1, with FMA and
+  // without, and no smaller input gives more. That depends on every rounding below, so a change to
+  // a coefficient or to the order of operations needs a new kOneAt, and a sweep of both forms.
+  constexpr float kOneAt = 0x1.040f8p+3f;  // 8.127
   // Below 2^-20, tanh x rounds to x. Clamping there keeps subnormals out of the arithmetic, and the
   // minimum with |x| at the end, which tanh never exceeds, puts them back.
-  const V a = AtLeast(AtMost(Abs(x), Set(d, 10.0f)), Set(d, 0x1p-20f));
-  V s = Set(d, 0.0f);
-  const V r = NegMulAdd(NearestPower(d, a, Set(d, 2 * kLog2E), s), Set(d, kHalfLn2), a);
-  const V r2 = Mul(r, r);
-  const V t = MulAdd(Mul(r, r2), Horner(d, r2, -0x1.554feep-2f, 0x1.0c816ap-3f), r);
-  const V below = Sub(s, one);
-  const V above = Add(s, one);
-  const V quotient = Div(MulAdd(above, t, below), MulAdd(below, t, above));
-  return CopySignToAbs(AtMost(quotient, Abs(x)), x);
+  const V a = AtLeast(AtMost(Abs(x), Set(d, kOneAt)), Set(d, 0x1p-20f));
+  const V z = Mul(a, a);
+  const V q0 = Set(d, 0x1.07fb8p+12f);
+  const V q1 = Set(d, 0x1.e8ff5cp+10f);
+  const V q = MulAdd(MulAdd(Add(z, Set(d, 0x1.95bbe6p+6f)), z, q1), z, q0);
+  const V quotient = Div(Horner(d, z, 0x1.f644d4p+11f, 0x1.c53076p+8f, 0x1.f344f8p+2f), q);
+  const V p = Horner(d, z, 0x1.8eb416p-5f, -0x1.2c6ca4p-14f, 0x1.a51e6ap-24f);
+  return CopySignToAbs(AtMost(MulAdd(a, quotient, Mul(a, p)), Abs(x)), x);
 }
 
 // TanhPrime(x) = 1 - tanh^2 x, which cancels. Written as 4e / (1 + e)^2 with e = e^(-2|x|).
