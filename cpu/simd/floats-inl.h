@@ -48,6 +48,12 @@ HWY_INLINE uintptr_t Address(const void* pointer) { return reinterpret_cast<uint
 HWY_INLINE void Prefetch(uintptr_t address) {
   hwy::Prefetch(reinterpret_cast<const char*>(address));  // NOLINT(performance-no-int-to-ptr)
 }
+// Stops at L2. A core can have more such requests in flight than for L1, and they evict nothing
+// that a kernel is using.
+HWY_INLINE void PrefetchToL2(uintptr_t address) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const char*>(address), /*write=*/0, /*locality=*/2);
+}
 
 struct F32;
 

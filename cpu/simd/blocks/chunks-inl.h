@@ -20,6 +20,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
 
+// How far ahead kernels prefetch when they wait on memory. Half or twice this is about as good.
+inline constexpr size_t kLeadBytes = size_t{16} << 10;
+
 class ChunkReader {
  public:
   HWY_INLINE ChunkReader(const BlockLayout& layout, const MatmulArgs& args)
@@ -50,15 +53,18 @@ class ChunkReader {
 
   // For kernels that take all K blocks of `span` outputs before they go on.
   //
-  //   packed     the next K block, or after the last one, the first of the next outputs
+  //   packed     the K block that is kLeadBytes further on, which may be in the next outputs
   //   borrowed   during K block k of n, the kth of n slices of the next outputs' rows, in address
   //              order, which is how memory is fastest
   HWY_INLINE Prefetcher PrefetchNextSpan(size_t output, size_t input, size_t span) const {
-    if (args_.packed && input + kBlockK < args_.inputs) return PrefetchNextK(output, input, span);
+    const size_t inputs = RoundUp(args_.inputs, kBlockK);
+    const size_t later = input + HWY_MIN(DivCeil(kLeadBytes, span * row_bytes_) * kBlockK, inputs);
+    if (args_.packed && later < inputs) return PrefetcherAt(args_.weights, output, later, span);
     const bool last = output + span >= args_.outputs;
     const std::byte* weights = last ? args_.next_weights : args_.weights;
+    if (weights == nullptr) return {};
     const size_t next = last ? 0 : output + span;
-    if (args_.packed || weights == nullptr) return PrefetcherAt(weights, next, 0, span);
+    if (args_.packed) return PrefetcherAt(weights, next, later - inputs, span);
     const size_t slice = span * row_bytes_;
     return {Address(weights) + next * args_.stride + input / kBlockK * slice, 1, slice, 0};
   }

@@ -1,9 +1,10 @@
-// One run of block weights times one token, at fast precision:
+// A group of 32 block weights times one token, at fast precision. The group has one run or two:
 //
-//   sum += token_scale * (scale * dot(codes - zero_point, values) - min * sum(values))
+//   product = sum over its runs of scale * dot(codes - zero_point, values) - min * sum(values)
+//   total += token_scale * product
 //
-// The dot product is exact on every target, for any weights. Every kernel adds the runs in order
-// with AddTo, so the batch size changes no bit.
+// The dot product is exact on every target, for any weights. Every kernel takes these steps in the
+// same order, so the batch size changes no bit.
 
 #if defined(SLUICE_CPU_SIMD_BLOCKS_DOT_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef SLUICE_CPU_SIMD_BLOCKS_DOT_INL_H_
@@ -39,8 +40,8 @@ HWY_INLINE Words Broadcast(const void* word) {
   return Splat(bits);
 }
 
-// A dot product begins with Start, takes one Add for each quad, and ends with AddTo. Formats that
-// agree in these parameters share their register tiles.
+// A run begins with Start, takes one Add for each quad, and ends with EndRun. A group ends with
+// EndGroup. Formats that agree in these parameters share their register tiles.
 template <class Instruction, DotMethod kHow, size_t kRunInputs, bool kWithMin, bool kWithZeroPoint>
 struct Dot {
   static constexpr DotMethod kMethod = kHow;
@@ -78,18 +79,22 @@ struct Dot {
     }
   }
 
-  // The token's scale is applied last: it may be huge, and could overflow an intermediate product.
-  static HWY_INLINE VF AddTo(VF total, VBits sum, VF scale, VF min, const Int8Block& x,
-                             size_t part) {
+  // The group's product so far. `earlier` is that of the run before, and is ignored in the first.
+  static HWY_INLINE VF EndRun(VF earlier, VBits sum, VF scale, VF min, const Int8Block& x,
+                              size_t part) {
     const DF d;
     if constexpr (kMethod == DotMethod::kSumIn16Bits) sum = Widen(hn::BitCast(DHalves(), sum));
-    VF dot = hn::Mul(hn::ConvertTo(d, sum), scale);
-    if constexpr (kHasMin) {
-      const VF x_sum =
-          kRunsPerGroup == 1 ? hn::Set(d, x.total) : hn::ConvertTo(d, Widen(SumsOf(x, part)));
-      dot = hn::NegMulAdd(min, x_sum, dot);
-    }
-    return hn::MulAdd(dot, hn::Set(d, x.scale), total);
+    const VF dot = hn::ConvertTo(d, sum);
+    const VF product = part == 0 ? hn::Mul(dot, scale) : hn::MulAdd(dot, scale, earlier);
+    if constexpr (!kHasMin) return product;
+    const VF x_sum =
+        kRunsPerGroup == 1 ? hn::Set(d, x.total) : hn::ConvertTo(d, Widen(SumsOf(x, part)));
+    return hn::NegMulAdd(min, x_sum, product);
+  }
+
+  // The token's scale is applied last: it may be huge, and could overflow an intermediate product.
+  static HWY_INLINE VF EndGroup(VF total, VF product, const Int8Block& x) {
+    return hn::MulAdd(product, hn::Set(DF(), x.scale), total);
   }
 
   // The min that makes up for giving a zero point to a format that has none:

@@ -23,23 +23,27 @@ namespace sluice::cpu::HWY_NAMESPACE {
 
 // sums += tokens * weights, for kRows tokens and one K block of a strip. Accumulator kIndex belongs
 // to row kIndex / kStripVectors and vector kIndex % kStripVectors. The integer accumulators fill
-// the registers, so the f32 sums, which change only once a run, stay in L1.
+// the registers, so the f32 sums, which change only once a group, stay in L1.
 template <class Dots, size_t kRows, class Indices = std::make_index_sequence<kStripVectors * kRows>>
 struct Int8Tile;
 
 template <class Dots, size_t kRows, size_t... kIndex>
 struct Int8Tile<Dots, kRows, std::index_sequence<kIndex...>> {
-  // Takes a Step of the prefetcher for each run.
-  static HWY_NOINLINE void Run(UnpackedStrip weights, size_t runs, int zero_point,
-                               const Int8Block* tokens, float* HWY_RESTRICT sums,
+  // Takes a Step of the prefetcher for each group.
+  static HWY_NOINLINE void Run(UnpackedStrip weights, size_t groups, int zero_point,
+                               const Int8Block* x, float* HWY_RESTRICT sums,
                                Prefetcher& prefetcher) {
     Prefetcher ahead = prefetcher;
+    HWY_ALIGN float products[sizeof...(kIndex) * kMaxLanes];  // of a group's first run, of two
     HWY_UNROLL(1)
-    for (size_t run = 0; run < runs; ++run) {
+    for (size_t group = 0; group < groups; ++group, ++x) {
       ahead.Step();
-      const Int8Block* x = tokens + run / Dots::kRunsPerGroup;
-      AddRun(weights, run, x, sums,
-             Dots::Start(Token<kIndex>(x), run % Dots::kRunsPerGroup, zero_point)...);
+      AddRun<0>(weights, group, x, products, sums, Dots::Start(Token<kIndex>(x), 0, zero_point)...);
+      if constexpr (Dots::kRunsPerGroup == 2) {
+        HWY_FENCE;  // or compilers mix the two runs, and spill the accumulators
+        AddRun<1>(weights, group, x, products, sums,
+                  Dots::Start(Token<kIndex>(x), 1, zero_point)...);
+      }
     }
     prefetcher = ahead;
   }
@@ -54,29 +58,34 @@ struct Int8Tile<Dots, kRows, std::index_sequence<kIndex...>> {
     return x[kWhich / kStripVectors * kChunkGroups];
   }
 
-  static HWY_INLINE void AddRun(UnpackedStrip weights, size_t run, const Int8Block* x,
-                                float* HWY_RESTRICT sums, IntSum<kIndex>... sum) {
+  template <size_t kPart>
+  static HWY_INLINE void AddRun(UnpackedStrip weights, size_t group, const Int8Block* x,
+                                float* HWY_RESTRICT products, float* HWY_RESTRICT sums,
+                                IntSum<kIndex>... sum) {
     constexpr size_t kQuads = Dots::kRun / 4;
-    const size_t part = run % Dots::kRunsPerGroup;
+    const size_t run = group * Dots::kRunsPerGroup + kPart;
     HWY_UNROLL(8)
     for (size_t quad = 0; quad < kQuads; ++quad) {
       ((sum = Dots::Add(sum, weights.Quad(run * kQuads + quad, kIndex % kStripVectors),
-                        Broadcast(Token<kIndex>(x).values + part * Dots::kRun + 4 * quad))),
+                        Broadcast(Token<kIndex>(x).values + kPart * Dots::kRun + 4 * quad))),
        ...);
     }
-    (AddTo(sums + kIndex / kStripVectors * kBlockN, weights, run, kIndex % kStripVectors,
-           Token<kIndex>(x), sum),
+    (EndRun<kPart>(weights, run, kIndex % kStripVectors, Token<kIndex>(x), sum,
+                   products + kIndex * hn::Lanes(DF()), sums + kIndex / kStripVectors * kBlockN),
      ...);
   }
 
-  static HWY_INLINE void AddTo(float* HWY_RESTRICT sums, UnpackedStrip weights, size_t run,
-                               size_t vector, const Int8Block& x, VBits sum) {
+  template <size_t kPart>
+  static HWY_INLINE void EndRun(UnpackedStrip weights, size_t run, size_t vector,
+                                const Int8Block& x, VBits sum, float* HWY_RESTRICT saved,
+                                float* HWY_RESTRICT row_sums) {
     const DF d;
-    sums += vector * hn::Lanes(d);
-    const VF min = Dots::kHasMin ? weights.Min(run, vector) : hn::Zero(d);
-    hn::StoreU(Dots::AddTo(hn::LoadU(d, sums), sum, weights.Scale(run, vector), min, x,
-                           run % Dots::kRunsPerGroup),
-               d, sums);
+    const VF product =
+        Dots::EndRun(kPart == 0 ? hn::Zero(d) : hn::Load(d, saved), sum, weights.Scale(run, vector),
+                     Dots::kHasMin ? weights.Min(run, vector) : hn::Zero(d), x, kPart);
+    if constexpr (kPart + 1 < Dots::kRunsPerGroup) return hn::Store(product, d, saved);
+    float* total = row_sums + vector * hn::Lanes(d);
+    hn::StoreU(Dots::EndGroup(hn::LoadU(d, total), product, x), d, total);
   }
 };
 
@@ -99,22 +108,21 @@ class ManyRows {
       const size_t strips = DivCeil(outputs, StripWidth());
       for (size_t input = 0; input < args.inputs; input += kBlockK) {
         const size_t groups = chunks.Groups(input);
-        const size_t runs = groups * Dots::kRunsPerGroup;
         Prefetcher ahead = args.rows <= kFewRows ? chunks.PrefetchNextSpan(first, input, span)
                                                  : chunks.PrefetchNextK(first, input, span);
-        ahead.Pace(strips * (groups * kStripVectors / 2 + runs * DivCeil(args.rows, kTileRows)));
+        ahead.Pace(strips * groups * (kStripVectors / 2 + DivCeil(args.rows, kTileRows)));
         for (size_t output = 0; output < strips * StripWidth(); output += PanelWidth()) {
           const UnpackedStrip to{Strip(args, output / StripWidth()).data + output % StripWidth()};
           // Past the last panel, a strip repeats it.
           const size_t from = output < outputs ? output : output - PanelWidth();
           source.unpack(chunks.Get(first + from, input, ahead), 0, groups,
                         static_cast<uint8_t>(subtract), to, ahead);
-          if constexpr (Dots::kHasMin && Dots::kHasZeroPoint) AdjustMins(to, runs, zero_point);
+          if constexpr (Dots::kHasMin && Dots::kHasZeroPoint) AdjustMins(to, groups, zero_point);
         }
         for (size_t row = 0; row < args.rows;) {
           const auto [rows, tile] = LargestTile(args.rows - row);
           for (size_t strip = 0; strip < strips; ++strip) {
-            tile(Strip(args, strip), runs, zero_point, args.tokens.Int8BlockAt(row, input),
+            tile(Strip(args, strip), groups, zero_point, args.tokens.Int8BlockAt(row, input),
                  args.sums + row * kBlockN + first + strip * StripWidth(), ahead);
           }
           row += rows;
@@ -143,8 +151,8 @@ class ManyRows {
     return {args.buffers->codes + index * StripWidth() * UnpackedStrip::kLines};
   }
 
-  static HWY_INLINE void AdjustMins(UnpackedStrip panel, size_t runs, int zero_point) {
-    for (size_t i = 0; i < 2 * runs; ++i) {
+  static HWY_INLINE void AdjustMins(UnpackedStrip panel, size_t groups, int zero_point) {
+    for (size_t i = 0; i < 2 * groups * Dots::kRunsPerGroup; ++i) {
       const size_t run = i / 2, vector = i % 2;
       hn::Store(Dots::AdjustedMin(panel.Scale(run, vector), panel.Min(run, vector), zero_point),
                 DF(), panel.At(UnpackedStrip::kMinLine + run, vector));

@@ -38,7 +38,7 @@ class DecodingDot {
     VF second = hn::LoadU(d, sums + hn::Lanes(d));
     HWY_UNROLL(1)
     for (size_t group = 0; group < groups; ++group, ahead += group_bytes) {
-      for (size_t line = 0; line < group_bytes; line += kCacheLine) Prefetch(ahead + line);
+      for (size_t line = 0; line < group_bytes; line += kCacheLine) PrefetchToL2(ahead + line);
       first = AddGroup(first, {chunk, group % kChunkGroups, 0}, x[group]);
       second = AddGroup(second, {chunk, group % kChunkGroups, 1}, x[group]);
     }
@@ -52,13 +52,13 @@ class DecodingDot {
   using Quads = std::make_index_sequence<F::kRun / 4>;
 
   static HWY_INLINE VF AddGroup(VF total, PackedGroup<F> weights, const Int8Block& x) {
-    total = AddRun<0>(total, weights, x, Quads());
-    if constexpr (Dots::kRunsPerGroup == 2) total = AddRun<1>(total, weights, x, Quads());
-    return total;
+    VF product = AddRun<0>(hn::Zero(DF()), weights, x, Quads());
+    if constexpr (Dots::kRunsPerGroup == 2) product = AddRun<1>(product, weights, x, Quads());
+    return Dots::EndGroup(total, product, x);
   }
 
   template <size_t kPart, size_t... kQuad>
-  static HWY_INLINE VF AddRun(VF total, PackedGroup<F> weights, const Int8Block& x,
+  static HWY_INLINE VF AddRun(VF product, PackedGroup<F> weights, const Int8Block& x,
                               std::index_sequence<kQuad...> /*quads*/) {
     constexpr size_t kFirst = kPart * sizeof...(kQuad);
     VBits sum = Dots::Start(x, kPart, Plan::kZeroPoint);
@@ -68,7 +68,7 @@ class DecodingDot {
     const VF scale = weights.Scale(kPart);
     VF min = hn::Zero(DF());
     if constexpr (F::kHasMin) min = Dots::AdjustedMin(scale, weights.Min(kPart), Plan::kZeroPoint);
-    return Dots::AddTo(total, sum, scale, min, x, kPart);
+    return Dots::EndRun(product, sum, scale, min, x, kPart);
   }
 
   static HWY_INLINE Words Operand(Words codes) {
@@ -78,46 +78,25 @@ class DecodingDot {
   }
 };
 
+// Takes the panels one after the other, so the weights are one stream, which goes on into the next
+// call's. The hardware cannot follow it alone, as a block's fields are not read in address order.
 HWY_MAYBE_UNUSED static HWY_NOINLINE void MultiplyOneRow(const BlockLayout& layout,
                                                          ChunkKernel* add, const MatmulArgs& args) {
   const ChunkReader chunks(layout, args);
-  static const int mode = getenv("MODE") ? atoi(getenv("MODE")) : 0;
-  static const size_t dist = getenv("DIST") ? atoi(getenv("DIST")) : 2048;
   const size_t chunk_bytes = layout.ChunkRowBytes() * PanelWidth();
+  const size_t panel_bytes = args.packed ? args.stride : args.stride * PanelWidth();
+  const size_t bytes = DivCeil(args.outputs, PanelWidth()) * panel_bytes;
+  // Each borrowed chunk has a piece of every row, so those must be fetched a whole panel ahead.
+  const size_t lead = args.packed ? HWY_MIN(kLeadBytes, bytes) : panel_bytes;
   const uintptr_t own = Address(args.weights);
   const uintptr_t next = args.next_weights != nullptr ? Address(args.next_weights) : own;
-  if (!args.packed) {
-    for (size_t output = 0; output < args.outputs; output += PanelWidth()) {
-      const bool last = output + PanelWidth() >= args.outputs;
-      uintptr_t ahead = last ? next : own + (output + PanelWidth()) * args.stride;
-      for (size_t input = 0; input < args.inputs; input += kBlockK, ahead += chunk_bytes) {
-        Prefetcher early(ahead, 1, chunk_bytes, 0);
-        add(chunks.Get(output, input, early), chunks.Groups(input),
-            args.tokens.Int8BlockAt(0, input), args.sums + output, ahead);
-      }
-    }
-    return;
-  }
-  Prefetcher none;
-  if (mode == 0) {
-    const size_t bytes = DivCeil(args.outputs, PanelWidth()) * args.stride;
-    for (size_t output = 0; output < args.outputs; output += PanelWidth()) {
-      for (size_t input = 0; input < args.inputs; input += kBlockK) {
-        const std::byte* chunk = chunks.Get(output, input, none);
-        const size_t at = chunk - args.weights + dist;
-        add(chunk, chunks.Groups(input), args.tokens.Int8BlockAt(0, input), args.sums + output,
-            at < bytes ? own + at : next + at - bytes);
-      }
-    }
-  } else {
-    for (size_t input = 0; input < args.inputs; input += kBlockK) {
-      for (size_t output = 0; output < args.outputs; output += PanelWidth()) {
-        const std::byte* chunk = chunks.Get(output, input, none);
-        const size_t at = chunk - args.weights + dist;
-        add(chunk, chunks.Groups(input), args.tokens.Int8BlockAt(0, input), args.sums + output,
-            input / kBlockK * chunk_bytes + dist < args.stride ? own + at
-                                                               : next + at - args.stride);
-      }
+  for (size_t output = 0; output < args.outputs; output += PanelWidth()) {
+    size_t at = output / PanelWidth() * panel_bytes + lead;
+    for (size_t input = 0; input < args.inputs; input += kBlockK, at += chunk_bytes) {
+      const uintptr_t ahead = at < bytes ? own + at : next + (at - bytes);
+      Prefetcher while_packing(ahead, 1, chunk_bytes, 0);
+      add(chunks.Get(output, input, while_packing), chunks.Groups(input),
+          args.tokens.Int8BlockAt(0, input), args.sums + output, ahead);
     }
   }
 }

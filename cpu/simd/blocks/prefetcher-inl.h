@@ -38,7 +38,7 @@ class Prefetcher {
     lines_left_ -= count;
     HWY_UNROLL(1)
     for (; count != 0; --count) {
-      Prefetch(address_);
+      PrefetchToL2(address_);
       address_ += kCacheLine;
       if (address_ < piece_end_) continue;
       piece_end_ += stride_;
