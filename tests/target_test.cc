@@ -4,10 +4,13 @@
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
 
+#include <algorithm>
 #include <cctype>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
+#include <iterator>
 #include <string>
 
 #include "sluice/sluice.hpp"
@@ -40,6 +43,19 @@ std::string NameOf(int64_t target) {
   return name;
 }
 
+bool LinuxListsFlag(const std::string& flag) {
+  std::ifstream cpuinfo("/proc/cpuinfo");
+  const std::istream_iterator<std::string> end;
+  return std::find(std::istream_iterator<std::string>(cpuinfo), end, flag) != end;
+}
+
+// Highway knows nothing of VNNI on these targets, so that comes from the real CPU.
+std::string BackendOf(int64_t target) {
+  const bool vnni = (target == HWY_AVX2 && LinuxListsFlag("avx_vnni")) ||
+                    (target == HWY_AVX3 && LinuxListsFlag("avx512_vnni"));
+  return NameOf(target) + (vnni ? "_vnni" : "");
+}
+
 // Prints a context's backend and warning, and exits. A process detects its CPU only once.
 [[noreturn]] void ReportOn(const CpuModel& model, const char* backend) {
   hwy::SetSupportedTargetsForTest(model.detected);
@@ -60,10 +76,10 @@ TEST_P(Targets, AreTheBestThatTheCpuRunsOrTheContextSaysSo) {
   }
   const std::string best = NameOf(model.best);
   const int64_t usable = model.detected & HWY_TARGETS;
-  const std::string next_best = NameOf(usable & -usable);
+  const std::string next_best = BackendOf(usable & -usable);
   const std::string expected =
       (HWY_TARGETS & model.best) != 0
-          ? "^" + best + ": no warning"
+          ? "^" + BackendOf(model.best) + ": no warning"
           : "^" + next_best + ": this CPU runs " + best + ", but .* is " + next_best + ",.*Rebuild";
   EXPECT_EXIT(ReportOn(model, "cpu"), testing::ExitedWithCode(0), expected);
 }

@@ -92,8 +92,10 @@ struct Int8Tile<Dots, kRows, std::index_sequence<kIndex...>> {
 template <class Dots>
 class ManyRows {
  public:
-  // Every method but the instruction needs registers for its temporaries.
-  static constexpr size_t kTileRows = Dots::kMethod == DotMethod::kInstruction ? 6 : 4;
+  // With two runs to a group, half of the registers hold the first run's products. Every method
+  // but the instruction needs registers for its temporaries, and does better to spill the products.
+  static constexpr size_t kTileRows =
+      Dots::kMethod == DotMethod::kInstruction ? 6 / Dots::kRunsPerGroup : 4;
 
   // `subtract` and `zero_point` are the DotPlan's.
   //
@@ -137,12 +139,13 @@ class ManyRows {
     decltype(&Int8Tile<Dots, 1>::Run) run;
   };
 
-  // Heights are 1 and the even numbers. Eight rows go as two fours, which hide more latency.
+  // The heights are kTileRows, and 4, 2 and 1 below it. Two equal tiles hide more latency than a
+  // tall and a short one, so eight rows go as 4 + 4 and not 6 + 2.
   template <size_t kHeight = kTileRows>
   static HWY_INLINE Tile LargestTile(size_t rows) {
     if constexpr (kHeight > 1) {
-      if (rows < kHeight || (kHeight == 6 && rows == 8))
-        return LargestTile<HWY_MAX(kHeight - 2, 1)>(rows);
+      constexpr size_t kNext = kHeight > 4 ? 4 : kHeight > 2 ? 2 : 1;
+      if (rows < kHeight || (rows > kHeight && rows == 2 * kNext)) return LargestTile<kNext>(rows);
     }
     return {kHeight, Int8Tile<Dots, kHeight>::Run};
   }
