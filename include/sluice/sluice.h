@@ -78,8 +78,8 @@ typedef int32_t sluice_memory;
 enum { SLUICE_HOST = 0, SLUICE_CUDA = 1 };
 
 /* A row-major view of the caller's memory. It needs only the alignment of one element, or 2 bytes
- * for blocks. Zero rows or columns is valid, and then `data` may be NULL. The matrices of one call
- * are in one kind of memory; a CPU backend given CUDA memory answers SLUICE_UNSUPPORTED. */
+ * for most blocks. Zero rows or columns is valid, and then `data` may be NULL. The matrices of one
+ * call are in one kind of memory; a CPU backend given CUDA memory answers SLUICE_UNSUPPORTED. */
 typedef struct sluice_matrix {
   void* data;
   int64_t rows;

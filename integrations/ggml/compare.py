@@ -69,7 +69,7 @@ class Comparison:
     fused: int
     attentions: int
     expert_blocks: int
-    declined_attention: bool
+    declined: set[str]  # operations, such as MUL_MAT
     features: str
     depth: int = 0
 
@@ -111,7 +111,7 @@ class Race:
             r"took (\d+) operations, fused (\d+) .* ran attention (\d+) .* fused (\d+) blocks", log
         )
         operations, fused, attentions, blocks = map(int, counts[0]) if counts else (0, 0, 0, 0)
-        declined = "declined FLASH_ATTN_EXT" in log
+        declined = set(re.findall(r"sluice: declined (\w+)", log))
         features = self.stock.features
         return Comparison(
             self.figures, operations, fused, attentions, blocks, declined, features, depth
@@ -230,7 +230,7 @@ def print_deep_table(jobs: Sequence[Job], backend: Path, args: argparse.Namespac
         figures = cells(result, "prompt", "generation", "perplexity")
         print_row(job.model.stem, cache, result.depth, *figures, result.attentions)
         name = f"{job.model.name} with a {cache} cache"
-        if result.declined_attention:
+        if "FLASH_ATTN_EXT" in result.declined:
             problems.append(f"Sluice declined attention of {name}")
         problems += drift_problems(name, result)
     return problems

@@ -74,4 +74,4 @@ def check_long_perplexity(cache: str, windows: int) -> None:
     assert result is not None
     assert result.drift < 0.005, result.figures
     assert result.attentions > 0
-    assert not result.declined_attention
+    assert "FLASH_ATTN_EXT" not in result.declined

@@ -1,0 +1,50 @@
+"""GPT-2 in the formats that people choose when memory is short, as llama-quantize makes them.
+
+Its width is 768. SmolLM2's is no multiple of 256, so llama-quantize would give it other formats.
+"""
+
+import subprocess
+from pydoc_data.topics import topics
+
+import gguf
+import pytest
+from host import BACKEND, PROGRAMS, ROOT, compare, models
+
+FOLDER = ROOT / "build/llama/models"
+LAYERS, WINDOWS = 12, 8
+
+
+def run(program, *arguments):
+    result = subprocess.run([PROGRAMS / program, *arguments], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.fixture(scope="module")
+def halves():
+    return models.real(FOLDER, ROOT / "build/llama/source", "F16", ("openai-community/gpt2",))
+
+
+@pytest.fixture(scope="module")
+def importance(halves, tmp_path_factory):
+    """IQ3_XXS needs an importance matrix. This one is from other text than the perplexity."""
+    folder = tmp_path_factory.mktemp("importance")
+    text, matrix = folder / "text.txt", folder / "importance.gguf"
+    text.write_text(topics["typesseq"] + topics["types"], encoding="utf-8")
+    run("llama-imatrix", "-m", halves, "-f", text, "-o", matrix, "-c", "512", "--chunks", "4")
+    return matrix
+
+
+@pytest.mark.parametrize("format", ["IQ4_XS", "Q3_K_M", "Q2_K", "IQ3_XXS"])
+def test_no_product_is_declined_and_perplexity_holds(halves, importance, format):
+    model = models.kept(
+        FOLDER / f"gpt2-{format}-with-importance.gguf",
+        lambda path: run("llama-quantize", "--imatrix", importance, halves, path, format),
+    )
+    types = {tensor.tensor_type.name for tensor in gguf.GGUFReader(model).tensors}
+    assert format.removesuffix("_M") in types
+
+    result = compare.compare(model, BACKEND, threads=2, rounds=0, windows=WINDOWS)
+    print(format, sorted(types), *compare.cells(result, "perplexity"))
+    assert "MUL_MAT" not in result.declined
+    assert result.fused == LAYERS * (1 + WINDOWS)  # one call warms up
+    assert result.drift < 0.01, result.figures
