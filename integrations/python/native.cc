@@ -223,12 +223,12 @@ void Read(const Weights& weights, const Format& format, const Output& out) {
   weights.weights.Read(View(out, format));
 }
 
-using Format = std::tuple<const char*, sluice_dtype, size_t, size_t, size_t>;
+using FormatFacts = std::tuple<const char*, sluice_dtype, size_t, size_t, size_t>;
 
-std::vector<Format> Formats() {
+std::vector<FormatFacts> Formats() {
   const auto of = [](const char* name, sluice_dtype dtype) {
     const sluice::BlockSize block = sluice::BlockOf(dtype);
-    return Format(name, dtype, block.values, block.bytes, sluice::AlignmentOf(dtype));
+    return FormatFacts(name, dtype, block.values, block.bytes, sluice::AlignmentOf(dtype));
   };
 #define SLUICE_FORMAT(name, values, bytes) of(#name, SLUICE_##name),
   return {of("F32", SLUICE_F32), of("F16", SLUICE_F16), of("BF16", SLUICE_BF16),
