@@ -2,9 +2,9 @@
 
 # The library does not export its cgroup reader, so the backend compiles that file too.
 add_library(ggml-sluice MODULE
-  attention.cc buffers.cc claims.cc compute.cc cpu_settings.cc device.cc experts.cc ffn_pattern.cc
-  gates.cc hints.cc library.cc memory.cc order.cc products.cc registry.cc report.cc stand_in.cc
-  weights.cc
+  abi.cc accelerator.cc attention.cc buffers.cc claims.cc compute.cc cpu_settings.cc device.cc
+  experts.cc ffn_pattern.cc gates.cc hints.cc host_threads.cc library.cc memory.cc order.cc
+  products.cc registry.cc report.cc stand_in.cc weights.cc
   ${PROJECT_SOURCE_DIR}/cpu/cgroup.cc)
 sluice_own_target(ggml-sluice)
 target_link_libraries(ggml-sluice PRIVATE sluice::sluice ${CMAKE_DL_LIBS})
@@ -25,6 +25,10 @@ if(TARGET ggml::base)
 elseif(APPLE)
   target_link_options(ggml-sluice PRIVATE LINKER:-undefined,dynamic_lookup)
 endif()
+
+# sluice-llama compiles this one. The target tells clang-tidy how.
+add_library(sluice_preload OBJECT EXCLUDE_FROM_ALL preload.cc)
+sluice_own_target(sluice_preload)
 
 install(TARGETS ggml-sluice LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 set_property(TARGET ggml-sluice PROPERTY INSTALL_RPATH ${SLUICE_ORIGIN} ${SLUICE_ORIGIN}/sluice)

@@ -57,11 +57,19 @@ std::string WhyDeclineGlu(const ggml_tensor& op, WeightCheck why_decline_weight)
   return op.src[1] != nullptr ? WhyDeclineInput(*op.src[1]) : "";
 }
 
+// Whether a user could act on the reason that Sluice declined this. A product of two activations
+// was never Sluice's to take. Nor is it a loss if the stand-in runs what the device declines.
+bool IsWorthReporting(const ggml_tensor& op) {
+  if (op.op == GGML_OP_GLU) return !GatingOfGlu(op);
+  return IsWholeWeight(StorageOf(*op.src[0])) &&
+         (WhyNoStandIn() != nullptr || !WhyDeclineProduct(op, WhyDeclineWeight).empty());
+}
+
 bool TakesProductOrGlu(const ggml_tensor& op, WeightCheck why_decline_weight) {
   if (!IsProduct(op) && op.op != GGML_OP_GLU) return false;
   const std::string reason = IsProduct(op) ? WhyDeclineProduct(op, why_decline_weight)
                                            : WhyDeclineGlu(op, why_decline_weight);
-  if (!reason.empty()) Report::Get().Decline(op, reason);
+  if (!reason.empty() && IsWorthReporting(op)) Report::Get().Decline(op, reason);
   return reason.empty();
 }
 

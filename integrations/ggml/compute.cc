@@ -14,6 +14,7 @@
 #include "integrations/ggml/products.h"
 #include "integrations/ggml/report.h"
 #include "integrations/ggml/rows.h"
+#include "integrations/ggml/versions.h"
 #include "integrations/ggml/weights.h"
 
 namespace sluice::ggml {
@@ -25,7 +26,7 @@ constexpr size_t kLargestGroup = 64;  // that sluice_linear_group takes
 // passes views of its graph that each end at a node that the callback asked for. Such a view has a
 // size and a uid of 0; the scheduler's own splits have a uid, and a whole graph has a size.
 bool MayBeObserved(const ggml_cgraph& graph, int index) {
-  return graph.size == 0 && graph.uid == 0 && index == graph.n_nodes - 1;
+  return graph.size == 0 && SLUICE_FIELD_OR(graph, uid, uint64_t{0}) == 0 && index == graph.n_nodes - 1;
 }
 
 // The FFN or block of experts that starts at node `first`, if one call can run it in this batch.
@@ -73,7 +74,12 @@ Context& Contexts::WithThreads(int threads) {
   constexpr int kMostThreads = 1024;  // that a context accepts
   // ggml's CPU backend reads 0 or less in the same way.
   threads = threads > 0 ? std::min(threads, kMostThreads) : GGML_DEFAULT_N_THREADS;
-  return contexts_.try_emplace(threads, CpuBackend(), threads).first->second;
+  const sluice_context_options options{
+      sizeof(options), CpuBackend(), threads, 0, host_ != nullptr ? HostThreads::ParallelFor : nullptr, host_};
+  Context& context = contexts_.try_emplace(threads, options).first->second;
+  // After a fork, a context takes a lent pool to be lost. ggml starts its threads anew.
+  if (host_ != nullptr && context.threads() != threads) context = Context(options);
+  return context;
 }
 
 void Runner::RunFfn(Context& context, const FfnPattern& ffn) {

@@ -11,6 +11,7 @@
 
 #include "integrations/ggml/experts.h"
 #include "integrations/ggml/ffn_pattern.h"
+#include "integrations/ggml/host_threads.h"
 #include "sluice/sluice.hpp"
 
 namespace sluice::ggml {
@@ -29,10 +30,14 @@ ggml_status ReportingErrors(const Compute& compute) {
 // A context for each thread count: llama.cpp has one count for prompts, and one for generation.
 class Contexts {
  public:
+  // Without a host, the threads are OpenMP's.
+  explicit Contexts(HostThreads* host = nullptr) : host_(host) {}
+
   // Takes any count that ggml's CPU backend does.
   Context& WithThreads(int threads);
 
  private:
+  HostThreads* host_;
   std::map<int, Context> contexts_;
 };
 

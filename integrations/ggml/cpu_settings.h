@@ -1,4 +1,4 @@
-// Reads the settings of a stock CPU backend: its thread count, abort callback and use_ref.
+// Reads the settings of a stock CPU backend: its threads, abort callback and use_ref.
 //
 // ggml has no getters for them, and a program may call the setters directly, out of Sluice's sight.
 // But the backend copies them all into the ggml_cplan at the start of each graph plan. So Sluice
@@ -12,6 +12,7 @@ namespace sluice::ggml {
 
 struct CpuSettings {
   int threads;  // at least 1: ggml has resolved its default, or the size of its thread pool
+  bool has_pool;  // the program has given it a ggml_threadpool
   ggml_abort_callback abort_callback;
   void* abort_data;
   bool use_ref;  // set by ggml's tests, to get a reference result

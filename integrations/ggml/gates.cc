@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "integrations/ggml/rows.h"
+#include "integrations/ggml/versions.h"
 
 namespace sluice::ggml {
 namespace {
@@ -27,6 +28,7 @@ std::optional<Gating> Clamped(const ggml_tensor& glu, sluice_activation activati
 }  // namespace
 
 std::optional<Gating> GatingOfGlu(const ggml_tensor& glu) {
+  if (ggml_get_glu_op(&glu) == kClampedSwiglu) return Clamped(glu, SLUICE_SILU, 0);
   switch (ggml_get_glu_op(&glu)) {
     case GGML_GLU_OP_REGLU:
       return Gating{SLUICE_RELU};
@@ -38,8 +40,6 @@ std::optional<Gating> GatingOfGlu(const ggml_tensor& glu) {
       return Gating{SLUICE_GELU_ERF};
     case GGML_GLU_OP_GEGLU_QUICK:
       return Gating{SLUICE_QUICK_GELU};
-    case GGML_GLU_OP_SWIGLU_CLAMP:
-      return Clamped(glu, SLUICE_SILU, 0);
     case GGML_GLU_OP_SWIGLU_OAI:
       if (ggml_get_op_params_f32(&glu, kAlpha) != kQuickGeluAlpha) return std::nullopt;
       return Clamped(glu, SLUICE_QUICK_GELU, 1);

@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <iterator>
 
+#include "integrations/ggml/versions.h"
+
 namespace sluice::ggml {
 namespace {
 
@@ -12,9 +14,9 @@ constexpr size_t kHint = 1;                  // ggml_mul_mat_set_hint
 constexpr size_t kInputPrecision = 3;        // ggml_prec_set_src
 
 // The coarsest type to which fast precision rounds the inputs of such weights on a CPU.
-ggml_prec FastInputPrecision(ggml_type weights) {
-  if (ggml_is_quantized(weights)) return GGML_PREC_Q8;
-  return weights == GGML_TYPE_BF16 ? GGML_PREC_BF16 : GGML_PREC_F32;
+int FastInputPrecision(ggml_type weights) {
+  if (ggml_is_quantized(weights)) return kQ8Precision;
+  return weights == GGML_TYPE_BF16 ? kBf16Precision : int{GGML_PREC_F32};
 }
 
 }  // namespace

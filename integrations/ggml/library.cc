@@ -49,7 +49,7 @@ bool HasFormat(ggml_type type) {
     }
     return answers;
   }();
-  return has[type];
+  return type < GGML_TYPE_COUNT && has[type];  // the running ggml may have more
 }
 
 }  // namespace sluice::ggml

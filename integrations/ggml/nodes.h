@@ -5,6 +5,8 @@
 #include <ggml-backend.h>
 #include <ggml.h>
 
+#include "integrations/ggml/versions.h"
+
 namespace sluice::ggml {
 
 // Whether the operation only reinterprets memory, and computes nothing.
@@ -35,7 +37,7 @@ inline const ggml_tensor& StorageOf(const ggml_tensor& t) {
 
 // A graph may hold branches that this run does not take.
 inline bool NeedsCompute(const ggml_tensor& op) {
-  return (op.flags & GGML_TENSOR_FLAG_COMPUTE) != 0 && !ggml_is_empty(&op);
+  return (op.flags & kComputeFlag) == kComputeFlag && !ggml_is_empty(&op);
 }
 
 }  // namespace sluice::ggml

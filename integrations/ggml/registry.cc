@@ -20,6 +20,10 @@ ggml_backend_dev_t FindDevice(enum ggml_backend_dev_type type) {
   return Find<ggml_backend_dev_t>("ggml_backend_dev_by_type", type);
 }
 
+ggml_backend_dev_t FindDevice(const char* name) {
+  return Find<ggml_backend_dev_t>("ggml_backend_dev_by_name", name);
+}
+
 bool HasGpu() {
   return FindDevice(GGML_BACKEND_DEVICE_TYPE_GPU) != nullptr ||
          FindDevice(GGML_BACKEND_DEVICE_TYPE_IGPU) != nullptr;

@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <string_view>
+#include <utility>
 
 namespace sluice::ggml {
 
@@ -17,19 +18,24 @@ Report::Report() {
 }
 
 Report::~Report() {
-  if (!verbose_ || backend == nullptr) return;
+  if (!verbose_ || backend_ == nullptr) return;
   std::fprintf(
       stderr,
       "sluice: %s took %zu operations, fused %zu FFNs and packed %zu MiB; "
       "it ran attention %zu times (%zu on several streams, %zu on lists of keys); "
       "it fused %zu blocks of experts (%zu with their sums) and ran %zu groups of products\n",
-      backend, operations.load(), fused.load(), packed_bytes.load() >> 20, attentions.load(),
+      backend_, operations.load(), fused.load(), packed_bytes.load() >> 20, attentions.load(),
       attentions_of_streams.load(), attentions_of_key_lists.load(), expert_blocks.load(),
       expert_sums.load(), groups.load());
   for (const auto& [what, names] : declined_) {
     std::fprintf(stderr, "sluice: declined %s (%zu, such as on \"%s\")\n", what.c_str(),
                  names.size(), names.begin()->c_str());
   }
+}
+
+void Report::Start(const char* cpu_backend) {
+  if (std::exchange(backend_, cpu_backend) != nullptr) return;
+  std::fprintf(stderr, "sluice: on, using %s\n", backend_);
 }
 
 void Report::WarnOnce(const std::string& warning) {

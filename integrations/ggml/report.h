@@ -1,4 +1,5 @@
-// What the backend tells the user: warnings at once, and with SLUICE_VERBOSE=1 a summary at exit.
+// What the backend tells the user: that it is on, warnings as they arise, and with SLUICE_VERBOSE=1
+// a summary at exit.
 #ifndef SLUICE_INTEGRATIONS_GGML_REPORT_H_
 #define SLUICE_INTEGRATIONS_GGML_REPORT_H_
 
@@ -20,6 +21,9 @@ class Report {
   Report& operator=(const Report&) = delete;
   ~Report();
 
+  // Says that Sluice is on, the first time that it is called.
+  void Start(const char* cpu_backend);
+
   // Prints a warning, unless the same one has been printed before.
   void WarnOnce(const std::string& warning);
 
@@ -27,7 +31,6 @@ class Report {
   // the distinct names of first operands.
   void Decline(const ggml_tensor& op, const std::string& reason);
 
-  const char* backend = nullptr;  // set once the backend is in use
   std::atomic<size_t> operations{0};
   std::atomic<size_t> fused{0};
   std::atomic<size_t> expert_blocks{0};  // that were fused; `fused` counts dense FFNs
@@ -42,6 +45,7 @@ class Report {
  private:
   Report();
 
+  const char* backend_ = nullptr;  // set by Start
   bool verbose_;
   std::mutex mutex_;
   std::map<std::string, std::set<std::string>> declined_;  // reason -> names

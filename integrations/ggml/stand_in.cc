@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <atomic>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -15,6 +16,7 @@
 #include "integrations/ggml/claims.h"
 #include "integrations/ggml/compute.h"
 #include "integrations/ggml/cpu_settings.h"
+#include "integrations/ggml/host_threads.h"
 #include "integrations/ggml/nodes.h"
 #include "integrations/ggml/order.h"
 #include "integrations/ggml/registry.h"
@@ -34,7 +36,7 @@ thread_local Partner next_partner;
 // every ggml_backend_cpu_set_* function sets the stock backend through it.
 class StandIn : public ggml_backend {
  public:
-  explicit StandIn(ggml_backend_ptr stock) : ggml_backend(*stock), stock_(std::move(stock)) {
+  explicit StandIn(ggml_backend_ptr stock) : ggml_backend(*stock), stock_(std::move(stock)), host_(SharesOpenMp(device) ? nullptr : std::make_unique<HostThreads>(stock_.get())), contexts_(host_.get()) {
     iface.free = [](ggml_backend_t self) { delete static_cast<StandIn*>(self); };
     iface.graph_compute = [](ggml_backend_t self, ggml_cgraph* graph) {
       return ReportingErrors([&] { return static_cast<StandIn*>(self)->Compute(*graph); });
@@ -46,7 +48,7 @@ class StandIn : public ggml_backend {
         wrapped->iface.graph_optimize(wrapped, graph, parameters...);
       }
     };
-    if (next_partner) partnership_ = std::exchange(next_partner, nullptr)();
+    if (next_partner) partnership_ = std::exchange(next_partner, nullptr)(this);
     ++live_stand_ins;
   }
   StandIn(const StandIn&) = delete;
@@ -64,6 +66,8 @@ class StandIn : public ggml_backend {
 
   ggml_status Compute(ggml_cgraph& graph) {
     const CpuSettings settings = ReadCpuSettings(stock_.get());
+    std::optional<ScopedThreadPool> pool;
+    if (host_) pool.emplace(stock_.get(), settings);
     int pending = 0;  // the first node that has not run
     for (int i = 0; i < graph.n_nodes && !settings.use_ref; i = std::max(i + 1, pending)) {
       const ggml_tensor& op = *graph.nodes[i];
@@ -76,6 +80,7 @@ class StandIn : public ggml_backend {
       } else {
         pending = runner_.RunFrom(threaded, graph, i);
       }
+      if (host_ && host_->TakeAbort()) return GGML_STATUS_ABORTED;
       // ggml asks after each node.
       if (settings.abort_callback != nullptr && settings.abort_callback(settings.abort_data)) {
         return GGML_STATUS_ABORTED;
@@ -114,6 +119,7 @@ class StandIn : public ggml_backend {
   }
 
   ggml_backend_ptr stock_;
+  std::unique_ptr<HostThreads> host_;  // null if ggml shares OpenMP with Sluice
   Contexts contexts_;
   Runner runner_;
   std::shared_ptr<void> partnership_;
@@ -131,6 +137,17 @@ bool KeepThisLibraryLoaded() {
          dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE) != nullptr;
 }
 
+// ggml's scheduler prefers its BLAS device to the CPU, and would give it every product of a prompt.
+// It converts the weights to f32 for each. So that device is made to leave Sluice's products alone.
+void TakeProductsFromBlas() {
+  static decltype(ggml_backend_device_i::supports_op) stock_supports = nullptr;
+  ggml_backend_dev_t blas = FindDevice("BLAS");
+  if (blas == nullptr || stock_supports != nullptr) return;
+  stock_supports = std::exchange(blas->iface.supports_op, [](auto device, const ggml_tensor* op) {
+    return stock_supports(device, op) && !(live_stand_ins > 0 && StandInTakes(*op));
+  });
+}
+
 // Returns why it could not, or null.
 const char* Install() {
   static ggml_backend_dev_t installed_in = nullptr;
@@ -144,6 +161,7 @@ const char* Install() {
   start_stock_backend = device->iface.init_backend;
   device->iface.init_backend = StartStandIn;
   installed_in = device;
+  TakeProductsFromBlas();
   return nullptr;
 }
 

@@ -16,6 +16,8 @@
 #ifndef SLUICE_INTEGRATIONS_GGML_STAND_IN_H_
 #define SLUICE_INTEGRATIONS_GGML_STAND_IN_H_
 
+#include <ggml-backend.h>
+
 #include <functional>
 #include <memory>
 
@@ -28,7 +30,7 @@ const char* StandInForCpu();
 // A backend is never told which others share its scheduler. But llama.cpp starts each context's
 // accelerators and then its CPU backend, on one thread. So the next stand-in that this thread
 // starts calls `partner`, and holds what that returns for as long as it lives.
-using Partner = std::function<std::shared_ptr<void>()>;
+using Partner = std::function<std::shared_ptr<void>(ggml_backend_t stand_in)>;
 void PartnerWithNextStandIn(Partner partner);
 
 // Why attention that is left to the CPU device cannot reach Sluice, or null if it can.

@@ -46,14 +46,15 @@ inline void InNewProcess(const std::function<void()>& check) {
   EXPECT_EXIT((check(), _exit(testing::Test::HasFailure())), testing::ExitedWithCode(0), "");
 }
 
-// The lines that Sluice prints during run(), joined without their line breaks.
+// The lines that Sluice prints during run(), less the one that says that it is on, joined without
+// their line breaks.
 inline std::string MessagesOf(const std::function<void()>& run) {
   testing::internal::CaptureStderr();
   run();
   std::istringstream log(testing::internal::GetCapturedStderr());
   std::string ours;
   for (std::string line; std::getline(log, line);) {
-    if (line.rfind("sluice:", 0) == 0) ours += line;
+    if (line.rfind("sluice:", 0) == 0 && line.rfind("sluice: on,", 0) != 0) ours += line;
   }
   return ours;
 }

@@ -51,11 +51,12 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from . import llama as llama
     from . import torch as torch
 else:
 
     def __getattr__(name: str) -> object:
-        # PyTorch is optional and slow to import, so sluice.torch waits until it is used.
-        if name == "torch":
-            return importlib.import_module(".torch", __name__)
+        # These wait until they are used: PyTorch is optional and slow to import.
+        if name in ("llama", "torch"):
+            return importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
