@@ -74,7 +74,9 @@ llama_package=llama-cpp-python==0.3.38
 llama_options=(-DSLUICE_LLAMA_SOURCE="$PWD/build/llama/source" -DSLUICE_LLAMA_BUILD="$PWD/build/llama/native")
 
 # Unpacks llama.cpp from llama-cpp-python's source package, and builds these targets for this machine.
-# llama-server comes without its web page, which the build would download.
+# llama-server comes without its web page, which the build would download. With llama_build=dynamic,
+# it is built as the official releases and Ollama are: without OpenMP, and with backends that load
+# at run time.
 need_llama() {
   need_compiler
   if [[ ! -e build/llama/source ]]; then
@@ -87,11 +89,14 @@ need_llama() {
   fi
   local include=(-UCMAKE_PROJECT_llama.cpp_INCLUDE)
   [[ -z ${llama_include-} ]] || include=(-DCMAKE_PROJECT_llama.cpp_INCLUDE="$llama_include")
-  cmake -S build/llama/package/vendor/llama.cpp -B build/llama/native -G Ninja --log-level=WARNING \
-    -DCMAKE_BUILD_TYPE=Release -DGGML_CCACHE=OFF "${include[@]}" \
+  local folder=build/llama/${llama_build-native} kind=()
+  [[ $folder != */dynamic ]] ||
+    kind=(-DGGML_BACKEND_DL=ON -DGGML_{NATIVE,OPENMP}=OFF -DCMAKE_BUILD_RPATH_USE_ORIGIN=ON)
+  cmake -S build/llama/package/vendor/llama.cpp -B "$folder" -G Ninja --log-level=WARNING \
+    -DCMAKE_BUILD_TYPE=Release -DGGML_CCACHE=OFF "${include[@]}" "${kind[@]}" \
     -DLLAMA_BUILD_{COMMON,SERVER,TESTS,TOOLS}=ON -DLLAMA_BUILD_{APP,EXAMPLES,UI}=OFF \
     -DLLAMA_{OPENSSL,USE_PREBUILT_UI}=OFF >&2
-  cmake --build build/llama/native --parallel "$(nproc)" --target "$@" >&2
+  cmake --build "$folder" --parallel "$(nproc)" --target "$@" >&2
 }
 
 # Installs llama-cpp-python's Python half over that build, and what converts a model to GGUF.

@@ -2,7 +2,6 @@
 
 #include <ggml-backend-impl.h>
 #include <ggml-cpp.h>
-#include <ggml-impl.h>
 
 #include <algorithm>
 #include <array>

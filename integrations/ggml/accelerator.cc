@@ -1,7 +1,6 @@
 #include "integrations/ggml/accelerator.h"
 
 #include <ggml-backend-impl.h>
-#include <ggml-impl.h>
 
 #include <algorithm>
 #include <array>
@@ -17,6 +16,7 @@
 #include "integrations/ggml/registry.h"
 #include "integrations/ggml/report.h"
 #include "integrations/ggml/stand_in.h"
+#include "integrations/ggml/versions.h"
 
 namespace sluice::ggml {
 namespace {

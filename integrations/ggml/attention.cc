@@ -8,14 +8,13 @@
 
 #include "integrations/ggml/attention.h"
 
-#include <ggml-impl.h>
-
 #include <cmath>
 #include <cstdint>
 #include <iterator>
 #include <vector>
 
 #include "integrations/ggml/report.h"
+#include "integrations/ggml/versions.h"
 
 namespace sluice::ggml {
 namespace {

@@ -1,7 +1,5 @@
 #include "integrations/ggml/compute.h"
 
-#include <ggml-impl.h>
-
 #include <algorithm>
 #include <optional>
 #include <stdexcept>

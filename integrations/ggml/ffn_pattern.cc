@@ -1,12 +1,11 @@
 #include "integrations/ggml/ffn_pattern.h"
 
-#include <ggml-impl.h>
-
 #include <algorithm>
 #include <vector>
 
 #include "integrations/ggml/claims.h"
 #include "integrations/ggml/nodes.h"
+#include "integrations/ggml/versions.h"
 
 namespace sluice::ggml {
 namespace {

@@ -1,7 +1,5 @@
 #include "integrations/ggml/gates.h"
 
-#include <ggml-impl.h>
-
 #include <cmath>
 
 #include "integrations/ggml/rows.h"

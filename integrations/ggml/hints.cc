@@ -9,7 +9,7 @@ namespace sluice::ggml {
 namespace {
 
 // Indices into op_params, where 0 means that nothing was asked.
-constexpr size_t kAccumulatorPrecision = 0;  // ggml_prec_set_acc; Sluice's f32 satisfies any
+constexpr size_t kSumPrecision = 0;  // ggml_prec_set_acc; Sluice's f32 satisfies any
 constexpr size_t kHint = 1;                  // ggml_mul_mat_set_hint
 constexpr size_t kInputPrecision = 3;        // ggml_prec_set_src
 
@@ -25,7 +25,7 @@ const char* WhyDeclineHints(const ggml_tensor& matmul) {
   // Given GGML_HINT_SRC0_IS_HADAMARD, ggml runs an O(n log n) transform in place of the matmul.
   if (matmul.op_params[kHint] != 0) return "it has a hint, which ggml can use";
   for (size_t i = 0; i < std::size(matmul.op_params); ++i) {
-    const bool known = i == kAccumulatorPrecision || i == kInputPrecision;
+    const bool known = i == kSumPrecision || i == kInputPrecision;
     if (!known && matmul.op_params[i] != 0) return "it has a parameter that Sluice does not know";
   }
   return nullptr;

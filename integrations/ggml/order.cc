@@ -1,12 +1,11 @@
 #include "integrations/ggml/order.h"
 
-#include <ggml-impl.h>
-
 #include <algorithm>
 
 #include "integrations/ggml/claims.h"
 #include "integrations/ggml/ffn_pattern.h"
 #include "integrations/ggml/nodes.h"
+#include "integrations/ggml/versions.h"
 
 namespace sluice::ggml {
 namespace {

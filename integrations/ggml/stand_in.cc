@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 #include <ggml-backend-impl.h>
 #include <ggml-cpp.h>
-#include <ggml-impl.h>
 
 #include <algorithm>
 #include <atomic>
@@ -21,6 +20,7 @@
 #include "integrations/ggml/order.h"
 #include "integrations/ggml/registry.h"
 #include "integrations/ggml/report.h"
+#include "integrations/ggml/versions.h"
 
 namespace sluice::ggml {
 namespace {

@@ -1,5 +1,5 @@
-// The fields and enumerators that only newer versions of ggml have. Each helper is a template, so
-// that it names one only where the headers declare it.
+// ggml's private header, and the fields and enumerators that only its newer versions have. Each
+// helper is a template, so that it names one only where the headers declare it.
 #ifndef SLUICE_INTEGRATIONS_GGML_VERSIONS_H_
 #define SLUICE_INTEGRATIONS_GGML_VERSIONS_H_
 
@@ -40,5 +40,10 @@ SLUICE_ENUMERATOR_OR(kQ8Precision, ggml_prec, GGML_PREC_Q8, INT32_MAX);
 SLUICE_ENUMERATOR_OR(kBf16Precision, ggml_prec, GGML_PREC_BF16, INT32_MAX);
 
 }  // namespace sluice::ggml
+
+// A package's public headers may be older than this one, which comes from a source release.
+#define GGML_TENSOR_FLAG_COMPUTE ::sluice::ggml::kComputeFlag
+#include <ggml-impl.h>
+#undef GGML_TENSOR_FLAG_COMPUTE
 
 #endif  // SLUICE_INTEGRATIONS_GGML_VERSIONS_H_

@@ -16,3 +16,9 @@ target_link_libraries(ggml-fake-gpu PRIVATE ggml::cpu ggml::base)
 target_compile_definitions(ggml-fake-gpu PRIVATE
   GGML_BACKEND_BUILD GGML_BACKEND_DL GGML_BACKEND_SHARED)
 set_target_properties(ggml-fake-gpu PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+# launcher.py builds this against each llama.cpp. The target tells clang-tidy how.
+add_library(sluice_decode OBJECT EXCLUDE_FROM_ALL decode.cc)
+sluice_own_target(sluice_decode)
+target_include_directories(sluice_decode SYSTEM PRIVATE
+  ${SLUICE_LLAMA_SOURCE}/include ${SLUICE_GGML_INCLUDES})

@@ -19,10 +19,8 @@ from .messages import MismatchError, SetupError, say
 
 ARCHIVE_OF_COMMIT = "https://github.com/ggml-org/llama.cpp/archive/{}.tar.gz"
 
-# For a version of ggml, the last release of llama-cpp-python whose source package holds it. The
-# first is from before ggml numbered its versions.
+# For a version of ggml, the last release of llama-cpp-python whose source package holds it.
 RELEASES = {
-    (0, 0, 0): "0.3.16",
     (0, 9, 8): "0.3.19",
     (0, 9, 11): "0.3.20",
     (0, 10, 0): "0.3.21",
