@@ -1,0 +1,127 @@
+"""sluice-llama on packages as their users get them, and on the encoders of images and sound."""
+
+import os
+import re
+import shutil
+import struct
+import subprocess
+import sys
+import venv
+
+import pytest
+from host import PROGRAMS, ROOT, models, read_report, real_model
+from huggingface_hub import snapshot_download
+from launcher import SOURCE, Launcher, build_decode
+from server import ask_capital, serving
+from tiny_model import write_model
+
+
+def conda_package(name, *options):
+    prefix = ROOT / "build/llama" / name.replace("=", "-")
+    conda = next(filter(None, map(shutil.which, ["micromamba", "mamba", "conda"])), None)
+    if conda is None:
+        pytest.skip("there is no conda client")
+    if not prefix.exists():
+        command = [conda, "create", "--yes", "--quiet", "--prefix", prefix, *options, name]
+        subprocess.run([*command, "--override-channels", "--channel", "conda-forge"], check=True)
+    return prefix
+
+
+def assert_serves(launcher, program, tmp_path):
+    log = tmp_path / "log"
+    command = [launcher.command, program, "-m", real_model("Q8_0")]
+    with serving(command, launcher.environment, log) as port:
+        assert "sluice: on, using" in log.read_text(errors="replace")
+        assert ask_capital(port, "France")["content"].lstrip().startswith("Paris")
+    report = read_report(log.read_text(errors="replace"))
+    assert report.ffns > 1000 and report.attentions > 1000
+
+
+@pytest.mark.parametrize("origin", ["git", "wheel"])
+def test_two_commands_serve_a_model_from_a_fresh_environment(origin, tmp_path, monkeypatch):
+    """From git, this installs the last commit."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CMAKE_ARGS", "-DSLUICE_TARGETS=native -DSLUICE_CUDA=OFF")  # to save time
+    monkeypatch.setenv("CCACHE_BASEDIR", str(tmp_path))
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    folder = tmp_path / "an environment"
+    venv.create(folder, with_pip=True)
+    package = f"git+{ROOT.as_uri()}"
+    if origin == "wheel":
+        subprocess.run([sys.executable, "-m", "pip", "wheel", "--no-deps", package], check=True)
+        (package,) = tmp_path.glob("*.whl")
+    subprocess.run([folder / "bin/python", "-m", "pip", "install", package], check=True)
+    launcher = Launcher(tmp_path / "cache", folder / "bin/sluice-llama")
+    assert_serves(launcher, PROGRAMS / "llama-server", tmp_path)
+
+
+def test_conda_forges_llama_cpp(tmp_path):
+    """It has a BLAS device, which would take the prompt's products, and LLVM's OpenMP."""
+    prefix = conda_package("llama.cpp=9222", "llama.cpp=*=cpu*")
+    launcher = Launcher(tmp_path / "cache")
+    write_model(tmp_path / "model.gguf")
+    program = build_decode(tmp_path, prefix / "lib", prefix / "include")
+    _, _, log = launcher.decode(program, tmp_path / "model.gguf")
+    assert "downloading the source of llama-cpp-python==0.3.23" in log
+    assert_serves(launcher, prefix / "bin/llama-server", tmp_path)
+
+
+def test_an_installed_llama_cpp_python(tmp_path):
+    """An older release than the other tests have, built by pip, which keeps no source."""
+    target = ROOT / "build/llama/llama-cpp-python-0.3.30"
+    if not target.exists():
+        command = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", target]
+        options = "-DLLAVA_BUILD=OFF -DCMAKE_CXX_FLAGS_RELEASE=-O0 -DCMAKE_C_FLAGS_RELEASE=-O0"
+        environment = os.environ | {"CMAKE_ARGS": options}
+        subprocess.run([*command, "llama-cpp-python==0.3.30"], env=environment, check=True)
+    write_model(tmp_path / "model.gguf")
+    code = (
+        "import sys, llama_cpp, sluice; sluice.llama.enable();"
+        "llama_cpp.Llama(sys.argv[1], flash_attn=True, verbose=False).eval([1, 2, 3])"
+    )
+    python = Launcher(tmp_path / "cache", sys.executable)
+    del python.environment["LLAMA_CPP_LIB_PATH"]
+    _, log = python.run("-c", code, tmp_path / "model.gguf", PYTHONPATH=str(target))
+    assert "downloading the source of llama-cpp-python==0.3.30" in log
+    assert read_report(log).ffns == read_report(log).attentions == 2
+
+
+def test_conda_forges_whisper_cpp(tmp_path):
+    prefix = conda_package("whisper.cpp=1.8.3", "--no-deps")
+    # whisper.cpp runs a file that has no tensors, for tests. This is its header: the magic number,
+    # the words, each half's context, width, heads and layers, the mel bands and the type; then the
+    # sizes of an empty filter bank and vocabulary.
+    layers = 4
+    header = [0x67676D6C, 51865, 1500, 64, 2, layers, 448, 64, 2, layers, 80, 1, 0, 0, 0]
+    (tmp_path / "model.bin").write_bytes(struct.pack(f"<{len(header)}i", *header))
+    command = prefix / "bin/whisper-bench", "-m", tmp_path / "model.bin", "-t", "2"
+    _, log = Launcher(tmp_path / "cache").run(*command)
+    report = read_report(log)
+    # Each run of the decoder has two attentions for each FFN, and the encoder's two runs have one.
+    assert report.attentions == 2 * report.ffns - 2 * layers > 0
+    assert "sluice: declined" not in log
+
+
+def test_an_image_encoder(tmp_path):
+    text_layers = 30
+    patterns = ["*.json", "*.txt", "model.safetensors"]
+    files = snapshot_download("HuggingFaceTB/SmolVLM-256M-Instruct", allow_patterns=patterns)
+
+    def converted(name, *options):
+        def write(path):
+            command = [sys.executable, SOURCE / "convert_hf_to_gguf.py", files, *options]
+            subprocess.run([*command, "--outtype", "f16", "--outfile", path], check=True)
+
+        return models.kept(ROOT / "build/llama/models" / name, write)
+
+    (tmp_path / "red.ppm").write_bytes(b"P6 64 64 255\n" + b"\xff\x00\x00" * 64 * 64)
+    command = [PROGRAMS / "llama-mtmd-cli", "-m", converted("SmolVLM.gguf")]
+    command += ["--mmproj", converted("mmproj-SmolVLM.gguf", "--mmproj"), "--offline"]
+    command += ["--image", tmp_path / "red.ppm", "-p", "What color is this?", "--temp", "0"]
+    out, log = Launcher(tmp_path / "cache").run(*command, "-n", "16")
+    assert re.search(r"\bred\b", out, re.IGNORECASE)
+    report = read_report(log)
+    # The language model's calls alone would be a multiple of its layers.
+    assert report.attentions % text_layers != 0
+    assert report.ffns % text_layers != 0
+    assert "sluice: declined" not in log
