@@ -7,7 +7,7 @@ from host import ROOT, check_long_perplexity, run_backend_ops
 @pytest.mark.parametrize("op", ["FLASH_ATTN_EXT", "MUL_MAT", "MUL_MAT_ID"])
 def test_backend_ops_passes_with_the_counts_in_the_docs(op):
     ran, declined = run_backend_ops("Sluice", op)
-    assert f"| `{op}` | {ran:,} | {declined:,} |" in (ROOT / "docs/llama-cpp.md").read_text()
+    assert f"| `{op}` | {ran:,} | {declined:,} |" in (ROOT / "docs/ggml-backend.md").read_text()
 
 
 @pytest.mark.parametrize("cache", ["f16", "q8_0"])
