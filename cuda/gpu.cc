@@ -16,9 +16,11 @@ namespace {
 const char* WhyDeclineFormat(sluice_dtype dtype) {
 #define SLUICE_ACCEPT(name, values, bytes) \
   if (dtype == SLUICE_##name) return nullptr;
-#define SLUICE_DECLINE(name, values, bytes)                                                 \
-  if (dtype == SLUICE_##name) return "has no " #name "; keep it in host memory, for a CPU " \
-                                                     "backend";
+#define SLUICE_DECLINE(name, values, bytes)       \
+  if (dtype == SLUICE_##name)                     \
+    return "has no " #name                        \
+           "; keep it in host memory, for a CPU " \
+           "backend";
   SLUICE_GPU_BLOCK_FORMATS(SLUICE_ACCEPT)
   SLUICE_BLOCK_FORMATS(SLUICE_DECLINE)
 #undef SLUICE_ACCEPT

@@ -81,8 +81,8 @@ std::shared_ptr<void> YieldToStandIn(const std::weak_ptr<ggml_backend>& weak) {
           [backend](ggml_backend_dev_t original) { backend->device = original; }};
 }
 
-// With `-dev Sluice`, llama.cpp starts two backends of this device: one for the layers, and then the
-// accelerator. It turns flash attention off unless the first runs it. So until the result is
+// With `-dev Sluice`, llama.cpp starts two backends of this device: one for the layers, and then
+// the accelerator. It turns flash attention off unless the first runs it. So until the result is
 // released, that one claims all that the CPU does, and hands its graphs to the stand-in.
 std::shared_ptr<void> DelegateToStandIn(const std::weak_ptr<ggml_backend>& weak,
                                         ggml_backend_t stand_in) {
@@ -119,7 +119,8 @@ void SetThreads(ggml_backend_t backend, int threads) { StateOfBackend(backend).t
 
 bool SupportsOp(ggml_backend_dev_t /*device*/, const ggml_tensor* op) {
   if (gpu_came_later) return false;
-  // llama.cpp places each weight by asking about it in an empty buffer. Those answers stay the same.
+  // llama.cpp places each weight by asking about it in an empty buffer. Those answers stay the
+  // same.
   const bool places_weight = std::any_of(op->src, op->src + GGML_MAX_SRC, [](const ggml_tensor* t) {
     return t != nullptr && t->buffer != nullptr && t->buffer->size == 0;
   });

@@ -1,5 +1,5 @@
-// The backends of the device named Sluice. Each runs the products itself, unless its scheduler has a
-// stand-in for the CPU, which can fuse more.
+// The backends of the device named Sluice. Each runs the products itself, unless its scheduler has
+// a stand-in for the CPU, which can fuse more.
 #ifndef SLUICE_INTEGRATIONS_GGML_ACCELERATOR_H_
 #define SLUICE_INTEGRATIONS_GGML_ACCELERATOR_H_
 

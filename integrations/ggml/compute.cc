@@ -24,7 +24,8 @@ constexpr size_t kLargestGroup = 64;  // that sluice_linear_group takes
 // passes views of its graph that each end at a node that the callback asked for. Such a view has a
 // size and a uid of 0; the scheduler's own splits have a uid, and a whole graph has a size.
 bool MayBeObserved(const ggml_cgraph& graph, int index) {
-  return graph.size == 0 && SLUICE_FIELD_OR(graph, uid, uint64_t{0}) == 0 && index == graph.n_nodes - 1;
+  return graph.size == 0 && SLUICE_FIELD_OR(graph, uid, uint64_t{0}) == 0 &&
+         index == graph.n_nodes - 1;
 }
 
 // The FFN or block of experts that starts at node `first`, if one call can run it in this batch.
@@ -72,8 +73,12 @@ Context& Contexts::WithThreads(int threads) {
   constexpr int kMostThreads = 1024;  // that a context accepts
   // ggml's CPU backend reads 0 or less in the same way.
   threads = threads > 0 ? std::min(threads, kMostThreads) : GGML_DEFAULT_N_THREADS;
-  const sluice_context_options options{
-      sizeof(options), CpuBackend(), threads, 0, host_ != nullptr ? HostThreads::ParallelFor : nullptr, host_};
+  const sluice_context_options options{sizeof(options),
+                                       CpuBackend(),
+                                       threads,
+                                       0,
+                                       host_ != nullptr ? HostThreads::ParallelFor : nullptr,
+                                       host_};
   Context& context = contexts_.try_emplace(threads, options).first->second;
   // After a fork, a context takes a lent pool to be lost. ggml starts its threads anew.
   if (host_ != nullptr && context.threads() != threads) context = Context(options);

@@ -29,7 +29,8 @@ ggml_cgraph* GraphToPlan() {
   return graph;
 }
 
-// Calls one of the setters that the backend's registry entry offers. Returns whether it has that one.
+// Calls one of the setters that the backend's registry entry offers. Returns whether it has that
+// one.
 template <class... Values>
 bool Set(ggml_backend_t backend, const char* setter_name, Values... values) {
   void* setter = ggml_backend_reg_get_proc_address(backend->device->reg, setter_name);
@@ -51,8 +52,8 @@ bool CanReadCpuSettings(ggml_backend_dev_t device) {
     Set(backend.get(), "ggml_backend_set_abort_callback", never, static_cast<void*>(device));
     const bool has_ref = Set(backend.get(), "ggml_backend_cpu_set_use_ref", use_ref);
     const CpuSettings read = ReadCpuSettings(backend.get());
-    if (read.threads != threads || read.has_pool || read.abort_callback != never || read.abort_data != device ||
-        read.use_ref != (has_ref && use_ref)) {
+    if (read.threads != threads || read.has_pool || read.abort_callback != never ||
+        read.abort_data != device || read.use_ref != (has_ref && use_ref)) {
       return false;
     }
   }
@@ -65,7 +66,8 @@ CpuSettings ReadCpuSettings(ggml_backend_t backend) {
   ggml_cplan start;
   std::memcpy(&start, plan, sizeof(start));
   ggml_backend_graph_plan_free(backend, plan);
-  return {start.n_threads, start.threadpool != nullptr, start.abort_callback, start.abort_callback_data, SLUICE_FIELD_OR(start, use_ref, false)};
+  return {start.n_threads, start.threadpool != nullptr, start.abort_callback,
+          start.abort_callback_data, SLUICE_FIELD_OR(start, use_ref, false)};
 }
 
 }  // namespace sluice::ggml

@@ -11,7 +11,7 @@
 namespace sluice::ggml {
 
 struct CpuSettings {
-  int threads;  // at least 1: ggml has resolved its default, or the size of its thread pool
+  int threads;    // at least 1: ggml has resolved its default, or the size of its thread pool
   bool has_pool;  // the program has given it a ggml_threadpool
   ggml_abort_callback abort_callback;
   void* abort_data;

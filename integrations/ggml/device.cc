@@ -28,7 +28,8 @@ void Describe(ggml_backend_dev_t /*device*/, ggml_backend_dev_props* properties)
   properties->type = GGML_BACKEND_DEVICE_TYPE_ACCEL;
   properties->caps.buffer_from_host_ptr = true;
   // Only newer versions have this field.
-  GetOr(false, properties->caps, [](auto& caps) -> decltype(+caps.mmap_support) { return caps.mmap_support = true; });
+  GetOr(false, properties->caps,
+        [](auto& caps) -> decltype(+caps.mmap_support) { return caps.mmap_support = true; });
   // llama.cpp pipelines GPUs only if every accelerator has these. One that runs nothing has nothing
   // to wait for.
   properties->caps.async = properties->caps.events = HasGpu();

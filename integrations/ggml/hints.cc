@@ -9,9 +9,9 @@ namespace sluice::ggml {
 namespace {
 
 // Indices into op_params, where 0 means that nothing was asked.
-constexpr size_t kSumPrecision = 0;  // ggml_prec_set_acc; Sluice's f32 satisfies any
-constexpr size_t kHint = 1;                  // ggml_mul_mat_set_hint
-constexpr size_t kInputPrecision = 3;        // ggml_prec_set_src
+constexpr size_t kSumPrecision = 0;    // ggml_prec_set_acc; Sluice's f32 satisfies any
+constexpr size_t kHint = 1;            // ggml_mul_mat_set_hint
+constexpr size_t kInputPrecision = 3;  // ggml_prec_set_src
 
 // The coarsest type to which fast precision rounds the inputs of such weights on a CPU.
 int FastInputPrecision(ggml_type weights) {

@@ -2,7 +2,8 @@
 //
 // Where ggml and Sluice call one OpenMP runtime, they share its threads already. Any other ggml has
 // workers of its own, which spin between graphs, and a second pool would fight them for the cores.
-// There, each of Sluice's parallel regions runs on the stock backend, as a graph of one custom node.
+// There, each of Sluice's parallel regions runs on the stock backend, as a graph of one custom
+// node.
 #ifndef SLUICE_INTEGRATIONS_GGML_HOST_THREADS_H_
 #define SLUICE_INTEGRATIONS_GGML_HOST_THREADS_H_
 

@@ -36,7 +36,11 @@ thread_local Partner next_partner;
 // every ggml_backend_cpu_set_* function sets the stock backend through it.
 class StandIn : public ggml_backend {
  public:
-  explicit StandIn(ggml_backend_ptr stock) : ggml_backend(*stock), stock_(std::move(stock)), host_(SharesOpenMp(device) ? nullptr : std::make_unique<HostThreads>(stock_.get())), contexts_(host_.get()) {
+  explicit StandIn(ggml_backend_ptr stock)
+      : ggml_backend(*stock),
+        stock_(std::move(stock)),
+        host_(SharesOpenMp(device) ? nullptr : std::make_unique<HostThreads>(stock_.get())),
+        contexts_(host_.get()) {
     iface.free = [](ggml_backend_t self) { delete static_cast<StandIn*>(self); };
     iface.graph_compute = [](ggml_backend_t self, ggml_cgraph* graph) {
       return ReportingErrors([&] { return static_cast<StandIn*>(self)->Compute(*graph); });

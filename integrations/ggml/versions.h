@@ -24,12 +24,12 @@ constexpr Result GetOr(Result absent, Object& object, Get get) {
   ::sluice::ggml::GetOr(absent, object, [](auto& of) -> decltype(+of.field) { return of.field; })
 
 // Defines `int constant`, which is the enumerator, or `absent`.
-#define SLUICE_ENUMERATOR_OR(constant, type, enumerator, absent)                  \
-  template <class Enum, class = void>                                             \
-  inline constexpr int constant##In = absent;                                     \
-  template <class Enum>                                                           \
+#define SLUICE_ENUMERATOR_OR(constant, type, enumerator, absent)                     \
+  template <class Enum, class = void>                                                \
+  inline constexpr int constant##In = absent;                                        \
+  template <class Enum>                                                              \
   inline constexpr int constant##In<Enum, std::void_t<decltype(Enum::enumerator)>> = \
-      Enum::enumerator;                                                           \
+      Enum::enumerator;                                                              \
   inline constexpr int constant = constant##In<type>
 
 // Without this flag, every node is computed.

@@ -58,7 +58,8 @@ struct ExtensionDot {
   // sdot sum.4s, weights.16b, x.16b, by its encoding. GNU as takes the mnemonic only after a new
   // .arch, which would hold for the code that follows too. Symbols give each register's number.
   static HWY_INLINE VBits Add(VBits sum, Words weights, Words x) {
-    asm(".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
+    asm(".irp "
+        "n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
         ".set .Lsluice_v\\n, \\n\n"
         ".endr\n"
         ".inst 0x4E809400 | .Lsluice_%0 | (.Lsluice_%1 << 5) | (.Lsluice_%2 << 16)"
