@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 # Two dimensions, with contiguous rows.
@@ -6,6 +7,10 @@ _Matrix: TypeAlias = Any
 _Heads: TypeAlias = Any
 # A cudaStream_t, for a call that has CUDA memory.
 _Stream: TypeAlias = int | None
+# As in by_address.h.
+_Rows: TypeAlias = tuple[int, int, int, int]
+_Part: TypeAlias = tuple[Weights, int]
+_Batch: TypeAlias = tuple[int, int, Sequence[int], Sequence[int]]
 
 def version() -> str: ...
 def note_fork() -> None: ...
@@ -96,6 +101,10 @@ class Context:
         x: _Matrix,
         out: _Matrix,
     ) -> None: ...
+    def linear_at(self, parts: Sequence[_Part], bias: int, x: _Rows, out: _Rows, /) -> None: ...
+    def ffn_at(self, f: int, limit: float, up_offset: float, parts: Sequence[_Part], biases: Sequence[int], x: _Rows, out: _Rows, /) -> None: ...
+    def experts_at(self, f: int, limit: float, up_offset: float, layers: Sequence[Sequence[_Part]], biases: Sequence[int], per_token: int, chosen: int, weights: int, x: _Rows, out: _Rows, /) -> None: ...
+    def attention_at(self, q: _Batch, k: _Batch, v: _Batch, mask: _Batch | None, causal: bool, scale: float, softcap: float, sinks: int, out: _Batch) -> None: ...
 
 class Weights:
     def __init__(

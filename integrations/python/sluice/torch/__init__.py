@@ -1,5 +1,8 @@
-"""Runs the FFNs of a Hugging Face model on Sluice."""
+"""Runs a PyTorch model on Sluice. Importing this offers transformers attn_implementation="sluice"."""
 
-from ._accelerate import accelerate
+from . import _attention
+from ._accelerate import accelerate, report, restore
 
-__all__ = ["accelerate"]
+__all__ = ["accelerate", "report", "restore"]
+
+_attention.register()

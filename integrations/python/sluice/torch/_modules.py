@@ -1,112 +1,163 @@
-"""The modules that take an FFN's place."""
+"""The forward passes of linear layers, and of the modules whose FFNs are made of them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Literal, cast
+import threading
+from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor, nn
+from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 
-from .._layers import Weights
-from ._operator import fused_ffn, handle_of
+from . import _calls
+from ._classes import Holder
+from ._gating import Gating
+from ._pending import Pending, Tape, resolved
+from ._steps import Step
+from ._store import Split
+from ._weight import PackedWeight
+
+Path = tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Settings:
-    precision: Literal["full", "fast"]
-    quantize: str | None  # the name of a GGUF type
+class Ffn(NamedTuple):
+    """What accelerate() saw a module's forward do."""
+
+    layers: tuple[Path, ...]  # in the order of their calls, so down is last
+    between: tuple[tuple[Path, str], ...]  # other modules that see hidden values, and their classes
+    steps: tuple[Step, ...]
+    result: int  # the step that down reads
+    gating: Gating
+    split: Split
+    is_returned: bool  # the forward ends with it, but for dropout
 
 
-class Packed(nn.Module):
-    """Holds the only copy of a linear layer's weights, under the same state_dict keys.
+def is_watched(module: nn.Module) -> bool:
+    """Whether a hook or a patch expects to see what goes into the module, and what comes out."""
+    return bool(module._forward_hooks or module._forward_pre_hooks) or "forward" in module.__dict__
 
-    Its FusedFfn does the multiplying. BERT still calls the layer where it was, after the FFN, so
-    that call passes its input through.
-    """
 
-    def __init__(
-        self, weight: Tensor, bias: Tensor | None, transposed: bool, settings: Settings
-    ) -> None:
-        super().__init__()
-        self._settings = settings
-        self._transposed = transposed
-        self._pack(weight, bias)
+def at(module: Any, path: Path) -> Any:
+    for name in path:
+        if module is not None:
+            module = module._modules.get(name)
+    return module
 
-    def _pack(self, weight: Tensor, bias: Tensor | None) -> None:
-        matrix: Any = weight.T if self._transposed else weight
-        format = self._settings.quantize if matrix.shape[1] % 32 == 0 else None
-        if format is not None:
-            import gguf
 
-            floats = matrix.detach().float().contiguous().numpy()
-            matrix = gguf.quantize(floats, gguf.GGMLQuantizationType[format])
-        self.weights = Weights(matrix, bias, format=format, precision=self._settings.precision)
-        self.handle = handle_of(self.weights)
-        self.outputs = self.weights.shape[0]
-        self.dtype = weight.dtype
-        self._bias = None if bias is None else bias.detach().clone()
+def intact_layers(owner: nn.Module, ffn: Ffn) -> list["Layer"] | None:
+    """The FFN's layers, if they and the modules between them are still fit to be fused."""
+    if _global_forward_hooks or _global_forward_pre_hooks:
+        return None
+    for path, kind in ffn.between:
+        module = at(owner, path)
+        if type(module).__name__ != kind or is_watched(module):
+            return None
+    layers: list[Layer] = []
+    for path in ffn.layers:
+        layer = at(owner, path)
+        if not isinstance(layer, Layer) or is_watched(layer):
+            return None
+        weight = layer._weight()
+        if weight is None or weight.split_of_outputs != ("none" if layers else ffn.split):
+            return None
+        layers.append(layer)
+    return layers
 
-    def _tensors(self) -> dict[str, Tensor]:
-        weight = self.weights.read()
-        if self.weights.format is not None:
-            import gguf
 
-            floats = gguf.dequantize(weight, gguf.GGMLQuantizationType[self.weights.format.upper()])
-            weight = torch.from_numpy(floats).to(self.dtype)
-        tensors = {"weight": weight.T.contiguous() if self._transposed else weight}
-        return tensors if self._bias is None else {**tensors, "bias": self._bias.clone()}
+class _Pass:
+    """One FFN, during one call of its owner."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return x
+    def __init__(self, ffn: Ffn, layers: list["Layer"], training: bool) -> None:
+        self.ffn, self.layers = ffn, layers
+        self.may_meet_dropout = training and ffn.is_returned
+        self.tape = Tape()
+        self.inputs: list[Tensor] = []
+        self.weights: list[PackedWeight] = []
+        self.biases: list[Tensor | None] = []
 
-    def extra_repr(self) -> str:
-        return repr(self.weights)
-
-    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *_: object) -> None:
-        destination.update({prefix + name: tensor for name, tensor in self._tensors().items()})
-
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
-        # A plain module loads them, so that PyTorch checks keys and shapes as it always does.
-        plain = nn.Module()
-        for name, tensor in self._tensors().items():
-            plain.register_buffer(name, tensor)
-        plain._load_from_state_dict(state, prefix, *rest)
-        if prefix + "weight" in state or prefix + "bias" in state:
-            self._pack(cast(Tensor, plain.weight), getattr(plain, "bias", None))
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Packed":
-        """Behind to(), half(), cuda() and their kin."""
-        probe = fn(torch.empty(0, dtype=self.dtype, device="cpu"))
-        if not probe.is_cpu or probe.dtype not in (torch.float32, torch.float16, torch.bfloat16):
-            raise RuntimeError(
-                f"an FFN that Sluice has packed cannot become {probe.dtype} on {probe.device}; "
-                "load its state_dict() into a fresh model instead"
+    def call(self, index: int, x: Any, weight: PackedWeight, bias: Tensor | None) -> Any:
+        if index < len(self.layers) - 1:
+            x = resolved(x)
+            if self.tape.values is not None:
+                return _calls.linear(x, weight, bias)
+            self.inputs.append(x)
+            self.weights.append(weight)
+            self.biases.append(bias)
+            dtype = _calls.result_dtype(weight.stored_dtype)
+            return self.tape.start(
+                index, lambda: _calls.linear(x, weight, bias), x, weight.outputs, dtype
             )
-        if probe.dtype != self.dtype:
-            tensors = {name: fn(tensor) for name, tensor in self._tensors().items()}
-            self._pack(tensors["weight"], tensors.get("bias"))
-        return self
+
+        ffn, tape, inputs = self.ffn, self.tape, self.inputs
+        weights, biases = [*self.weights, weight], [*self.biases, bias]
+        self.tape, self.inputs, self.weights, self.biases = Tape(), [], [], []
+        if not (tape.gives(x, ffn.steps, ffn.result) and inputs[0] is inputs[-1]):
+            return _calls.linear(resolved(x), weight, bias)
+        y = _calls.ffn(inputs[0], weights, biases, ffn.gating)
+        return Tape().start(-1, lambda: y, y, weight.outputs, y.dtype) if self.may_meet_dropout else y
 
 
-class FusedFfn(nn.Module):
-    """One sluice.ffn call. Whoever makes it registers the layers where the state_dict had them."""
+class _Current(threading.local):
+    def __init__(self) -> None:
+        self.passes: list[_Pass] = []
 
-    def __init__(self, activation: str, gate: Packed | None, up: Packed, down: Packed) -> None:
-        super().__init__()
-        self.activation = activation
-        self._layers = (gate, up, down)
 
-    def forward(self, x: Tensor) -> Tensor:
-        gate, up, down = self._layers
-        return fused_ffn(
-            x,
-            self.activation,
-            None if gate is None else gate.handle,
-            up.handle,
-            down.handle,
-            down.outputs,
-            down.dtype,  # not always that of x: a float16 T5 keeps this layer in float32
-        )
+_current = _Current()
 
-    def extra_repr(self) -> str:
-        return self.activation
+
+class Layer(Holder):
+    """An nn.Linear. It is the stock one whenever its weight is not packed."""
+
+    def _weight(self) -> PackedWeight | None:
+        parameters = self._parameters
+        weight = parameters.get("weight")
+        if isinstance(weight, PackedWeight) and weight.serves_linear and "bias" in parameters:
+            return weight
+        return None
+
+    def forward(self, input: Tensor) -> Any:
+        weight = self._weight()
+        if weight is None:
+            return self._sluice_stock.forward(self, resolved(input))
+        bias = self._parameters["bias"]
+        for each in _current.passes:
+            for index, layer in enumerate(each.layers):
+                if layer is self:
+                    return each.call(index, input, weight, bias)
+        return _calls.linear(input if type(input) is Tensor else resolved(input), weight, bias)
+
+
+class TransposedLayer(Layer):
+    """The Conv1D of GPT-2, which is a linear layer with an [inputs, outputs] weight."""
+
+    def _weight(self) -> PackedWeight | None:
+        parameters = self._parameters
+        weight = parameters.get("weight")
+        if isinstance(weight, PackedWeight) and weight.serves_conv1d and "bias" in parameters:
+            return weight
+        return None
+
+    def forward(self, x: Tensor) -> Any:
+        return Layer.forward(self, x)
+
+
+class Owner(Holder):
+    """A module whose forward computes FFNs. Only within that do their layers put off their work."""
+
+    _sluice_ffns: tuple[Ffn, ...] = ()
+
+    def _sluice_forward(self, *args: Any, **kwargs: Any) -> Any:
+        passes = []
+        for ffn in self._sluice_ffns:
+            layers = intact_layers(self, ffn)
+            if layers is not None:
+                passes.append(_Pass(ffn, layers, self.training))
+        outer = _current.passes
+        _current.passes = passes
+        try:
+            result = self._sluice_stock.forward(self, *args, **kwargs)
+        finally:
+            _current.passes = outer
+        if type(result) is Tensor:
+            return result
+        # A fused FFN applies no dropout, and that includes one that is all its module does after it.
+        if isinstance(result, Pending) and result._tape.gives(result, (("layer", (-1,), ()),), 0):
+            return result._tape.products[0]().to(result.dtype)
+        return resolved(result)

@@ -1,109 +1,185 @@
-"""Which modules are FFNs that Sluice computes faithfully.
+"""Finds the FFNs of a model by what its modules compute, and says why other layers are in none."""
 
-They are known by the class of their own forward method, never by their attributes alone: many
-models have a gate_proj, an up_proj and a down_proj, and do something more between them.
-"""
+import sys
+from collections.abc import Iterator
+from typing import Any
 
-import re
-from dataclasses import dataclass
+from torch import Tensor, nn
 
-import torch
-from torch import nn
+from . import _experts
+from ._classes import stock_class
+from ._gating import identify
+from ._modules import Ffn, Owner, Path, at, is_watched
+from ._steps import Step, essence, renumbered
+from ._store import why_unfit
+from ._trial import Trial, try_out
+from ._weight import PackedWeight
 
-
-@dataclass(frozen=True)
-class Parts:
-    """The names of an FFN's children."""
-
-    gate: str | None
-    up: str
-    down: str
-    activation: str
+# How far below its owner an FFN's layer may be. BERT's are at 2, and diffusers' GEGLU at 3.
+_DEPTH = 3
 
 
-_GATED = Parts("gate_proj", "up_proj", "down_proj", "act_fn")
-_FAMILIES = {
-    r"(Llama|Ministral3?|Mistral4?|MistralLarge4Text|SmolLM3)MLP": _GATED,
-    r"(Gemma[23]?|Gemma4(Unified)?Text|T5Gemma2?)MLP": _GATED,
-    r"Qwen(2|2Moe|2_5_VL|2_5Omni|3|3Moe|3Next|3_5|3_5Moe|3OmniMoe)MLP": _GATED,
-    r"Qwen(3VL|3VLMoe|3OmniMoeThinker|3OmniMoeTalker|4|4Exp|4Moe)TextMLP": _GATED,
-    r"Llama4TextMLP": Parts("gate_proj", "up_proj", "down_proj", "activation_fn"),
-    r"GPT2MLP": Parts(None, "c_fc", "c_proj", "act"),
-    r"(M|UM)?T5DenseActDense": Parts(None, "wi", "wo", "act"),
-    r"(M|UM)?T5DenseGatedActDense": Parts("wi_0", "wi_1", "wo", "act"),
-}
-
-# BERT splits its FFN between two children of a layer.
-_BERT = r"(Bert|Roberta|XLMRoberta|Camembert)"
-
-_ACTIVATIONS = {
-    "AccurateGELUActivation": "gelu_tanh",
-    "FastGELUActivation": "gelu_tanh",  # the tanh form, with its terms in another order
-    "GELUActivation": "gelu",
-    "GELUTanh": "gelu_tanh",
-    "NewGELUActivation": "gelu_tanh",
-    "PytorchGELUTanh": "gelu_tanh",
-    "QuickGELUActivation": "quick_gelu",
-    "ReLU": "relu",
-    "ReLUSquaredActivation": "relu2",
-    "SiLU": "silu",
-    "SiLUActivation": "silu",
-    "Sigmoid": "sigmoid",
-    "Tanh": "tanh",
-}
+def _transformers_class(module: str, name: str) -> Any:
+    """An empty tuple, of which nothing is an instance, if that module has not been imported."""
+    return getattr(sys.modules.get(f"transformers.{module}"), name, ())
 
 
-def _stock_class(module: object) -> str:
-    """The class name of a module that behaves as PyTorch or transformers wrote it, else ""."""
-    if not isinstance(module, nn.Module) or "forward" in vars(module):
-        return ""
-    if module._forward_hooks or module._forward_pre_hooks:
-        return ""
-    kind = type(module)
-    stock = kind.__module__.startswith(("torch.nn.modules.", "transformers."))
-    return kind.__name__ if stock else ""
+def _conv1d() -> Any:
+    return _transformers_class("pytorch_utils", "Conv1D")
 
 
-def activation_of(module: object) -> str | None:
-    kind = _stock_class(module)
-    if kind == "GELU" and isinstance(module, nn.GELU):
-        return {"none": "gelu", "tanh": "gelu_tanh"}.get(module.approximate)
-    return _ACTIVATIONS.get(kind)
+def is_pretrained(module: nn.Module) -> bool:
+    return isinstance(module, _transformers_class("modeling_utils", "PreTrainedModel"))
 
 
-def is_transposed(layer: nn.Module) -> bool:
-    """GPT-2's Conv1D stores [inputs, outputs]."""
-    return type(layer).__name__ == "Conv1D"
+def is_linear(module: nn.Module) -> bool:
+    return isinstance(module, (nn.Linear, _conv1d()))
 
 
-def is_plain_linear(layer: object) -> bool:
-    """Not quantised, wrapped by an adapter, offloaded or on another device."""
-    weight = getattr(layer, "weight", None)
-    return (
-        _stock_class(layer) in ("Linear", "Conv1D")
-        and type(weight) in (nn.Parameter, torch.Tensor)
-        and isinstance(weight, torch.Tensor)
-        and weight.is_cpu
-        and weight.dtype in (torch.float32, torch.float16, torch.bfloat16)
-    )
+def why_not_parameter(weight: Tensor | None) -> str | None:
+    if weight is None:
+        return "its weight is computed, as by pruning or a parametrization"
+    if type(weight) not in (nn.Parameter, PackedWeight):
+        return f"its weight is a {type(weight).__name__}"
+    why = why_unfit(weight)
+    return why and f"its weight is {why}"
 
 
-def parts_of(module: nn.Module) -> Parts | None:
-    """For a module that is a whole FFN."""
-    kind = _stock_class(module)
-    for pattern, parts in _FAMILIES.items():
-        if re.fullmatch(pattern, kind):
-            layers = [getattr(module, name) for name in (parts.gate, parts.up, parts.down) if name]
-            known = activation_of(getattr(module, parts.activation)) is not None
-            return parts if known and all(map(is_plain_linear, layers)) else None
-    return None
+def why_not_layer(layer: nn.Module) -> str | None:
+    """Why Sluice cannot take a module for which is_linear holds."""
+    base = nn.Linear if isinstance(layer, nn.Linear) else _conv1d()
+    if why := why_not_parameter(layer._parameters.get("weight")):
+        return why
+    if stock_class(layer).forward is not base.forward or "forward" in vars(layer):
+        return "it has a forward of its own"
+    return None if "bias" in layer._parameters else "its bias is not a parameter"
 
 
-def is_bert_layer(module: nn.Module) -> bool:
-    first, second = getattr(module, "intermediate", None), getattr(module, "output", None)
-    return bool(
-        re.fullmatch(_BERT + "Intermediate", _stock_class(first))
-        and re.fullmatch(_BERT + "Output", _stock_class(second))
-        and activation_of(getattr(first, "intermediate_act_fn", None))
-        and all(is_plain_linear(getattr(half, "dense", None)) for half in (first, second))
-    )
+def _overrides_forward(module: nn.Module) -> bool:
+    classes = [kind for kind in stock_class(module).__mro__ if "forward" in vars(kind)]
+    containers = nn.Module, nn.Sequential
+    return sum(kind not in containers for kind in classes) > 1
+
+
+def _own_steps(trial: Trial, roots: frozenset[int], read: int) -> tuple[list[Step], int]:
+    """The steps that depend on `roots`, as if they had a tape to themselves."""
+    steps: list[Step] = []
+    numbers: dict[int, int] = {}
+    for index, step in enumerate(trial.steps):
+        if trial.roots[index] <= roots:
+            numbers[index] = len(steps)
+            layer: Step = "layer", (sorted(roots).index(index) if index in roots else 0,), ()
+            steps.append(layer if index in roots else renumbered(step, numbers))
+    return steps, numbers[read]
+
+
+def _judge(owner: nn.Module, trial: Trial, end: int, read: int) -> Ffn | str:
+    """The FFN that ends with the layer at step `end`, which reads step `read`; or why it is none."""
+    roots = trial.roots[read]
+    firsts = [trial.calls[root] for root in sorted(roots)]
+    paths = (*(call.path for call in firsts), trial.calls[end].path)
+    others = [c.read for step, c in trial.calls.items() if step != end and c.read is not None]
+    others += [i for i, own in enumerate(trial.roots) if i > end or not own <= roots]
+    if roots & trial.escaped or any(trial.roots[index] & roots for index in others):
+        return "something else uses the hidden values"
+    if len(firsts) > 2 or firsts[0].x is not firsts[-1].x or len(set(paths)) < len(paths):
+        return "the layers are not a gate and an up of one input"
+    if roots & trial.spoilt:
+        return "the input is overwritten before the FFN ends"
+    steps = essence(*_own_steps(trial, roots, read))
+    found = steps and identify(*steps, tuple(call.outputs for call in firsts))
+    if not steps or not found or found[1] == "alternate":
+        return "what lies between the layers is not one of Sluice's activations"
+
+    between = [path for path, seen in trial.seen_by.items() if seen & roots]
+    for path in (*paths, *between):
+        if is_watched(at(owner, path)):
+            return f"{'.'.join(path)} is hooked or patched"
+    if "forward" in vars(owner):
+        return "the forward around it is patched"
+    if _overrides_forward(owner) and trial.returned != end:
+        return f"{type(owner).__name__} is a subclass that does more than the FFN"
+    kinds = tuple((path, type(at(owner, path)).__name__) for path in between)
+    return Ffn(paths, kinds, *steps, *found, trial.returned == end)
+
+
+class Survey:
+    """All that accelerate() could take in a model. Making one changes nothing."""
+
+    def __init__(self, model: nn.Module, heads: bool) -> None:
+        self._heads = heads
+        self.ffns: list[tuple[nn.Module, Ffn]] = []
+        self.mixtures: list[tuple[nn.Module, _experts.Mixture]] = []
+        self.unfit: dict[nn.Module, str] = {}  # what Sluice cannot run at all
+        self.unfused: dict[nn.Module, str] = {}  # layers that are almost an FFN
+        self.layers: list[nn.Module] = []
+        self._settled: set[nn.Module] = set()
+        self._visited: set[nn.Module] = set()
+        self._visit(model)
+
+    def _visit(self, module: nn.Module) -> None:
+        """Children go first, so that an FFN belongs to the innermost module that computes it."""
+        if module in self._visited:
+            return
+        self._visited.add(module)
+        for child in module.children():
+            self._visit(child)
+        if is_linear(module):
+            if why := why_not_layer(module):
+                self.unfit[module] = why
+            else:
+                self.layers.append(module)
+        elif _experts.is_mixture(module):
+            self._visit_mixture(module)
+        elif stock_class(module).forward is not nn.Module.forward and not is_pretrained(module):
+            self._visit_owner(module)
+
+    def _visit_mixture(self, module: nn.Module) -> None:
+        found = why_not_parameter(module._parameters["down_proj"]) or _experts.recognise(module)
+        if not isinstance(found, str):
+            found = why_not_parameter(module._parameters[found.names[0]]) or found
+        if isinstance(found, str):
+            self.unfit[module] = found
+        else:
+            self.mixtures.append((module, found))
+
+    def _free_layers(self, module: nn.Module, path: Path = ()) -> Iterator[Path]:
+        for name, child in module._modules.items():
+            if child is None or child in self.unfit or child in self._settled:
+                continue
+            if is_linear(child):
+                yield (*path, name)
+            elif len(path) + 1 < _DEPTH:
+                yield from self._free_layers(child, (*path, name))
+
+    def _visit_owner(self, owner: nn.Module) -> None:
+        paths = set(self._free_layers(owner))
+        if len(paths) < 2:
+            return
+        trial = try_out(owner, paths)
+        if isinstance(trial, str):
+            for path in paths:
+                self.unfused.setdefault(at(owner, path), trial)
+            return
+        for end, down in trial.calls.items():
+            if down.read is None:
+                continue
+            calls = [*(trial.calls[root] for root in sorted(trial.roots[down.read])), down]
+            layers = [at(owner, call.path) for call in calls]
+            if self._settled.intersection(layers):
+                continue
+            found = _judge(owner, trial, end, down.read)
+            from_transformers = stock_class(owner).__module__.startswith("transformers.")
+            is_head = from_transformers and calls[0].inputs != down.outputs
+            if is_head and not (self._heads or isinstance(owner, Owner) or isinstance(found, str)):
+                found = 'it is a head or a projector, which only layers="all" takes'
+            if isinstance(found, str):
+                self.unfused.update(dict.fromkeys(layers, found))
+            else:
+                self.ffns.append((owner, found))
+                self._settled.update(layers)
+        # A module further out would only meet the same obstacles, or miss those of this one.
+        for down in trial.calls.values():
+            layer = at(owner, down.path)
+            if layer in self.unfused and "could not be followed" not in self.unfused[layer]:
+                self._settled.add(layer)
