@@ -3,7 +3,6 @@
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
-#include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -19,8 +18,8 @@
 #include <vector>
 
 #include "backend/dtype.h"
-#include "integrations/python/by_address.h"
 #include "integrations/python/shared_context.h"
+#include "integrations/python/tensor_calls.h"
 #include "sluice/sluice.hpp"
 
 namespace nb = nanobind;
@@ -28,6 +27,7 @@ namespace nb = nanobind;
 namespace {
 
 using sluice::python::Context;
+using sluice::python::Stack;
 using sluice::python::Stream;
 using sluice::python::WithoutGil;
 
@@ -103,16 +103,27 @@ sluice::Weights Load(Context& context, Stream stream, const sluice_matrix& matri
   return std::move(weights).value();
 }
 
-struct Weights : sluice::Weights {
+struct Weights {
   Weights(Context& context, Stream stream, const Input& matrix, const Format& format,
           const std::optional<Bias>& bias, bool borrow, bool fast)
-      : sluice::Weights(Load(context, stream, View(matrix, format), bias ? bias->data() : nullptr,
-                             borrow ? SLUICE_BORROW : SLUICE_PACK,
-                             fast ? SLUICE_PRECISION_FAST : SLUICE_PRECISION_FULL)),
+      : weights(Load(context, stream, View(matrix, format), bias ? bias->data() : nullptr,
+                     borrow ? SLUICE_BORROW : SLUICE_PACK,
+                     fast ? SLUICE_PRECISION_FAST : SLUICE_PRECISION_FULL)),
         borrowed(borrow ? matrix : Input()) {}
 
+  sluice::Weights weights;
   Input borrowed;  // keeps that memory alive
 };
+
+void CreateStack(Stack* stack, const std::vector<std::vector<const Weights*>>& sides,
+                 int64_t outputs, bool alternate) {
+  Stack created{{}, outputs, alternate};
+  for (const std::vector<const Weights*>& side : sides) {
+    auto& experts = created.sides.emplace_back();
+    for (const Weights* expert : side) experts.push_back(&expert->weights);
+  }
+  new (stack) Stack(std::move(created));
+}
 
 void Translate(const std::exception_ptr& exception, void* /*payload*/) {
   try {
@@ -188,14 +199,15 @@ std::optional<std::string> Warning(Context& context) {
 
 void Linear(Context& context, Stream stream, const Weights& weights, const Input& x,
             const Output& out) {
-  context.Run(stream, [&](sluice::Context& c) { c.Linear(weights, View(x), View(out)); });
+  context.Run(stream, [&](sluice::Context& c) { c.Linear(weights.weights, View(x), View(out)); });
 }
 
 void Ffn(Context& context, Stream stream, sluice_activation f, float limit, float up_offset,
          const Weights* gate, const Weights& up, const Weights& down, const Input& x,
          const Output& out) {
   context.Run(stream, [&](sluice::Context& c) {
-    c.Ffn(f, gate, up, down, View(x), View(out), {limit, up_offset});
+    c.Ffn(f, gate != nullptr ? &gate->weights : nullptr, up.weights, down.weights, View(x),
+          View(out), {limit, up_offset});
   });
 }
 
@@ -210,7 +222,7 @@ void Experts(Context& context, Stream stream, sluice_activation f, float limit, 
   std::vector<sluice_expert> table;
   for (const auto& [index, gate, up, down] : named) {
     if (index >= table.size()) table.resize(index + 1);
-    table[index] = sluice::Expert(gate.value_or(nullptr), *up, *down);
+    table[index] = sluice::Expert(gate ? &(*gate)->weights : nullptr, up->weights, down->weights);
   }
   const sluice_routing routing{per_token, DataOf(chosen), DataOf(weights)};
   context.Run(stream, [&](sluice::Context& c) {
@@ -220,7 +232,7 @@ void Experts(Context& context, Stream stream, sluice_activation f, float limit, 
 
 void Read(const Weights& weights, const Format& format, const Output& out) {
   const WithoutGil released;
-  weights.Read(View(out, format));
+  weights.weights.Read(View(out, format));
 }
 
 using Format = std::tuple<const char*, sluice_dtype, size_t, size_t, size_t>;
@@ -273,19 +285,21 @@ NB_MODULE(_native, m) {
       .def("experts", Experts, stream, nb::arg("f"), nb::arg("limit"), nb::arg("up_offset"),
            nb::arg("named"), nb::arg("per_token"), array("chosen"), array("weights").none(),
            array("x"), array("out"))
-      .def("linear_at", sluice::python::LinearAt)
-      .def("ffn_at", sluice::python::FfnAt)
-      .def("experts_at", sluice::python::ExpertsAt)
-      .def("attention_at", sluice::python::AttentionAt, nb::arg("q"), nb::arg("k"), nb::arg("v"),
-           nb::arg("mask").none(), nb::arg("causal"), nb::arg("scale"), nb::arg("softcap"),
-           nb::arg("sinks"), nb::arg("out"));
+      .def("tensor_linear", sluice::python::TensorLinear, nb::arg("stack"), nb::arg("bias").none(),
+           nb::arg("x"), nb::arg("dtype"))
+      .def("tensor_ffn", sluice::python::TensorFfn)
+      .def("tensor_experts", sluice::python::TensorExperts)
+      .def("tensor_attention", sluice::python::TensorAttention, nb::arg("batch"), nb::arg("query"),
+           nb::arg("key"), nb::arg("value"), nb::arg("mask").none(), nb::arg("sinks").none(),
+           nb::arg("causal"), nb::arg("scale"), nb::arg("softcap"), nb::arg("dtype"));
 
-  const nb::class_<sluice::Weights> base(m, "BaseWeights");
-  nb::class_<Weights, sluice::Weights>(m, "Weights")
+  nb::class_<Stack>(m, "Stack").def("__init__", CreateStack, nb::keep_alive<1, 2>());
+
+  nb::class_<Weights>(m, "Weights")
       .def(nb::init<Context&, Stream, const Input&, const Format&, const std::optional<Bias>&, bool,
                     bool>(),
            nb::arg("context"), stream, array("matrix"), nb::arg("format").none(),
            nb::arg("bias").none(), nb::arg("borrow"), nb::arg("fast"))
-      .def_prop_ro("backend", [](const Weights& weights) { return weights.backend(); })
+      .def_prop_ro("backend", [](const Weights& weights) { return weights.weights.backend(); })
       .def("read", Read, nb::arg("format").none(), array("out"));
 }

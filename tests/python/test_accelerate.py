@@ -7,53 +7,11 @@ import weakref
 import pytest
 import torch
 import transformers
+from models import CONFIGS, assert_close, build, run
 from torch.autograd import forward_ad
-from transformers import AutoConfig, AutoModel
+from transformers import AutoModel
 
 import sluice
-
-SIZES = {"vocab_size": 99, "hidden_size": 32, "num_attention_heads": 4, "num_hidden_layers": 2}
-ENCODER = {**SIZES, "intermediate_size": 70, "initializer_range": 0.3}
-DECODER = {**ENCODER, "num_key_value_heads": 2, "head_dim": 8, "pad_token_id": 0}
-T5 = {"vocab_size": 99, "d_model": 32, "d_ff": 70, "d_kv": 8, "num_layers": 1}
-CONFIGS = {
-    "gpt2": {**SIZES, "initializer_range": 0.3},
-    "bert": ENCODER,
-    "roberta": ENCODER,
-    "xlm-roberta": ENCODER,
-    "camembert": ENCODER,
-    "t5": T5,
-    "mt5": {**T5, "num_decoder_layers": 1},
-    "umt5": {**T5, "num_decoder_layers": 1},
-    "llama": {**DECODER, "mlp_bias": True},
-    "mistral": DECODER,
-    "ministral": DECODER,
-    "smollm3": DECODER,
-    "qwen2": DECODER,
-    "qwen3": DECODER,
-    "gemma": DECODER,
-    "gemma2": DECODER,
-    "gemma3_text": DECODER,
-}
-TOKENS = torch.arange(3, 25).reshape(2, 11)
-
-
-def build(family, **changes):
-    torch.manual_seed(0)
-    model = AutoModel.from_config(AutoConfig.for_model(family, **{**CONFIGS[family], **changes}))
-    for name, parameter in model.named_parameters():
-        if name.endswith("bias"):
-            torch.nn.init.normal_(parameter)
-    return model.eval()
-
-
-def run(model):
-    extra = {"decoder_input_ids": TOKENS} if model.config.is_encoder_decoder else {}
-    return model(input_ids=TOKENS, **extra).last_hidden_state
-
-
-def assert_close(actual, expected):
-    torch.testing.assert_close(actual, expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("family", CONFIGS)
@@ -63,7 +21,8 @@ def test_each_family_gives_the_same_states_and_state_dict(family):
     assert sluice.torch.accelerate(model) == 2
     assert_close(run(model), expected)
     torch.testing.assert_close(dict(model.state_dict()), dict(state), atol=0, rtol=0)
-    assert sluice.torch.accelerate(model) == 0
+    with pytest.warns(RuntimeWarning, match="already"):
+        assert sluice.torch.accelerate(model) == 0
 
 
 KNOWN = "gelu gelu_accurate gelu_fast gelu_new gelu_python gelu_pytorch_tanh quick_gelu relu relu2"
@@ -109,8 +68,10 @@ def test_what_is_not_recognised_is_left_alone(change):
 
 
 def test_other_dtypes_and_devices_are_left_alone():
-    assert sluice.torch.accelerate(build("bert").double()) == 0
-    assert sluice.torch.accelerate(build("llama").to("meta")) == 0
+    with pytest.warns(RuntimeWarning, match="its weight is in torch.float64"):
+        assert sluice.torch.accelerate(build("bert").double()) == 0
+    with pytest.warns(RuntimeWarning, match="its weight is on meta"):
+        assert sluice.torch.accelerate(build("llama").to("meta")) == 0
 
 
 @pytest.mark.parametrize("family", ["gpt2", "bert", "t5", "llama"])

@@ -44,6 +44,20 @@ def checked(name: str, array: Any, of_bytes: bool = False) -> Any:
     return array.detach()
 
 
+def is_plain_tensor(array: Any) -> bool:
+    """Whether it is a contiguous CPU tensor that autograd ignores, which has a shorter way in."""
+    torch = sys.modules.get("torch")
+    return (
+        torch is not None
+        and type(array) is torch.Tensor
+        and array.is_cpu
+        and array.layout is torch.strided
+        and array.is_contiguous()
+        and not array.requires_grad
+        and torch.autograd.forward_ad._current_level < 0
+    )
+
+
 def empty(like: Any, shape: tuple[int, ...]) -> Any:
     return np.empty(shape, like.dtype) if isinstance(like, np.ndarray) else like.new_empty(shape)
 

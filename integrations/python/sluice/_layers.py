@@ -71,6 +71,7 @@ class Weights:
         self._native = _native.Weights(
             *place(context, source), rows, self._blocks, floats, bool(borrow), fast
         )
+        self._stack = _native.Stack(((self._native,),), self._shape[0], False)
         tensor = not isinstance(source, np.ndarray)
         self._like = source.new_empty(0, device="cpu") if tensor else np.empty(0, source.dtype)
         # A tensor can be given new memory, and free the old, while it is borrowed.
@@ -134,6 +135,9 @@ def linear(
     """x @ matrix.T + bias. The result has the dtype of `out`, else of `x`."""
     unwrapped = _unwrap("weights", weights)
     on, stream = place(context, x, unwrapped.backend)
+    if out is None and _arrays.is_plain_tensor(x):
+        result: Array = on.tensor_linear(weights._stack, None, x, x.dtype)
+        return result
     layer = partial(on.linear, stream, unwrapped)
     return _run(layer, x, weights.shape[0], out)
 
@@ -158,5 +162,10 @@ def ffn(
     ups, downs = _unwrap("up", up), _unwrap("down", down)
     on, stream = place(context, x, ups.backend)
     f = enumerator(activation)
-    layer = partial(on.ffn, stream, f, *gating(limit, up_offset), gates, ups, downs)
+    clamping = gating(limit, up_offset)
+    if out is None and _arrays.is_plain_tensor(x):
+        stacks = [layer._stack for layer in (gate, up, down) if layer is not None]
+        result: Array = on.tensor_ffn((f, *clamping, False), stacks, (None,) * 3, x, x.dtype)
+        return result
+    layer = partial(on.ffn, stream, f, *clamping, gates, ups, downs)
     return _run(layer, x, down.shape[0], out)

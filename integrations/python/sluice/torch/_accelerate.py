@@ -14,6 +14,7 @@ from ._experts import Experts
 from ._modules import Layer, Owner, TransposedLayer, at
 from ._recognise import Survey
 from ._store import Split
+from ._weight import PackedWeight
 
 _logger = logging.getLogger("sluice.torch")
 
@@ -96,9 +97,12 @@ def accelerate(
     text = _report.write(model, survey)
     _logger.info("%s", text)
     if not (count or packed or attends):
-        warnings.warn(f"accelerate() found nothing to take. {text}", RuntimeWarning, stacklevel=2)
-    elif _report.SLOW in text:
-        _logger.warning(_report.SLOW)
+        again = any(isinstance(parameter, PackedWeight) for parameter in model.parameters())
+        why = "Sluice already has all that it would take, with these settings." if again else text
+        warnings.warn(f"accelerate() took nothing. {why}", RuntimeWarning, stacklevel=2)
+    else:
+        for note in _report.notes(model):
+            _logger.warning("%s", note)
     return count
 
 

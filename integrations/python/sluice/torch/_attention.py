@@ -1,5 +1,6 @@
 """attn_implementation="sluice", for transformers."""
 
+import contextlib
 import inspect
 import logging
 import re
@@ -16,7 +17,7 @@ from ._store import why_unfit
 
 NAME = "sluice"
 # Arguments that some models pass, which change the result, and which nothing here applies.
-_REFUSED = ("head_mask", "indices", "cache")
+_REFUSED = ("head_mask", "indices", "block_indices", "sinks", "cache")
 
 
 @cache
@@ -109,13 +110,48 @@ def forward(
     return _in_pytorch(query, key, value, mask, s_aux, causal, scale, softcap or 0.0, dropout)
 
 
+@cache
+def _source(kind: type) -> str:
+    """The code of the models that have this class of configuration, or "" if it is not found."""
+    for base in kind.__mro__:
+        module = sys.modules.get(base.__module__.replace("configuration_", "modeling_"))
+        with contextlib.suppress(OSError, TypeError):
+            if module and "def forward(" in (source := inspect.getsource(module)):
+                return "" if module.__name__ == "transformers.modeling_utils" else source
+    return ""
+
+
+@cache
+def _why_unsafe(kind: type) -> str | None:
+    """Why such models would misread the masks of "sdpa" under another name, or lose an argument.
+
+    No class declares this. So it is read from the source, as transformers does for its own checks.
+    """
+    source = _source(kind)
+    if re.search(r"class \w*Attention", source) and "ALL_ATTENTION_FUNCTIONS" not in source:
+        return "the model does not use transformers' AttentionInterface"
+    if re.search(r'_attn_implementation (==|!=|in|not in) .*"sdpa"', source):
+        return "the model has code for sdpa alone"
+    for call in re.findall(r"attention_interface\(\n.*?\n *\)\n", source, re.DOTALL):
+        if refused := re.search(rf"\b({'|'.join(_REFUSED)})=", call):
+            return f"the model's attention takes {refused[1]}"
+    return None
+
+
 def register() -> None:
     try:
         from transformers import AttentionInterface, AttentionMaskInterface
     except ImportError:  # a model of plain PyTorch needs none of this
         return
+    sdpa_mask = AttentionMaskInterface()["sdpa"]
+
+    def mask(*args: Any, **kwargs: Any) -> Any:
+        if not torch.compiler.is_compiling() and (why := _why_unsafe(type(kwargs.get("config")))):
+            raise ValueError(f'attn_implementation="sluice" does not work here, as {why}')
+        return sdpa_mask(*args, **kwargs)
+
     AttentionInterface.register(NAME, forward)
-    AttentionMaskInterface.register(NAME, AttentionMaskInterface()["sdpa"])
+    AttentionMaskInterface.register(NAME, mask)
 
 
 def models_in(model: nn.Module) -> dict[str, Any]:
@@ -128,20 +164,22 @@ def models_in(model: nn.Module) -> dict[str, Any]:
 
 
 def why_left(model: Any) -> str | None:
+    kind = type(model.config)
     if why := why_unfit(next(model.parameters(), torch.empty(0))):
         return f"the model is {why}"
-    if not model._can_set_attn_implementation():
-        return "the model does not use transformers' AttentionInterface"
-    if model.config._attn_implementation not in ("eager", "sdpa", NAME):
-        return f"the model was given {model.config._attn_implementation!r}"
-    if not (model._supports_sdpa or model._supports_flex_attn) or model.config.output_attentions:
-        return "the model needs eager attention"
-    source = inspect.getsource(sys.modules[type(model).__module__])
-    if re.search(r'_attn_implementation (==|!=|in|not in) .*"sdpa"', source):
-        return "the model has code for sdpa alone"
-    if "position_bias=" in source:
+    if why := _why_unsafe(kind):
+        return why
+    if "ALL_ATTENTION_FUNCTIONS" not in _source(kind):
+        return "the model has no attention of its own that Sluice can see"
+    if "position_bias=" in _source(kind):
         return "each head has a position bias of its own"
-    return None
+    if model.config._attn_implementation == NAME:
+        return None
+    if model.config._attn_implementation not in ("eager", "sdpa"):
+        return f"the model was given {model.config._attn_implementation!r}"
+    # Soft-caps and sinks rule out sdpa, but a model that runs on both of the others runs here too.
+    fits = model._supports_sdpa or (model._supports_flex_attn and model._supports_flash_attn)
+    return None if fits and not model.config.output_attentions else "the model needs eager attention"
 
 
 def turn_on(model: nn.Module) -> bool:
@@ -156,6 +194,6 @@ def turn_on(model: nn.Module) -> bool:
 
 
 def turn_off(model: nn.Module) -> None:
-    for each in model.modules():
-        if "_sluice_attention" in vars(each) and each.config._attn_implementation == NAME:  # type: ignore[union-attr]
-            each.config._attn_implementation_internal = each._sluice_attention  # type: ignore[union-attr]
+    for each in models_in(model).values():
+        if "_sluice_attention" in vars(each) and each.config._attn_implementation == NAME:
+            each.config._attn_implementation_internal = each._sluice_attention

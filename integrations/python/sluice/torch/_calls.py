@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
-from torch import Tensor, is_autocast_enabled, is_grad_enabled
-from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
+from torch import Tensor, is_grad_enabled
+from torch._C import _are_functorch_transforms_active, _is_any_autocast_enabled, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
@@ -16,17 +16,21 @@ if TYPE_CHECKING:
     from ._weight import PackedWeight
 
 
+def check_tensor(x: object) -> None:
+    if not isinstance(x, Tensor):
+        raise TypeError(f"x is {type(x).__name__}; expected a tensor")
+
+
 def _is_direct(x: Tensor) -> bool:
     """An operator costs ten times what a small layer does, so it is used only when needed."""
     if is_compiling():
         return False
     if forward_ad._current_level >= 0 and forward_ad.unpack_dual(x).tangent is not None:
         _operators.refuse_gradients()  # an operator would drop the tangent without a word
-    if not x.is_cpu:
-        raise RuntimeError(f"x is on {x.device}, but the weights that Sluice packed are on the CPU")
-    return type(x) is Tensor and not (
-        _len_torch_dispatch_stack() or _are_functorch_transforms_active() or _is_tracing()
-    )
+    if type(x) is not Tensor:
+        check_tensor(x)
+        return False
+    return not (_len_torch_dispatch_stack() or _are_functorch_transforms_active() or _is_tracing())
 
 
 class _WithoutGradient(torch.autograd.Function):
@@ -51,7 +55,9 @@ def _recorded(kernel: Callable[[], Tensor], *inputs: Tensor | None) -> Tensor:
 
 
 def result_dtype(usual: torch.dtype) -> torch.dtype:
-    return torch.get_autocast_dtype("cpu") if is_autocast_enabled("cpu") else usual
+    if _is_any_autocast_enabled() and torch.is_autocast_enabled("cpu"):  # the first is cheaper
+        return torch.get_autocast_dtype("cpu")
+    return usual
 
 
 def linear(x: Tensor, weight: "PackedWeight", bias: Tensor | None) -> Tensor:

@@ -1,5 +1,6 @@
 """Gives a module more behaviour, while it stays the same object and an instance of its class."""
 
+import weakref
 from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any, ClassVar
@@ -7,8 +8,9 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from . import _pickles
 from ._store import Store, why_unfit
-from ._weight import PICKLE_VERSION, PackedWeight, check_pickle, fits
+from ._weight import PackedWeight, fits
 
 
 class Holder(nn.Module):
@@ -32,14 +34,13 @@ class Holder(nn.Module):
             return
         for name, weight in self._packed().items():
             # Tied weights must share their storage, which is how save_pretrained knows them.
-            where, key = weight.store.saved_as
-            earlier = destination.get(key) if where == id(destination) else None
-            if type(earlier) is Tensor and weight.is_whole:
-                destination[prefix + name] = earlier.detach()
+            saved = weight.store.saved_as if weight.is_whole else None
+            if saved and saved[0] in destination and destination[saved[0]] is saved[1]():
+                destination[prefix + name] = destination[saved[0]].detach()
             else:
-                destination[prefix + name] = weight.unpacked()
+                destination[prefix + name] = values = weight.unpacked()
                 if weight.is_whole:
-                    weight.store.saved_as = id(destination), prefix + name
+                    weight.store.saved_as = prefix + name, weakref.ref(values)
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         packed = self._packed()
@@ -71,11 +72,11 @@ class Holder(nn.Module):
         if stock_class(self) is type(self):  # somebody has derived a class from ours
             return super().__reduce_ex__(protocol)
         state = self.__getstate__() if hasattr(self, "__getstate__") else vars(self)  # type: ignore[no-untyped-call]
-        return _unpickle, (PICKLE_VERSION, self._sluice_stock, self._sluice_mixin), state
+        return *_pickles.reduced(_unpickle, self._sluice_stock, self._sluice_mixin), state
 
 
 def describe(store: Store) -> str:
-    form = store.layout.format or str(store.dtype).removeprefix("torch.")
+    form = store.format or str(store.dtype).removeprefix("torch.")
     return form + (" fast" if store.layout.precision == "fast" else "")
 
 
@@ -98,8 +99,7 @@ def _mixed(stock: type[nn.Module], mixin: type[Holder]) -> type[Holder]:
     return type(stock.__name__, (mixin, stock), members)
 
 
-def _unpickle(version: int, *classes: Any) -> nn.Module:
-    check_pickle(version)
+def _unpickle(*classes: Any) -> nn.Module:
     return object.__new__(_mixed(*classes))
 
 

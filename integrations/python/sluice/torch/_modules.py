@@ -4,6 +4,7 @@ import threading
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
+from torch.compiler import is_compiling
 from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 
 from . import _calls
@@ -61,6 +62,29 @@ def intact_layers(owner: nn.Module, ffn: Ffn) -> list["Layer"] | None:
     return layers
 
 
+def _version(x: Tensor) -> int:
+    """How often it has been written to, where PyTorch counts that."""
+    return 0 if is_compiling() or x.is_inference() else x._version
+
+
+class _Product:
+    """A call of gate or up that has been put off."""
+
+    def __init__(self, x: Tensor, weight: PackedWeight, bias: Tensor | None) -> None:
+        self.x, self.weight, self.bias, self._version = x, weight, bias, _version(x)
+
+    def unchanged_x(self) -> Tensor:
+        if _version(self.x) != self._version:
+            raise RuntimeError(
+                "the model overwrote the input of a fused FFN before that FFN ended; "
+                "call sluice.torch.restore() on the module that does"
+            )
+        return self.x
+
+    def compute(self) -> Tensor:
+        return _calls.linear(self.unchanged_x(), self.weight, self.bias)
+
+
 class _Pass:
     """One FFN, during one call of its owner."""
 
@@ -68,29 +92,25 @@ class _Pass:
         self.ffn, self.layers = ffn, layers
         self.may_meet_dropout = training and ffn.is_returned
         self.tape = Tape()
-        self.inputs: list[Tensor] = []
-        self.weights: list[PackedWeight] = []
-        self.biases: list[Tensor | None] = []
+        self.products: list[_Product] = []
 
     def call(self, index: int, x: Any, weight: PackedWeight, bias: Tensor | None) -> Any:
         if index < len(self.layers) - 1:
-            x = resolved(x)
+            if type(x) is not Tensor:
+                _calls.check_tensor(x := resolved(x))
             if self.tape.values is not None:
                 return _calls.linear(x, weight, bias)
-            self.inputs.append(x)
-            self.weights.append(weight)
-            self.biases.append(bias)
+            self.products.append(product := _Product(x, weight, bias))
             dtype = _calls.result_dtype(weight.stored_dtype)
-            return self.tape.start(
-                index, lambda: _calls.linear(x, weight, bias), x, weight.outputs, dtype
-            )
+            return self.tape.start(index, product.compute, x, weight.outputs, dtype)
 
-        ffn, tape, inputs = self.ffn, self.tape, self.inputs
-        weights, biases = [*self.weights, weight], [*self.biases, bias]
-        self.tape, self.inputs, self.weights, self.biases = Tape(), [], [], []
-        if not (tape.gives(x, ffn.steps, ffn.result) and inputs[0] is inputs[-1]):
+        ffn, tape, products = self.ffn, self.tape, self.products
+        self.tape, self.products = Tape(), []
+        if not (tape.gives(x, ffn.steps, ffn.result) and products[0].x is products[-1].x):
             return _calls.linear(resolved(x), weight, bias)
-        y = _calls.ffn(inputs[0], weights, biases, ffn.gating)
+        weights = [product.weight for product in products] + [weight]
+        biases = [product.bias for product in products] + [bias]
+        y = _calls.ffn(products[0].unchanged_x(), weights, biases, ffn.gating)
         return Tape().start(-1, lambda: y, y, weight.outputs, y.dtype) if self.may_meet_dropout else y
 
 

@@ -84,8 +84,9 @@ def _fake_layer(x: Tensor, *rest: Any) -> Tensor:
 
 
 def _fake_attention(query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> Tensor:
-    batch, heads, queries, _ = query.shape
-    return query.new_empty((batch, queries, heads, value.shape[3]), dtype=rest[-1])
+    _, heads, queries, _ = query.shape
+    shape = _kernels.batch_of(query, key), queries, heads, value.shape[3]
+    return query.new_empty(shape, dtype=rest[-1])
 
 
 def _fake_embedding(indices: Tensor, handle: Tensor, size: int, dtype: torch.dtype) -> Tensor:

@@ -6,10 +6,11 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any, Literal
 
+import torch
 from torch import Tensor, nn
 
 from ._classes import Holder, adopt, release
-from ._store import BLOCK_VALUES, Layout, Split, Store
+from ._store import Layout, Split, Store
 from ._weight import PackedWeight
 
 Place = tuple[nn.Module, str]  # a module, and the name of one of its parameters
@@ -68,8 +69,7 @@ class Packer:
         is_table = any(isinstance(module, nn.Embedding) for module, _ in group)
         layout = replace(old or Layout(transposed), table=is_table and not transposed)
         layout = replace(layout, split="none" if layout.table else split)
-        if self._format is not None and weight.shape[-1 - transposed] % BLOCK_VALUES == 0:
-            layout = replace(layout, format=self._format)
+        layout = replace(layout, format=self._format or layout.format)
         layout = replace(layout, precision=self._precision or layout.precision)
         if layout != old:
             self._wanted[group[0]] = layout
@@ -111,6 +111,7 @@ def unpack(model: nn.Module) -> None:
                 module._parameters[name] = plain
     for module in model.modules():
         for name in vars(module).get("_sluice_frozen", ()):
-            if module._parameters.get(name) is not None:
-                _parameter((module, name)).requires_grad_()
+            if (parameter := module._parameters.get(name)) is not None:
+                with torch.inference_mode(parameter.is_inference()):
+                    parameter.requires_grad_()
         release(module)

@@ -17,7 +17,7 @@ from torch.compiler import is_compiling
 from ._steps import FUNCTIONS, METHODS, OPERATORS, Step, essence, is_in_place, replay
 
 _NAMES = {function: name for name, function in FUNCTIONS.items() if "." in name}
-_CONSTANTS = (int, float, bool, str, type(None))
+_CONSTANTS = (int, float, bool, str, type(None), torch.dtype)
 _NOTHING = torch.empty(0, device="cpu")
 
 
@@ -116,7 +116,7 @@ class Pending:
                 known = known and argument._dtype == self._dtype
                 arguments.append((argument._index,))
             else:
-                known = known and type(argument) in _CONSTANTS + (torch.dtype,)
+                known = known and type(argument) in _CONSTANTS
                 arguments.append(argument)
         for constant in kwargs.values():
             known = known and type(constant) in _CONSTANTS
@@ -124,7 +124,10 @@ class Pending:
             return tape.run(FUNCTIONS[name], args, kwargs)
         step = name, tuple(arguments), tuple(kwargs.items())
         result = tape.record(step, self._x, width or self._width, dtype or self._dtype)
-        return self if is_in_place(step) else result
+        if not is_in_place(step):
+            return result
+        self._index = result._index  # the same tensor, once the tape is played
+        return self
 
     def _method(self, name: str, *args: Any, **kwargs: Any) -> Any:
         return self._tape.run(getattr(Tensor, name), (self, *args), kwargs)
@@ -162,6 +165,9 @@ class Pending:
 
     def float(self) -> Any:
         return self.to(torch.float32)
+
+    def type_as(self, other: Any) -> Any:
+        return self.to(other.dtype)
 
     def _columns(self, columns: slice) -> Any:
         kept = range(self._width)[columns]

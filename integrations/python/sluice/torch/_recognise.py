@@ -88,8 +88,10 @@ def _judge(owner: nn.Module, trial: Trial, end: int, read: int) -> Ffn | str:
         return "the input is overwritten before the FFN ends"
     steps = essence(*_own_steps(trial, roots, read))
     found = steps and identify(*steps, tuple(call.outputs for call in firsts))
-    if not steps or not found or found[1] == "alternate":
+    if not steps or not found:
         return "what lies between the layers is not one of Sluice's activations"
+    if found[1] == "alternate":
+        return "gate and up alternate in one layer"
 
     between = [path for path, seen in trial.seen_by.items() if seen & roots]
     for path in (*paths, *between):
@@ -161,6 +163,7 @@ class Survey:
             for path in paths:
                 self.unfused.setdefault(at(owner, path), trial)
             return
+        refused: set[nn.Module] = set()
         for end, down in trial.calls.items():
             if down.read is None:
                 continue
@@ -175,11 +178,9 @@ class Survey:
                 found = 'it is a head or a projector, which only layers="all" takes'
             if isinstance(found, str):
                 self.unfused.update(dict.fromkeys(layers, found))
+                refused.update(layers)
             else:
                 self.ffns.append((owner, found))
                 self._settled.update(layers)
         # A module further out would only meet the same obstacles, or miss those of this one.
-        for down in trial.calls.values():
-            layer = at(owner, down.path)
-            if layer in self.unfused and "could not be followed" not in self.unfused[layer]:
-                self._settled.add(layer)
+        self._settled |= refused

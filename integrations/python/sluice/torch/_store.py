@@ -3,9 +3,10 @@
 import copy
 import itertools
 import secrets
-from dataclasses import dataclass, replace
+import threading
+from dataclasses import dataclass
 from typing import Literal
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, ref
 
 import torch
 from torch import Tensor
@@ -18,7 +19,6 @@ from .._layers import Weights
 DTYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
 BLOCK_VALUES = 32  # in Q8_0 and Q4_0
 
-Part = tuple[_native.Weights, int]  # and its outputs
 Split = Literal["none", "halves", "alternate"]
 
 
@@ -29,7 +29,7 @@ class Layout:
     transposed: bool = False  # the parameter is [inputs, outputs]
     split: Split = "none"  # how the outputs divide into gate and up
     table: bool = False  # an embedding reads it too, so it stays in rows
-    format: str | None = None
+    format: str | None = None  # as asked for; Store.format is None if the inputs do not fit it
     precision: Literal["full", "fast"] = "full"
 
 
@@ -53,9 +53,25 @@ def why_unfit(tensor: Tensor) -> str | None:
     return None
 
 
+class _Contexts(threading.local):
+    def __init__(self) -> None:
+        self.by_threads: dict[int, Context] = {}
+
+
+_contexts = _Contexts()
+
+
 def context() -> Context:
+    """This thread's default context, or a CPU's if $SLUICE_BACKEND names a GPU."""
     # The two libraries share OpenMP's threads, which are restarted whenever their number changes.
-    return default_context(torch.get_num_threads())
+    threads = torch.get_num_threads()
+    found = _contexts.by_threads.get(threads)
+    if found is None:
+        found = default_context(threads)
+        if found.backend.startswith("cuda"):
+            found = Context("cpu", threads)
+        _contexts.by_threads[threads] = found
+    return found
 
 
 _stores: WeakValueDictionary[int, "Store"] = WeakValueDictionary()
@@ -75,16 +91,17 @@ def find(handle: Tensor) -> "Store":
 class Store:
     """Plays the part of a tensor's storage: every view of one parameter shares it.
 
-    `sides` has a list for gate and one for up, or just one; each has a part for every expert.
+    It has one side for gate and one for up, or just one; each has Weights for every expert.
     """
 
     def __init__(self, shape: tuple[int, ...], dtype: torch.dtype, layout: Layout) -> None:
         self.shape, self.dtype = shape, dtype
         self.outputs, self.inputs = shape[:-3:-1] if layout.transposed else shape[-2:]
-        self.layout = replace(layout, format=None) if self.inputs % BLOCK_VALUES else layout
+        self.layout = layout
+        self.format = None if self.inputs % BLOCK_VALUES else layout.format
         self.unpackings = 0
-        # The id of the last state_dict that took the values, and their key in it.
-        self.saved_as = (0, "")
+        # The key and the tensor that the values last had in a state_dict.
+        self.saved_as: tuple[str, ref[Tensor]] | None = None
         self._take_handle()
 
     @classmethod
@@ -107,16 +124,16 @@ class Store:
         return [list(side) for side in sides_of(stacked, self.layout.split, -2)]
 
     def _encode(self, matrix: Tensor) -> Tensor:
-        if self.layout.format is not None:
-            blocks: Tensor = convert(matrix, self.layout.format, context=context())
+        if self.format is not None:
+            blocks: Tensor = convert(matrix, self.format, context=context())
             return blocks
         return matrix.clone(memory_format=torch.contiguous_format) if self.layout.table else matrix
 
     def _decode(self, rows: Tensor) -> Tensor:
-        if self.layout.format is None:
+        if self.format is None:
             return rows
         floats: Tensor = convert(
-            rows, DTYPES[self.dtype], format=self.layout.format, context=context()
+            rows, DTYPES[self.dtype], format=self.format, context=context()
         )
         return floats
 
@@ -138,15 +155,16 @@ class Store:
         def pack(rows: Tensor) -> Weights:
             return Weights(
                 rows,
-                format=layout.format,
+                format=self.format,
                 borrow=layout.table,
                 precision=layout.precision,
                 context=context(),
             )
 
         self._weights = [[pack(rows) for rows in side] for side in encoded]
-        self.sides = [[(w._native, w.shape[0]) for w in side] for side in self._weights]
-        self.parts: list[Part] = [side[0] for side in self.sides]
+        sides = [[weights._native for weights in side] for side in self._weights]
+        self.stack = _native.Stack(sides, self.outputs // len(sides), layout.split == "alternate")
+        self.saved_as = None
 
     def dump(self) -> list[list[Tensor]]:
         return [[weights.read() for weights in side] for side in self._weights]
@@ -161,13 +179,14 @@ class Store:
         """The weights are shared, as a write replaces them and never changes them."""
         store = copy.copy(self)
         store._take_handle()
+        store.saved_as = None
         return store
 
     def converted(self, dtype: torch.dtype, layout: Layout) -> "Store":
         """Blocks that keep their format are not rounded again."""
         store = Store(self.shape, dtype, layout)
-        kept = store.layout.format, store.layout.split
-        if self.layout.format is not None and kept == (self.layout.format, self.layout.split):
+        kept = store.format, store.layout.split
+        if self.format is not None and kept == (self.format, self.layout.split):
             store.load(self.dump())
         else:
             store.write(self.read().to(dtype))

@@ -4,6 +4,7 @@ The forward runs on a copy that has no hooks and no values. Each linear layer gi
 all else is Unknown.
 """
 
+import contextlib
 import copy
 import inspect
 import warnings
@@ -17,7 +18,7 @@ import torch
 from torch import Tensor, nn
 
 from ._classes import stock_class
-from ._modules import Path
+from ._modules import Path, at
 from ._pending import Pending, Tape, pendings, resolved
 from ._steps import Step, operands
 from ._unknown import Guesses, Unknown
@@ -41,9 +42,9 @@ class Trial(Tape):
     The roots of a step are the "layer" steps that it depends on.
     """
 
-    def __init__(self, truth: bool) -> None:
+    def __init__(self, guesses: Guesses) -> None:
         super().__init__()
-        self._guesses = Guesses(truth)
+        self._guesses = guesses
         self._made: list[weakref.ref[Pending]] = []
         self._stand_ins: dict[int, Unknown] = {}
         self.roots: list[frozenset[int]] = []
@@ -86,11 +87,14 @@ class Trial(Tape):
 
     def _child(self, path: Path, child: nn.Module, has_layers: bool, *args: Any, **kwargs: Any) -> Any:
         given = pendings((args, kwargs))
-        if not given and not has_layers:
-            return Unknown(self._guesses)._derive()
-        try:
-            result = type(child).forward(child, *args, **kwargs)
-        except Exception:  # whatever the child does, it is no part of an FFN
+        result = None
+        if given or has_layers:
+            with contextlib.suppress(Exception):
+                result = type(child).forward(child, *args, **kwargs)
+        if result is None:  # it is no part of an FFN, and may have done anything to its arguments
+            for each in (*args, *kwargs.values()):
+                if isinstance(each, Unknown):
+                    each._write()
             result = Unknown(self._guesses)._derive(given)
         for pending in given + pendings(result):
             self.seen_by.setdefault(path, set()).update(self.roots[pending._index])
@@ -161,9 +165,9 @@ def _hollow(value: Any) -> Any:
 
 def try_out(module: nn.Module, layers: Collection[Path]) -> Trial | str:
     """A trial of `module` with the linear layers at those paths, or why there is none."""
-    failure = ""
+    failure, dtype = "", at(module, min(layers)).weight.dtype
     for truth in False, True:  # the second passes a forward's assertions
-        trial = Trial(truth)
+        trial = Trial(Guesses(truth, dtype))
         try:
             with warnings.catch_warnings(), torch.random.fork_rng(devices=[]), torch.no_grad():
                 warnings.simplefilter("ignore")

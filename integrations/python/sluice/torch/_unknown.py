@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+import torch
+
 from ._pending import resolved
 
 # Ends a loop whose condition is unknown.
@@ -12,10 +14,10 @@ _MOST_QUESTIONS = 1000
 
 
 class Guesses:
-    """What the unknown values of one trial answer when they are tested."""
+    """What the unknown values of one trial answer when they are tested, or asked their dtype."""
 
-    def __init__(self, truth: bool) -> None:
-        self.truth = truth
+    def __init__(self, truth: bool, dtype: torch.dtype) -> None:
+        self.truth, self.dtype = truth, dtype
         self.questions = 0
 
 
@@ -58,6 +60,10 @@ class Unknown:
         if name.startswith("_"):
             raise AttributeError(name)
         return self._write if name.endswith("_") else self._view()
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self._guesses.dtype
 
     def __bool__(self) -> bool:
         self._guesses.questions += 1

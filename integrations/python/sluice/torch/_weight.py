@@ -1,5 +1,6 @@
 """A parameter whose values live in Sluice, and which PyTorch code can still read and write."""
 
+import secrets
 import warnings
 from collections.abc import Callable
 from dataclasses import astuple
@@ -10,25 +11,16 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from . import _calls, _operators
+from . import _calls, _operators, _pickles
 from ._store import Layout, Store, find, why_unfit
 
 aten: Any = torch.ops.aten
 
-PICKLE_VERSION = 1
 # More reads of one weight than inspecting or editing it takes. So something reads it on each call.
 _MANY_UNPACKINGS = 16
 
 Geometry = tuple[tuple[int, ...], tuple[int, ...], int]  # sizes, strides and offset
 Facts = tuple[tuple[int, ...], torch.dtype, Layout]  # of a Store
-
-
-def check_pickle(version: int) -> None:
-    if version != PICKLE_VERSION:
-        raise RuntimeError(
-            f"this model was pickled in Sluice's format {version}, but this release reads format "
-            f"{PICKLE_VERSION}; save its state_dict() with the release that wrote it"
-        )
 
 
 def _dense(shape: tuple[int, ...]) -> Geometry:
@@ -126,8 +118,7 @@ class PackedWeight(Tensor):
         return array
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:
-        _, dtype, layout = self.facts
-        return f"PackedWeight({self.geometry[0]}, {layout.format or dtype}, {layout.precision})"
+        return f"PackedWeight(size={self.geometry[0]}, dtype={self.stored_dtype})"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         if id(self.store) not in memo:
@@ -139,7 +130,9 @@ class PackedWeight(Tensor):
             return self.unpacked().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
         store = self.store
         stored = store.shape, store.dtype, astuple(store.layout), store.dump()
-        return _unpickle, (PICKLE_VERSION, stored, self.geometry, self.requires_grad)
+        number = secrets.randbits(62)
+        witness = number, torch.tensor(number, device="cpu")
+        return _pickles.reduced(_unpickle, witness, stored, self.geometry, self.requires_grad)
 
     def _flags(self) -> tuple[bool, bool]:
         return isinstance(self, nn.Parameter), self.requires_grad
@@ -204,9 +197,16 @@ def _like(weight: Tensor, is_parameter: bool, requires_grad: bool) -> Tensor:
     return weight.requires_grad_(requires_grad)
 
 
-def _unpickle(version: int, *rest: Any) -> Tensor:
-    check_pickle(version)
-    (shape, dtype, layout, encoded), geometry, requires_grad = rest
+def _unpickle(
+    witness: tuple[int, Tensor], stored: Any, geometry: Geometry, requires_grad: bool
+) -> Tensor:
+    # torch.load's old format fills in tensors at the end, which is too late for packing them.
+    number, tensor = witness
+    if not tensor.is_cpu or int(tensor) != number:
+        raise RuntimeError(
+            "an accelerated model loads only onto the CPU, and not from torch.save's old format"
+        )
+    shape, dtype, layout, encoded = stored
     store = Store(shape, dtype, Layout(*layout))
     store.load(encoded)
     return nn.Parameter(PackedWeight.of(store, geometry), requires_grad)

@@ -1,0 +1,254 @@
+"""Whatever is done to a model after accelerate has the effect that it has on a stock one."""
+
+import copy
+import io
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from models import TOKENS, assert_close, build, run, work_of
+from torch import nn
+from torch.nn.utils import parametrize, prune
+from transformers import AutoModelForCausalLM
+
+import sluice
+
+
+def pair(family="llama", layers="all", **settings):
+    """An accelerated model and a stock one."""
+    stock = build(family, AutoModelForCausalLM)
+    model = copy.deepcopy(stock)
+    assert sluice.torch.accelerate(model, layers=layers, **settings) == 2
+    return model, stock
+
+
+class Halve(nn.Module):
+    def forward(self, x):
+        return x / 2
+
+
+def assign_data(mlp):
+    mlp.up_proj.weight.data = torch.randn(70, 32)
+
+
+def write_rows(mlp):
+    mlp.down_proj.weight[3:9] = 1
+
+
+def add_to_data(mlp):
+    mlp.gate_proj.weight.data += 0.1
+
+
+def swap(mlp):
+    mlp.gate_proj, mlp.up_proj = mlp.up_proj, mlp.gate_proj
+
+
+CHANGES = {
+    "hook": lambda mlp: mlp.down_proj.register_forward_hook(lambda _, x, y: y + x[0].mean()),
+    "pre-hook": lambda mlp: mlp.down_proj.register_forward_pre_hook(lambda _, x: x[0].flip(-1)),
+    "hook on the activation": lambda mlp: mlp.act_fn.register_forward_hook(lambda _, x, y: -y),
+    "hook on the FFN": lambda mlp: mlp.register_forward_hook(lambda _, x, y: -y),
+    "patched forward": lambda mlp: setattr(mlp.up_proj, "forward", mlp.gate_proj.forward),
+    "another layer": lambda mlp: setattr(mlp, "up_proj", nn.Linear(32, 70)),
+    "another activation": lambda mlp: setattr(mlp, "act_fn", nn.Mish()),
+    "another weight": lambda mlp: setattr(mlp.up_proj, "weight", nn.Parameter(torch.randn(70, 32))),
+    "no bias": lambda mlp: setattr(mlp.up_proj, "bias", None),
+    "bias in place": lambda mlp: mlp.up_proj.bias.data.mul_(3),
+    "weight in place": lambda mlp: mlp.up_proj.weight.mul_(3),
+    "through a transpose": lambda mlp: mlp.up_proj.weight.T[5].fill_(2),
+    "initialised again": lambda mlp: nn.init.normal_(mlp.up_proj.weight),
+    "new data": assign_data,
+    "some rows": write_rows,
+    "added to data": add_to_data,
+    "swapped layers": swap,
+    "pruned": lambda mlp: prune.l1_unstructured(mlp.up_proj, "weight", 0.5),
+    "parametrized": lambda mlp: parametrize.register_parametrization(
+        mlp.up_proj, "weight", Halve()
+    ),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def test_a_change_takes_effect(change):
+    model, stock = pair(layers="ffn")
+    before = run(model)
+    for each in model, stock:
+        torch.manual_seed(1)
+        with torch.no_grad():
+            change(each.model.layers[0].mlp)
+    assert (run(stock) - before).abs().max() > 0.01
+    assert_close(run(model), run(stock))
+    assert_close(dict(model.state_dict()), dict(stock.state_dict()))
+
+
+def test_a_hook_sees_plain_tensors_and_fusion_returns_without_it():
+    model, _ = pair("bert", "ffn")
+    seen = []
+    hook = model.bert.encoder.layer[0].intermediate.register_forward_hook(
+        lambda _, x, y: seen.append((type(y), y.shape))
+    )
+    assert work_of(run, model).sluice == {"ffn": 1, "linear": 2}
+    assert seen == [(torch.Tensor, (2, 11, 70))]
+    assert "hooked or replaced" in sluice.torch.report(model)
+    hook.remove()
+    assert work_of(run, model).sluice == {"ffn": 2}
+
+
+def test_a_global_hook_sees_every_layer():
+    model, stock = pair()
+    sums = []
+    with nn.modules.module.register_module_forward_hook(
+        lambda module, x, y: sums.append(y.mean()) if isinstance(module, nn.Linear) else None
+    ):
+        run(model), run(stock)
+    assert len(sums) == 30
+    assert_close(sums[:15], sums[15:])
+
+
+def test_experts_follow_hooks_and_new_weights():
+    model, stock = pair("mixtral")
+    for each in model, stock:
+        first, second = (layer.mlp.experts for layer in each.model.layers)
+        first.act_fn.register_forward_hook(lambda _, x, y: -y)
+        second.down_proj.data[1] *= 2
+    assert_close(run(model), run(stock))
+    assert work_of(run, model).sluice["experts"] == 1
+
+
+@pytest.mark.parametrize(("family", "name"), [("llama", "up_proj"), ("phi3", "gate_up_proj")])
+def test_a_layer_gives_its_product_and_its_weight(family, name):
+    ours, theirs = (getattr(each.model.layers[0].mlp, name) for each in pair(family))
+    x = torch.randn(3, 32)
+    assert isinstance(ours, nn.Linear) and isinstance(ours.weight, nn.Parameter)
+    assert_close(ours(x), theirs(x))
+    assert_close(x @ ours.weight.T, x @ theirs.weight.T)
+    assert torch.equal(ours.weight, theirs.weight)
+    assert ours.weight.tolist() == theirs.weight.tolist()
+
+
+def test_t5_reads_its_weights_dtype():
+    model = build("t5").half()
+    for block in (*model.encoder.block, *model.decoder.block):
+        block.layer[-1].DenseReluDense.wo.float()  # as from_pretrained leaves it
+    expected = run(model)
+    assert sluice.torch.accelerate(model) == 2
+    assert model.encoder.block[0].layer[-1].DenseReluDense.wo.weight.dtype == torch.float32
+    torch.testing.assert_close(run(model), expected, atol=0.02, rtol=0)
+    assert work_of(run, model).sluice == {"ffn": 2}
+
+
+def test_reading_a_weight_on_every_call_is_not_slow_in_silence():
+    model, _ = pair()
+    with pytest.warns(RuntimeWarning, match="unpacked 16 times"):
+        for _ in range(16):
+            model.lm_head.weight.norm()
+
+
+@pytest.mark.filterwarnings("ignore:fan_in_fan_out")
+@pytest.mark.parametrize("family", ["llama", "gpt2"])
+def test_a_lora_is_added_saved_loaded_and_merged(family, tmp_path):
+    peft = pytest.importorskip("peft")
+    model, stock = pair(family)
+    other, before = copy.deepcopy(model), run(model)
+
+    def adapt(base):
+        torch.manual_seed(1)
+        config = peft.LoraConfig(target_modules="all-linear", init_lora_weights=False)
+        return peft.get_peft_model(base, config).eval()
+
+    model, stock = adapt(model), adapt(stock)
+    expected = run(stock)
+    assert (expected - before).abs().max() > 0.01
+    assert_close(run(model), expected)
+    stock.save_pretrained(tmp_path, save_embedding_layers=False)
+    loaded = peft.PeftModel.from_pretrained(other, tmp_path)
+    assert_close(run(loaded), expected)
+    merged = loaded.merge_and_unload()
+    assert_close(run(merged), expected)
+    assert work_of(run, merged).sluice["ffn"] == 2
+    with pytest.raises(RuntimeError, match=r"to train, call sluice\.torch\.restore"):
+        run(model).sum().backward()
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2", "mixtral"])
+def test_autocast_gives_the_stock_dtypes(family):
+    model, stock = pair(family)
+    exact = run(stock)
+    with torch.autocast("cpu", torch.bfloat16):
+        ours, theirs = run(model), run(stock)
+        assert work_of(run, model).sluice["unpack"] == 0
+    assert ours.dtype == theirs.dtype == torch.bfloat16
+    assert (ours - exact).norm() < 1.5 * (theirs - exact).norm()
+
+
+def test_a_bare_ffn_is_fused_and_follows_autocast():
+    mlp = build("llama").layers[0].mlp
+    x = torch.randn(3, 32)
+    expected = mlp(x)
+    assert sluice.torch.accelerate(mlp) == 1
+    assert_close(mlp(x), expected)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert mlp(x).dtype == torch.bfloat16
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt_oss"])
+def test_a_second_call_quantises_or_takes_more(family):
+    settings = {"quantize": "q8_0", "precision": "fast"}
+    model, _ = pair(family, "ffn")
+    assert sluice.torch.accelerate(model, layers="all") == 0
+    assert sluice.torch.accelerate(model, **settings) == 2
+    assert torch.equal(run(model), run(pair(family, **settings)[0]))
+
+
+@pytest.mark.parametrize("family", ["bert", "gpt2", "phi3", "gpt_oss"])
+@pytest.mark.parametrize("quantize", [None, "q4_0"])
+def test_a_pickled_model_is_the_same_model(family, quantize):
+    stock = build(family, AutoModelForCausalLM)
+    sluice.torch.accelerate(model := stock, layers="all", quantize=quantize, precision="fast")
+    torch.save(model, file := io.BytesIO())
+    file.seek(0)
+    for loaded in pickle.loads(pickle.dumps(model)), torch.load(file, weights_only=False):
+        assert torch.equal(run(loaded), run(model))
+        assert work_of(run, loaded).sluice == work_of(run, model).sluice
+
+
+def test_a_pickle_in_another_format_is_refused(monkeypatch):
+    pickled = pickle.dumps(pair()[0])
+    monkeypatch.setattr("sluice.torch._pickles.VERSION", 2)
+    with pytest.raises(RuntimeError, match="format 1, but this release reads format 2"):
+        pickle.loads(pickled)
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama", "gpt_oss"])
+def test_restore_gives_back_a_stock_model_that_trains(family):
+    model, stock = pair(family)
+    sluice.torch.restore(model)
+    assert [type(m) for m in model.modules()] == [type(m) for m in stock.modules()]
+    assert model.config._attn_implementation == stock.config._attn_implementation
+    assert b"sluice" not in pickle.dumps(model)
+    for each in model, stock:
+        each(TOKENS, labels=TOKENS).loss.backward()
+    for ours, theirs in zip(model.parameters(), stock.parameters(), strict=True):
+        assert torch.equal(ours, theirs) and torch.equal(ours.grad, theirs.grad)
+
+
+def test_restoring_a_part_leaves_the_rest_fused():
+    model, stock = pair(layers="ffn")
+    sluice.torch.restore(model.model.layers[0].mlp.up_proj)
+    assert_close(run(model), run(stock))
+    assert work_of(run, model).sluice == {"ffn": 1, "linear": 2}
+
+
+def test_threads_share_a_model():
+    model, stock = pair()
+    inputs = [TOKENS + i for i in range(8)]
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda tokens: model(tokens).logits, inputs))
+    assert_close(results, [stock(tokens).logits for tokens in inputs])
+
+
+def test_a_fused_ffn_applies_no_dropout():
+    model, stock = pair("gpt2", "ffn")
+    x = torch.randn(3, 32)
+    assert_close(model.train().transformer.h[0].mlp(x), stock.transformer.h[0].mlp(x))
