@@ -37,7 +37,12 @@ CONFIGS |= {
     "granite": {**DECODER, "attention_multiplier": 0.2, "residual_multiplier": 0.7},
     "gpt_neox": ENCODER,
     "modernbert": {**ENCODER, "pad_token_id": 0, "local_attention": 4},
-    "qwen3_moe": {**DECODER, "moe_intermediate_size": 64, "num_experts": 4, "num_experts_per_tok": 2},
+    "qwen3_moe": {
+        **DECODER,
+        "moe_intermediate_size": 64,
+        "num_experts": 4,
+        "num_experts_per_tok": 2,
+    },
     "mixtral": EXPERTS,
     "gpt_oss": {**EXPERTS, "sliding_window": 4},
 }

@@ -101,13 +101,47 @@ class Context:
         x: _Matrix,
         out: _Matrix,
     ) -> None: ...
-    def tensor_linear(self, stack: Stack, bias: _Torch | None, x: _Torch, dtype: _Torch) -> _Torch: ...
-    def tensor_ffn(self, gating: _Gating, stacks: Sequence[Stack], biases: Sequence[_Torch | None], x: _Torch, dtype: _Torch, /) -> _Torch: ...
-    def tensor_experts(self, gating: _Gating, stacks: Sequence[Stack], biases: Sequence[_Torch | None], chosen: _Torch, weights: _Torch, x: _Torch, dtype: _Torch, /) -> _Torch: ...
-    def tensor_attention(self, batch: int, query: _Torch, key: _Torch, value: _Torch, mask: _Torch | None, sinks: _Torch | None, causal: bool, scale: float, softcap: float, dtype: _Torch) -> _Torch: ...
+    def tensor_linear(
+        self, stack: Stack, bias: _Torch | None, x: _Torch, dtype: _Torch
+    ) -> _Torch: ...
+    def tensor_ffn(
+        self,
+        gating: _Gating,
+        stacks: Sequence[Stack],
+        biases: Sequence[_Torch | None],
+        x: _Torch,
+        dtype: _Torch,
+        /,
+    ) -> _Torch: ...
+    def tensor_experts(
+        self,
+        gating: _Gating,
+        stacks: Sequence[Stack],
+        biases: Sequence[_Torch | None],
+        chosen: _Torch,
+        weights: _Torch,
+        x: _Torch,
+        dtype: _Torch,
+        /,
+    ) -> _Torch: ...
+    def tensor_attention(
+        self,
+        batch: int,
+        query: _Torch,
+        key: _Torch,
+        value: _Torch,
+        mask: _Torch | None,
+        sinks: _Torch | None,
+        causal: bool,
+        scale: float,
+        softcap: float,
+        dtype: _Torch,
+    ) -> _Torch: ...
 
 class Stack:
-    def __init__(self, sides: Sequence[Sequence[Weights]], outputs: int, alternate: bool, /) -> None: ...
+    def __init__(
+        self, sides: Sequence[Sequence[Weights]], outputs: int, alternate: bool, /
+    ) -> None: ...
 
 class Weights:
     def __init__(

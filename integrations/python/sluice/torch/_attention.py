@@ -179,7 +179,9 @@ def why_left(model: Any) -> str | None:
         return f"the model was given {model.config._attn_implementation!r}"
     # Soft-caps and sinks rule out sdpa, but a model that runs on both of the others runs here too.
     fits = model._supports_sdpa or (model._supports_flex_attn and model._supports_flash_attn)
-    return None if fits and not model.config.output_attentions else "the model needs eager attention"
+    return (
+        None if fits and not model.config.output_attentions else "the model needs eager attention"
+    )
 
 
 def turn_on(model: nn.Module) -> bool:

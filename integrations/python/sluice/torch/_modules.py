@@ -111,7 +111,9 @@ class _Pass:
         weights = [product.weight for product in products] + [weight]
         biases = [product.bias for product in products] + [bias]
         y = _calls.ffn(products[0].unchanged_x(), weights, biases, ffn.gating)
-        return Tape().start(-1, lambda: y, y, weight.outputs, y.dtype) if self.may_meet_dropout else y
+        return (
+            Tape().start(-1, lambda: y, y, weight.outputs, y.dtype) if self.may_meet_dropout else y
+        )
 
 
 class _Current(threading.local):

@@ -18,7 +18,9 @@ from torch import Tensor
 
 Step = tuple[str, tuple[Any, ...], tuple[tuple[str, Any], ...]]
 
-_ARITHMETIC = "add sub mul div neg pow square exp erf tanh sigmoid relu clamp clip clamp_min clamp_max"
+_ARITHMETIC = (
+    "add sub mul div neg pow square exp erf tanh sigmoid relu clamp clip clamp_min clamp_max"
+)
 _OPERATORS = "add radd iadd sub rsub isub mul rmul imul truediv rtruediv itruediv neg pow"
 OPERATORS = [f"__{name}__" for name in _OPERATORS.split()]
 METHODS = [name + suffix for name in _ARITHMETIC.split() for suffix in ("", "_")]

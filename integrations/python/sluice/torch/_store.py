@@ -132,9 +132,7 @@ class Store:
     def _decode(self, rows: Tensor) -> Tensor:
         if self.format is None:
             return rows
-        floats: Tensor = convert(
-            rows, DTYPES[self.dtype], format=self.format, context=context()
-        )
+        floats: Tensor = convert(rows, DTYPES[self.dtype], format=self.format, context=context())
         return floats
 
     def write(self, values: Tensor) -> None:

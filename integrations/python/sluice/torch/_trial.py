@@ -85,7 +85,9 @@ class Trial(Tape):
         outline = _Outline((*Unknown(self._guesses), inputs), layer.weight.dtype)
         return self.record(("layer", (0,), ()), outline, outputs, layer.weight.dtype)
 
-    def _child(self, path: Path, child: nn.Module, has_layers: bool, *args: Any, **kwargs: Any) -> Any:
+    def _child(
+        self, path: Path, child: nn.Module, has_layers: bool, *args: Any, **kwargs: Any
+    ) -> Any:
         given = pendings((args, kwargs))
         result = None
         if given or has_layers:
