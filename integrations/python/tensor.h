@@ -52,7 +52,8 @@ class Tensor {
   static Tensor Dense(const char* name, nb::handle object) {
     Tensor tensor(name, object);
     const bool dense = tensor.IsReadable() && tensor.Call(Torch::Get().is_contiguous).is(Py_True);
-    return dense ? tensor : tensor.Copy(name);
+    if (dense) return tensor;
+    return tensor.Copy(name);
   }
 
   // The same in f32, of rows x cols values.
@@ -64,7 +65,8 @@ class Tensor {
                                 .format(name, nb::tuple(nb::list(tensor.shape_)), rows, cols)
                                 .c_str());
     }
-    return tensor.dtype_ == SLUICE_F32 ? tensor : Tensor(name, tensor.object_.attr("float")());
+    if (tensor.dtype_ == SLUICE_F32) return tensor;
+    return {name, tensor.object_.attr("float")()};
   }
 
   // A [batch][head][token][size] tensor, copied unless its vectors are contiguous and apart.
@@ -78,23 +80,29 @@ class Tensor {
       return tensor.Size(i) <= 1 || strides[i] >= tensor.Size(3);
     };
     const bool usable = tensor.IsReadable() && strides[3] == 1 && apart(1) && apart(2);
-    return usable ? tensor : tensor.Copy(name);
+    if (usable) return tensor;
+    return tensor.Copy(name);
   }
 
-  // A new, dense tensor of that torch.dtype.
+  // A new, dense tensor of that torch.dtype. PyTorch parses separate sizes faster than a tuple.
   Tensor Empty(const nb::tuple& shape, nb::handle dtype) const {
     const auto create = object_.attr(Torch::Get().new_empty);
     const sluice_dtype code = CodeOf("the result", dtype);
-    return {code == dtype_ ? create(shape) : create(shape, nb::arg("dtype") = dtype), shape, code};
+    if (code == dtype_) return {create(*shape), shape, code};
+    return {create(shape, nb::arg("dtype") = dtype), shape, code};
   }
 
   // The same, in this one's shape but for the last dimension.
   Tensor Empty(int64_t cols, nb::handle dtype) const {
-    if (shape_.size() == 0)
-      throw nb::value_error("x has no dimensions; expected the inputs as its last");
-    nb::list shape(shape_);
-    shape[shape_.size() - 1] = nb::int_(cols);
-    return Empty(nb::tuple(shape), dtype);
+    const size_t rank = shape_.size();
+    if (rank == 0) throw nb::value_error("x has no dimensions; expected the inputs as its last");
+    const auto shape = nb::steal<nb::tuple>(PyTuple_New(rank));
+    if (!shape.is_valid()) throw nb::python_error();
+    for (size_t i = 0; i < rank; ++i) {
+      nb::object size = i + 1 < rank ? nb::object(shape_[i]) : nb::int_(cols);
+      PyTuple_SetItem(shape.ptr(), i, size.release().ptr());
+    }
+    return Empty(shape, dtype);
   }
 
   const nb::object& object() const { return object_; }

@@ -69,7 +69,7 @@ def assert_close(actual, expected):
 
 
 class Work(TorchDispatchMode):
-    """Counts the calls of Sluice's operators, and the multiplications in PyTorch's linear layers."""
+    """Counts the calls of Sluice's operators, and the multiplications in PyTorch's products."""
 
     def __init__(self):
         super().__init__()

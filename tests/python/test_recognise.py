@@ -202,8 +202,8 @@ def test_any_leading_dimensions(shape):
 @pytest.mark.parametrize(
     ("x", "error", "message"),
     [
-        (torch.ones(2, 31), ValueError, r"shape \(2, 31\), but the layer expects 32"),
-        (torch.ones(()), ValueError, "expects 32 inputs"),
+        (torch.ones(2, 31), ValueError, "x has 31 columns, but .* expects 32 inputs"),
+        (torch.ones(()), ValueError, "x has no dimensions"),
         (torch.ones(32, dtype=torch.float64), TypeError, "float64"),
         (torch.ones(32, device="meta"), RuntimeError, "on meta"),
         (torch.ones(2, 32).to_sparse(), TypeError, "sparse or nested"),

@@ -1,4 +1,4 @@
-"""Runs a PyTorch model on Sluice. Importing this offers transformers attn_implementation="sluice"."""
+"""Runs a PyTorch model on Sluice. Importing it registers attn_implementation="sluice"."""
 
 from . import _attention
 from ._accelerate import accelerate, report, restore

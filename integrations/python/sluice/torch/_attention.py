@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from . import _calls
 from ._recognise import is_pretrained
 from ._store import why_unfit
+from ._unknown import Unknown
 
 NAME = "sluice"
 # Arguments that some models pass, which change the result, and which nothing here applies.
@@ -69,6 +70,8 @@ def forward(
     **kwargs: Any,
 ) -> tuple[Tensor, Tensor | None]:
     """Takes the masks of "sdpa", and gives them the same meaning."""
+    if isinstance(query, Unknown):  # accelerate() is looking for FFNs
+        return query, None
     for name in _REFUSED:
         if kwargs.get(name) is not None:
             raise ValueError(f'attn_implementation="sluice" cannot apply {name}; use "eager"')

@@ -1,21 +1,24 @@
 """Sends a call straight to its kernel, or through its operator if something must see it."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 from torch import Tensor, is_grad_enabled
 from torch._C import (
+    _any_requires_grad,
     _are_functorch_transforms_active,
     _is_any_autocast_enabled,
     _is_tracing,
     _len_torch_dispatch_stack,
 )
 from torch.autograd import forward_ad
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 
 from . import _kernels, _operators
 from ._gating import Gating
+from ._store import context
 
 if TYPE_CHECKING:
     from ._weight import PackedWeight
@@ -28,7 +31,7 @@ def check_tensor(x: object) -> None:
 
 def _is_direct(x: Tensor) -> bool:
     """An operator costs ten times what a small layer does, so it is used only when needed."""
-    if is_compiling():
+    if is_dynamo_compiling():
         return False
     if forward_ad._current_level >= 0 and forward_ad.unpack_dual(x).tangent is not None:
         _operators.refuse_gradients()  # an operator would drop the tangent without a word
@@ -48,15 +51,12 @@ class _WithoutGradient(torch.autograd.Function):
         _operators.refuse_gradients()
 
 
-def _recorded(kernel: Callable[[], Tensor], *inputs: Tensor | None) -> Tensor:
-    """Runs `kernel`, so that a backward pass to any of its inputs raises."""
-    if not is_grad_enabled():
-        return kernel()
-    with torch._C.DisableTorchFunctionSubclass():
-        for tensor in inputs:
-            if tensor is not None and tensor.requires_grad:
-                return _WithoutGradient.apply(kernel, tensor)  # type: ignore[no-any-return, no-untyped-call]
-    return kernel()
+def _recorded(kernel: Callable[..., Tensor], arguments: Any, *inputs: Tensor | None) -> Tensor:
+    """Runs `kernel`, so that a backward pass to any of those inputs raises."""
+    if is_grad_enabled() and _any_requires_grad(*inputs):
+        needy = [tensor for tensor in inputs if tensor is not None]
+        return _WithoutGradient.apply(partial(kernel, *arguments), *needy)  # type: ignore[no-any-return, no-untyped-call]
+    return kernel(*arguments)
 
 
 def result_dtype(usual: torch.dtype) -> torch.dtype:
@@ -66,13 +66,17 @@ def result_dtype(usual: torch.dtype) -> torch.dtype:
 
 
 def linear(x: Tensor, weight: "PackedWeight", bias: Tensor | None) -> Tensor:
-    dtype = result_dtype(weight.stored_dtype)
+    dtype = weight.stored_dtype
+    if _is_any_autocast_enabled():
+        dtype = result_dtype(dtype)
+    result: Tensor
     if not _is_direct(x):
-        result: Tensor = _operators.linear(x, weight.handle, bias, weight.outputs, dtype)
-        return result
-    if not is_grad_enabled():
-        return _kernels.linear(x, weight.store, bias, dtype)
-    return _recorded(lambda: _kernels.linear(x, weight.store, bias, dtype), x, weight, bias)
+        result = _operators.linear(x, weight.handle, bias, weight.outputs, dtype)
+    elif is_grad_enabled():
+        result = _recorded(_kernels.linear, (x, weight.store, bias, dtype), x, weight, bias)
+    else:  # the commonest call of all, so it skips _kernels.linear
+        result = context()._native.tensor_linear(weight.store.stack, bias, x, dtype)
+    return result
 
 
 def ffn(
@@ -85,7 +89,7 @@ def ffn(
         result: Tensor = _operators.ffn(x, handles, biases, *gating, down.outputs, dtype)
         return result
     stores = [weight.store for weight in weights]
-    return _recorded(lambda: _kernels.ffn(x, stores, biases, gating, dtype), x, *weights, *biases)
+    return _recorded(_kernels.ffn, (x, stores, biases, gating, dtype), x, *weights, *biases)
 
 
 def experts(
@@ -104,10 +108,8 @@ def experts(
         )
         return result
     stores = [weight.store for weight in weights]
-    return _recorded(
-        lambda: _kernels.experts(x, stores, biases, gating, x.dtype, chosen, factors),
-        *(x, factors, *weights, *biases),
-    )
+    arguments = x, stores, biases, gating, x.dtype, chosen, factors
+    return _recorded(_kernels.experts, arguments, x, factors, *weights, *biases)
 
 
 def embedding(indices: Tensor, weight: "PackedWeight") -> Tensor:
@@ -116,7 +118,7 @@ def embedding(indices: Tensor, weight: "PackedWeight") -> Tensor:
             indices, weight.handle, weight.inputs, weight.stored_dtype
         )
         return result
-    return _recorded(lambda: weight.store.look_up(indices), weight)
+    return _recorded(weight.store.look_up, (indices,), weight)
 
 
 def attention(
@@ -134,4 +136,4 @@ def attention(
     if not _is_direct(query):
         result: Tensor = _operators.attention(*tensors, causal, scale, softcap, dtype)
         return result
-    return _recorded(lambda: _kernels.attention(*tensors, causal, scale, softcap, dtype), *tensors)
+    return _recorded(_kernels.attention, (*tensors, causal, scale, softcap, dtype), *tensors)

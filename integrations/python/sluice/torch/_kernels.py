@@ -1,6 +1,7 @@
 """The calls into the library, on real tensors."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from ._gating import Gating
 from ._store import Store, context
 
 
+@cache
 def _native(gating: Gating) -> tuple[int, float, float, bool]:
     activation, limit, up_offset, up_first = gating
     return enumerator(activation), limit, up_offset, up_first

@@ -4,7 +4,7 @@ import threading
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 
 from . import _calls
@@ -32,7 +32,8 @@ class Ffn(NamedTuple):
 
 def is_watched(module: nn.Module) -> bool:
     """Whether a hook or a patch expects to see what goes into the module, and what comes out."""
-    return bool(module._forward_hooks or module._forward_pre_hooks) or "forward" in module.__dict__
+    members = module.__dict__
+    return bool(members["_forward_hooks"] or members["_forward_pre_hooks"]) or "forward" in members
 
 
 def at(module: Any, path: Path) -> Any:
@@ -51,20 +52,22 @@ def intact_layers(owner: nn.Module, ffn: Ffn) -> list["Layer"] | None:
         if type(module).__name__ != kind or is_watched(module):
             return None
     layers: list[Layer] = []
+    split = ffn.split
     for path in ffn.layers:
         layer = at(owner, path)
         if not isinstance(layer, Layer) or is_watched(layer):
             return None
-        weight = layer._weight()
-        if weight is None or weight.split_of_outputs != ("none" if layers else ffn.split):
+        weight = layer._parameters.get("weight")
+        if type(weight) is not PackedWeight or weight.split_of_outputs != split:
             return None
         layers.append(layer)
+        split = "none"
     return layers
 
 
 def _version(x: Tensor) -> int:
     """How often it has been written to, where PyTorch counts that."""
-    return 0 if is_compiling() or x.is_inference() else x._version
+    return 0 if is_dynamo_compiling() or x.is_inference() else x._version
 
 
 class _Product:
@@ -81,7 +84,7 @@ class _Product:
             )
         return self.x
 
-    def compute(self) -> Tensor:
+    def __call__(self) -> Tensor:
         return _calls.linear(self.unchanged_x(), self.weight, self.bias)
 
 
@@ -89,31 +92,37 @@ class _Pass:
     """One FFN, during one call of its owner."""
 
     def __init__(self, ffn: Ffn, layers: list["Layer"], training: bool) -> None:
-        self.ffn, self.layers = ffn, layers
-        self.may_meet_dropout = training and ffn.is_returned
-        self.tape = Tape()
-        self.products: list[_Product] = []
+        self.ffn, self.layers, self.training = ffn, layers, training
+        self.tape: Tape | None = None
 
-    def call(self, index: int, x: Any, weight: PackedWeight, bias: Tensor | None) -> Any:
-        if index < len(self.layers) - 1:
-            if type(x) is not Tensor:
-                _calls.check_tensor(x := resolved(x))
-            if self.tape.values is not None:
-                return _calls.linear(x, weight, bias)
-            self.products.append(product := _Product(x, weight, bias))
-            dtype = _calls.result_dtype(weight.stored_dtype)
-            return self.tape.start(index, product.compute, x, weight.outputs, dtype)
+    def start(self, index: int, x: Any, weight: PackedWeight, bias: Tensor | None) -> Any:
+        """The call of gate or up."""
+        if type(x) is not Tensor:
+            _calls.check_tensor(x := resolved(x))
+        if self.tape is None:
+            self.tape = Tape()
+        elif self.tape.values is not None:
+            return _calls.linear(x, weight, bias)
+        dtype = _calls.result_dtype(weight.stored_dtype)
+        return self.tape.start(index, _Product(x, weight, bias), x, weight.outputs, dtype)
 
-        ffn, tape, products = self.ffn, self.tape, self.products
-        self.tape, self.products = Tape(), []
-        if not (tape.gives(x, ffn.steps, ffn.result) and products[0].x is products[-1].x):
-            return _calls.linear(resolved(x), weight, bias)
-        weights = [product.weight for product in products] + [weight]
-        biases = [product.bias for product in products] + [bias]
-        y = _calls.ffn(products[0].unchanged_x(), weights, biases, ffn.gating)
-        return (
-            Tape().start(-1, lambda: y, y, weight.outputs, y.dtype) if self.may_meet_dropout else y
-        )
+    def finish(self, hidden: Any, weight: PackedWeight, bias: Tensor | None) -> Any:
+        """The call of down."""
+        ffn, tape, self.tape = self.ffn, self.tape, None
+        if tape is None or not tape.gives(hidden, ffn.steps, ffn.result):
+            return _calls.linear(resolved(hidden), weight, bias)
+        products: Any = tape.products
+        first, last = products[0], products[-1]
+        if first.x is not last.x:
+            return _calls.linear(resolved(hidden), weight, bias)
+        if first is last:
+            weights, biases = [first.weight, weight], [first.bias, bias]
+        else:
+            weights, biases = [first.weight, last.weight, weight], [first.bias, last.bias, bias]
+        y = _calls.ffn(first.unchanged_x(), weights, biases, ffn.gating)
+        if self.training and ffn.is_returned:  # a dropout may follow, which Owner leaves out
+            return Tape().start(-1, lambda: y, y, weight.outputs, y.dtype)
+        return y
 
 
 class _Current(threading.local):
@@ -127,37 +136,38 @@ _current = _Current()
 class Layer(Holder):
     """An nn.Linear. It is the stock one whenever its weight is not packed."""
 
-    def _weight(self) -> PackedWeight | None:
-        parameters = self._parameters
-        weight = parameters.get("weight")
-        if isinstance(weight, PackedWeight) and weight.serves_linear and "bias" in parameters:
-            return weight
-        return None
+    _sluice_kind = "linear"
 
     def forward(self, input: Tensor) -> Any:
-        weight = self._weight()
-        if weight is None:
+        parameters = self._parameters
+        weight = parameters.get("weight")
+        if (
+            type(weight) is not PackedWeight
+            or weight.serves != self._sluice_kind
+            or "bias" not in parameters
+        ):
             return self._sluice_stock.forward(self, resolved(input))
-        bias = self._parameters["bias"]
+        bias = parameters["bias"]
         for each in _current.passes:
-            for index, layer in enumerate(each.layers):
-                if layer is self:
-                    return each.call(index, input, weight, bias)
+            if self in each.layers:
+                if self is each.layers[-1]:
+                    return each.finish(input, weight, bias)
+                return each.start(0 if self is each.layers[0] else 1, input, weight, bias)
         return _calls.linear(input if type(input) is Tensor else resolved(input), weight, bias)
 
 
 class TransposedLayer(Layer):
     """The Conv1D of GPT-2, which is a linear layer with an [inputs, outputs] weight."""
 
-    def _weight(self) -> PackedWeight | None:
-        parameters = self._parameters
-        weight = parameters.get("weight")
-        if isinstance(weight, PackedWeight) and weight.serves_conv1d and "bias" in parameters:
-            return weight
-        return None
+    _sluice_kind = "conv1d"
 
     def forward(self, x: Tensor) -> Any:
         return Layer.forward(self, x)
+
+    def __repr__(self) -> str:
+        """Conv1D's own leaves out extra_repr."""
+        stock, ours = self._sluice_stock.__repr__(self), self.extra_repr()  # type: ignore[no-untyped-call]
+        return f"{stock.removesuffix(')')}, {ours})" if ours and ours not in stock else stock
 
 
 class Owner(Holder):

@@ -1,4 +1,4 @@
-"""Moves a model's parameters into Sluice and back, one at a time, so that only one is held twice."""
+"""Moves a model's parameters into Sluice and back, one at a time, so only one is held twice."""
 
 import math
 import sys

@@ -19,6 +19,7 @@ from ._steps import FUNCTIONS, METHODS, OPERATORS, Step, essence, is_in_place, r
 _NAMES = {function: name for name, function in FUNCTIONS.items() if "." in name}
 _CONSTANTS = (int, float, bool, str, type(None), torch.dtype)
 _NOTHING = torch.empty(0, device="cpu")
+_make_subclass = Tensor._make_subclass
 
 
 class Tape:
@@ -31,7 +32,7 @@ class Tape:
         """A result with the leading dimensions of `x`, and `width` columns."""
         pending: Pending
         # torch.compile cannot follow the making of a tensor subclass, and needs none.
-        pending = Pending() if is_compiling() else Tensor._make_subclass(PendingTensor, _NOTHING)
+        pending = Pending() if is_compiling() else _make_subclass(PendingTensor, _NOTHING)
         pending._tape, pending._index = self, len(self.steps)
         pending._x, pending._width, pending._dtype = x, width, dtype
         self.steps.append(step)
@@ -111,13 +112,15 @@ class Pending:
         known = tape.values is None
         arguments = []
         for argument in args:
-            if isinstance(argument, Pending):
+            if argument is self:
+                argument = (self._index,)
+            elif isinstance(argument, Pending):
                 known = known and argument._tape is tape and argument._width == self._width
-                known = known and argument._dtype == self._dtype
-                arguments.append((argument._index,))
-            else:
-                known = known and type(argument) in _CONSTANTS
-                arguments.append(argument)
+                known = known and argument._dtype is self._dtype
+                argument = (argument._index,)
+            elif type(argument) not in _CONSTANTS:
+                known = False
+            arguments.append(argument)
         for constant in kwargs.values():
             known = known and type(constant) in _CONSTANTS
         if not known:

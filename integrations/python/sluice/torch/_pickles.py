@@ -1,7 +1,7 @@
 """The version of a pickled model's format, which is checked before any of Sluice's parts is read.
 
-A pickle names the two functions here, so they keep their names and places in every release. A change
-to anything else that it names or holds needs a new VERSION.
+A pickle names the two functions here, so they keep their names and places in every release. A
+change to anything else that it names or holds needs a new VERSION.
 """
 
 from collections.abc import Callable

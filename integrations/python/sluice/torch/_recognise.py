@@ -12,11 +12,12 @@ from ._gating import identify
 from ._modules import Ffn, Owner, Path, at, is_watched
 from ._steps import Step, essence, renumbered
 from ._store import why_unfit
-from ._trial import Trial, try_out
+from ._trial import Call, Trial, try_out
 from ._weight import PackedWeight
 
 # How far below its owner an FFN's layer may be. BERT's are at 2, and diffusers' GEGLU at 3.
 _DEPTH = 3
+_NO_ACTIVATION = "what lies between the layers is not one of Sluice's activations"
 
 
 def _transformers_class(module: str, name: str) -> Any:
@@ -74,7 +75,7 @@ def _own_steps(trial: Trial, roots: frozenset[int], read: int) -> tuple[list[Ste
 
 
 def _judge(owner: nn.Module, trial: Trial, end: int, read: int) -> Ffn | str:
-    """The FFN that ends with the layer at step `end`, which reads step `read`; or why it is none."""
+    """The FFN that ends with the layer at step `end`, which reads step `read`; or why not."""
     roots = trial.roots[read]
     firsts = [trial.calls[root] for root in sorted(roots)]
     paths = (*(call.path for call in firsts), trial.calls[end].path)
@@ -89,7 +90,7 @@ def _judge(owner: nn.Module, trial: Trial, end: int, read: int) -> Ffn | str:
     steps = essence(*_own_steps(trial, roots, read))
     found = steps and identify(*steps, tuple(call.outputs for call in firsts))
     if not steps or not found:
-        return "what lies between the layers is not one of Sluice's activations"
+        return _NO_ACTIVATION
     if found[1] == "alternate":
         return "gate and up alternate in one layer"
 
@@ -105,6 +106,16 @@ def _judge(owner: nn.Module, trial: Trial, end: int, read: int) -> Ffn | str:
     return Ffn(paths, kinds, *steps, *found, trial.returned == end)
 
 
+def _lookalike(trial: Trial, end: int) -> list[Call]:
+    """The calls up to step `end`, if they have an FFN's shapes. It only serves the report."""
+    down = trial.calls[end]
+    shapes = (down.outputs, down.inputs), (down.outputs, 2 * down.inputs)
+    earlier = [call for step, call in trial.calls.items() if step < end]
+    firsts = [call for call in earlier if (call.inputs, call.outputs) in shapes]
+    fits = len(firsts) in (1, 2) and firsts[-1] is earlier[-1] and down.inputs > down.outputs
+    return [*firsts, down] if fits else []
+
+
 class Survey:
     """All that accelerate() could take in a model. Making one changes nothing."""
 
@@ -116,6 +127,7 @@ class Survey:
         self.unfused: dict[nn.Module, str] = {}  # layers that are almost an FFN
         self.layers: list[nn.Module] = []
         self._settled: set[nn.Module] = set()
+        self._followed: set[nn.Module] = set()  # layers that some trial has called
         self._visited: set[nn.Module] = set()
         self._visit(model)
 
@@ -160,12 +172,15 @@ class Survey:
             return
         trial = try_out(owner, paths)
         if isinstance(trial, str):
-            for path in paths:
-                self.unfused.setdefault(at(owner, path), trial)
+            for layer in {at(owner, path) for path in paths} - self._followed:
+                self.unfused.setdefault(layer, trial)
             return
+        self._followed.update(at(owner, call.path) for call in trial.calls.values())
         refused: set[nn.Module] = set()
         for end, down in trial.calls.items():
             if down.read is None:
+                for call in _lookalike(trial, end):
+                    self.unfused.setdefault(at(owner, call.path), _NO_ACTIVATION)
                 continue
             calls = [*(trial.calls[root] for root in sorted(trial.roots[down.read])), down]
             layers = [at(owner, call.path) for call in calls]
@@ -182,5 +197,7 @@ class Survey:
             else:
                 self.ffns.append((owner, found))
                 self._settled.update(layers)
+                for layer in layers:  # an inner module may have seen only a part of it
+                    self.unfused.pop(layer, None)
         # A module further out would only meet the same obstacles, or miss those of this one.
         self._settled |= refused

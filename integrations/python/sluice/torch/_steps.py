@@ -9,6 +9,7 @@ constant. For a gated FFN:
     3  ("Tensor.mul", ((1,), (2,)), ())
 """
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -33,6 +34,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "cast": Tensor.to,
     "dropout": F.dropout,
 }
+_IN_PLACE = frozenset(name for name in FUNCTIONS if re.search(r"\.__i|[a-z]_$", name))
 
 
 def operands(step: Step) -> list[int]:
@@ -40,10 +42,7 @@ def operands(step: Step) -> list[int]:
 
 
 def is_in_place(step: Step) -> bool:
-    name, _, keywords = step
-    if name.endswith("__"):
-        return name.startswith("Tensor.__i")
-    return name.endswith("_") or ("inplace", True) in keywords
+    return step[0] in _IN_PLACE or ("inplace", True) in step[2]
 
 
 def renumbered(step: Step, numbers: dict[int, int]) -> Step:

@@ -7,6 +7,7 @@ all else is Unknown.
 import contextlib
 import copy
 import inspect
+import itertools
 import warnings
 import weakref
 from collections.abc import Callable, Collection
@@ -119,19 +120,21 @@ class Trial(Tape):
         members["forward"] = members["_compiled_call_impl"] = call
         return twin
 
-    def follow(self, module: nn.Module, layers: Collection[Path]) -> None:
+    def follow(self, module: nn.Module, layers: Collection[Path], fill_none: bool) -> None:
+        """With `fill_none`, it also passes the arguments whose default is None."""
         twin = self._copy(module, (), layers)
         forward = type(twin).forward
         args, kwargs = [], {}
         for parameter in list(inspect.signature(forward).parameters.values())[1:]:
             needed = parameter.default is parameter.empty or not args
-            if parameter.kind is parameter.KEYWORD_ONLY:
-                if needed:
-                    kwargs[parameter.name] = Unknown(self._guesses)
-            elif parameter.kind is parameter.VAR_POSITIONAL:
+            if parameter.kind is parameter.VAR_POSITIONAL:
                 args = args or [Unknown(self._guesses)]
-            elif parameter.kind is not parameter.VAR_KEYWORD and needed:
+            elif parameter.kind is parameter.VAR_KEYWORD:
+                continue
+            elif needed and parameter.kind is not parameter.KEYWORD_ONLY:
                 args.append(Unknown(self._guesses))
+            elif needed or (fill_none and parameter.default is None):
+                kwargs[parameter.name] = Unknown(self._guesses)
         result = forward(twin, *args, **kwargs)
         self.returned = result._index if isinstance(result, Pending) else None
         # Whatever outlives the forward has been returned, or kept somewhere.
@@ -168,12 +171,13 @@ def _hollow(value: Any) -> Any:
 def try_out(module: nn.Module, layers: Collection[Path]) -> Trial | str:
     """A trial of `module` with the linear layers at those paths, or why there is none."""
     failure, dtype = "", at(module, min(layers)).weight.dtype
-    for truth in False, True:  # the second passes a forward's assertions
+    # True passes a forward's assertions. Some forwards need an argument that looks optional.
+    for fill_none, truth in itertools.product((False, True), repeat=2):
         trial = Trial(Guesses(truth, dtype))
         try:
             with warnings.catch_warnings(), torch.random.fork_rng(devices=[]), torch.no_grad():
                 warnings.simplefilter("ignore")
-                trial.follow(module, layers)
+                trial.follow(module, layers, fill_none)
             return trial
         except Exception as error:
             failure = failure or f"{type(error).__name__}: {error}".splitlines()[0]

@@ -57,9 +57,9 @@ class PackedWeight(Tensor):
         self.is_whole = geometry == _dense(shape)
         self.is_flipped = geometry == (shape[::-1], (1, shape[-1]), 0)
         # Which kind of layer can multiply by it as it is.
-        in_place = len(shape) == 2 and (self.is_whole or self.is_flipped)
-        self.serves_linear = in_place and layout.transposed == self.is_flipped
-        self.serves_conv1d = in_place and layout.transposed != self.is_flipped
+        self.serves = None
+        if len(shape) == 2 and (self.is_whole or self.is_flipped):
+            self.serves = "linear" if layout.transposed == self.is_flipped else "conv1d"
 
     @classmethod
     def of(cls, store: Store, geometry: Geometry | None = None) -> "PackedWeight":
@@ -118,6 +118,8 @@ class PackedWeight(Tensor):
         return array
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:
+        if hasattr(self, "store") and not torch._C._len_torch_dispatch_stack():
+            return f"PackedWeight({self.unpacked()!r})"
         return f"PackedWeight(size={self.geometry[0]}, dtype={self.stored_dtype})"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
@@ -179,7 +181,7 @@ class PackedWeight(Tensor):
         if func in (aten.mm.default, aten.addmm.default) and not kwargs:
             *bias, x, weight = args
             simple = not isinstance(x, cls) and all(each.ndim == 1 for each in bias)
-            if simple and isinstance(weight, cls) and weight.serves_conv1d:
+            if simple and isinstance(weight, cls) and weight.serves == "conv1d":
                 return _calls.linear(x, weight, bias[0] if bias else None)
         return _on_unpacked(func, args, kwargs)
 
@@ -214,7 +216,7 @@ def _unpickle(
 
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
     simple = not isinstance(input, PackedWeight) and not hasattr(type(input), "is_pending")
-    if not (simple and isinstance(weight, PackedWeight) and weight.serves_linear):
+    if not (simple and isinstance(weight, PackedWeight) and weight.serves == "linear"):
         return None
     if bias is not None and bias.shape != (weight.outputs,):
         return None
