@@ -9,7 +9,7 @@ import torch
 import transformers
 from models import CONFIGS, assert_close, build, run
 from torch.autograd import forward_ad
-from transformers import AutoModel
+from transformers import AutoModel, AutoModelForCausalLM
 
 import sluice
 
@@ -198,3 +198,26 @@ def test_an_exported_ffn_never_runs_on_other_weights():
     other = build("llama", initializer_range=0.1)
     model.load_state_dict(other.state_dict())  # in place, so a stock program would follow it too
     assert_close(exported(x), other.layers[0].mlp(x))
+
+
+def test_an_operator_refuses_weights_that_are_gone():
+    layer = torch.nn.Linear(32, 8)
+    sluice.torch.accelerate(layer, layers="all")
+    handle = layer.weight.handle  # all that a traced program saves of them
+    del layer
+    with pytest.raises(RuntimeError, match="no longer holds"):
+        torch.ops.sluice.linear(torch.ones(32), handle, None, 8, torch.float32)
+
+
+@pytest.mark.parametrize("quantize", [None, "q8_0"])
+def test_misaligned_parameters_are_copied(quantize):
+    """Several popular checkpoints load like this."""
+    aligned = build("llama", AutoModelForCausalLM, tie_word_embeddings=True)
+    model = copy.deepcopy(aligned)
+    for parameter in model.parameters():
+        memory = bytearray(2 + parameter.nbytes)
+        odd = torch.frombuffer(memory, dtype=torch.float32, offset=2).view(parameter.shape)
+        parameter.data = odd.copy_(parameter.data)
+    for each in model, aligned:
+        assert sluice.torch.accelerate(each, layers="all", quantize=quantize) == 2
+    assert_close(run(model), run(aligned))

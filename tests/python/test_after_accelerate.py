@@ -4,7 +4,9 @@ import copy
 import io
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import peft
 import pytest
 import torch
 from models import TOKENS, assert_close, build, run, work_of
@@ -82,6 +84,21 @@ def test_a_change_takes_effect(change):
     assert_close(dict(model.state_dict()), dict(stock.state_dict()))
 
 
+WATCHERS = {
+    "backward hook": lambda module: module.register_full_backward_hook(lambda *_: None),
+    "compiled alone": lambda module: module.compile(backend="eager"),
+}
+
+
+@pytest.mark.parametrize("watch", WATCHERS.values(), ids=WATCHERS)
+@pytest.mark.parametrize("part", ["up_proj", "act_fn"])
+def test_whatever_else_wraps_a_part_gets_real_tensors(watch, part):
+    model, stock = pair(layers="ffn")
+    watch(getattr(model.model.layers[0].mlp, part))
+    assert_close(run(model), run(stock))
+    assert "hooked or replaced" in sluice.torch.report(model)
+
+
 def test_a_hook_sees_plain_tensors_and_fusion_returns_without_it():
     model, _ = pair("bert", "ffn")
     seen = []
@@ -127,6 +144,28 @@ def test_a_layer_gives_its_product_and_its_weight(family, name):
     assert ours.weight.tolist() == theirs.weight.tolist()
 
 
+def test_a_weight_passes_for_a_parameter_but_shares_no_memory():
+    ours, theirs = (each.lm_head.weight for each in pair())
+    assert f"{ours[1, 2]:.4f}" == f"{theirs[1, 2]:.4f}"
+    assert repr(theirs.data) in repr(ours)
+    assert torch.equal(sluice.Weights(ours).read(), theirs)
+    moved = type(ours)(theirs.data, requires_grad=False)  # as the accelerate package does
+    assert type(moved) is nn.Parameter and torch.equal(moved, theirs)
+    with pytest.raises(BufferError, match="no memory to share"):
+        torch.from_dlpack(ours)
+
+
+def test_function_transforms_and_fx():
+    ours, theirs = (each.model.layers[0].mlp for each in pair())
+    x = torch.randn(3, 32)
+    doubled = {name: 2 * parameter for name, parameter in ours.named_parameters()}
+    with torch.no_grad():
+        assert_close(torch.vmap(ours)(x), theirs(x))
+        assert_close(torch.fx.symbolic_trace(ours)(x), theirs(x))
+        assert_close(*(torch.func.functional_call(mlp, doubled, x) for mlp in (ours, theirs)))
+        assert work_of(ours, x).sluice == {"ffn": 1}
+
+
 def test_t5_reads_its_weights_dtype():
     model = build("t5").half()
     for block in (*model.encoder.block, *model.decoder.block):
@@ -148,7 +187,6 @@ def test_reading_a_weight_on_every_call_is_not_slow_in_silence():
 @pytest.mark.filterwarnings("ignore:fan_in_fan_out")
 @pytest.mark.parametrize("family", ["llama", "gpt2"])
 def test_a_lora_is_added_saved_loaded_and_merged(family, tmp_path):
-    peft = pytest.importorskip("peft")
     model, stock = pair(family)
     other, before = copy.deepcopy(model), run(model)
 
@@ -211,6 +249,16 @@ def test_a_pickled_model_is_the_same_model(family, quantize):
     for loaded in pickle.loads(pickle.dumps(model)), torch.load(file, weights_only=False):
         assert torch.equal(run(loaded), run(model))
         assert work_of(run, loaded).sluice == work_of(run, model).sluice
+
+
+def test_a_pickle_in_format_1_still_loads():
+    """If this fails, undo the change to what a pickle holds, or raise _pickles.VERSION."""
+    model, x, expected = pickle.loads(Path(__file__).with_name("format_1.pickle").read_bytes())
+    assert_close(model(x), expected)
+    assert work_of(model, x).sluice == {"ffn": 1, "linear": 1}
+    sluice.torch.restore(model)
+    assert all(parameter.requires_grad for parameter in model.parameters())
+    assert_close(model(x), expected)
 
 
 def test_a_pickle_in_another_format_is_refused(monkeypatch):

@@ -163,6 +163,19 @@ def test_an_input_overwritten_in_such_a_branch_is_an_error():
         model(X.clone())
 
 
+class NeedsItsOption(Block):
+    def forward(self, x, rotation=None):
+        cos, sin = rotation
+        return self.down(F.gelu(self.up(x * cos + sin)))
+
+
+def test_a_forward_may_need_an_argument_that_looks_optional():
+    model = NeedsItsOption(None)
+    expected = model(X, (0.6, 0.8))
+    assert sluice.torch.accelerate(model) == 1
+    assert_close(model(X, (0.6, 0.8)), expected)
+
+
 def test_a_sequential_may_hold_several():
     layers = [nn.Linear(32, 40), nn.GELU(), nn.Dropout(), nn.Linear(40, 32), nn.LayerNorm(32)]
     model = nn.Sequential(*layers, *copy.deepcopy(layers)).eval()

@@ -31,6 +31,14 @@ def test_a_report_changes_nothing():
     assert all(type(parameter) is nn.Parameter for parameter in model.parameters())
 
 
+def test_a_report_on_sluices_attention_logs_nothing(caplog):
+    sluice.torch._attention._say_left.cache_clear()
+    model = build("bert")
+    sluice.torch.accelerate(model, layers="all")
+    assert "Left to PyTorch" not in sluice.torch.report(model)
+    assert not [record for record in caplog.records if record.name == "sluice.torch"]
+
+
 def test_other_matrices_are_listed_as_left():
     model = build("mixtral")
     sluice.torch.accelerate(model, layers="all")

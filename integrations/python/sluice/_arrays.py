@@ -101,6 +101,8 @@ def view(array: Any, alignment: int = 1) -> Any | None:
     else:
         usable = (
             not array.is_neg()
+            # A subclass that only wraps its values has no address.
+            and (array.data_ptr() != 0 or array.numel() == 0)
             and array.data_ptr() % array.element_size() == 0
             and (array.is_contiguous() or _has_even_rows(array.shape, array.stride(), 1))
         )

@@ -85,8 +85,9 @@ def ffn(
     down = weights[-1]
     dtype = result_dtype(down.stored_dtype)  # not always x's: a float16 T5 keeps it in float32
     if not _is_direct(x):
-        handles = [weight.handle for weight in weights]
-        result: Tensor = _operators.ffn(x, handles, biases, *gating, down.outputs, dtype)
+        second = (weights[1].handle, biases[1]) if len(weights) == 3 else (None, None)
+        layers = weights[0].handle, biases[0], *second, down.handle, biases[-1]
+        result: Tensor = _operators.ffn(x, *layers, *gating, down.outputs, dtype)
         return result
     stores = [weight.store for weight in weights]
     return _recorded(_kernels.ffn, (x, stores, biases, gating, dtype), x, *weights, *biases)
@@ -102,9 +103,9 @@ def experts(
 ) -> Tensor:
     """As in transformers, the result has x's dtype even under autocast."""
     if not _is_direct(x):
-        handles = [weight.handle for weight in weights]
+        layers = weights[0].handle, biases[0], weights[1].handle, biases[1]
         result: Tensor = _operators.experts(
-            x, chosen, factors, handles, biases, *gating, weights[-1].outputs, x.dtype
+            x, chosen, factors, *layers, *gating, weights[-1].outputs, x.dtype
         )
         return result
     stores = [weight.store for weight in weights]

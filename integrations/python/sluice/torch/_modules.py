@@ -5,7 +5,12 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
-from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
+from torch.nn.modules.module import (
+    _global_backward_hooks,
+    _global_backward_pre_hooks,
+    _global_forward_hooks,
+    _global_forward_pre_hooks,
+)
 
 from . import _calls
 from ._classes import Holder
@@ -33,7 +38,14 @@ class Ffn(NamedTuple):
 def is_watched(module: nn.Module) -> bool:
     """Whether a hook or a patch expects to see what goes into the module, and what comes out."""
     members = module.__dict__
-    return bool(members["_forward_hooks"] or members["_forward_pre_hooks"]) or "forward" in members
+    return bool(
+        members["_forward_hooks"]
+        or members["_forward_pre_hooks"]
+        or members["_backward_hooks"]
+        or members["_backward_pre_hooks"]
+        or members.get("_compiled_call_impl")
+        or "forward" in members
+    )
 
 
 def at(module: Any, path: Path) -> Any:
@@ -46,6 +58,8 @@ def at(module: Any, path: Path) -> Any:
 def intact_layers(owner: nn.Module, ffn: Ffn) -> list["Layer"] | None:
     """The FFN's layers, if they and the modules between them are still fit to be fused."""
     if _global_forward_hooks or _global_forward_pre_hooks:
+        return None
+    if _global_backward_hooks or _global_backward_pre_hooks:
         return None
     for path, kind in ffn.between:
         module = at(owner, path)

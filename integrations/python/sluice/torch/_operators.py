@@ -25,11 +25,16 @@ def linear(
     return _kernels.linear(x, find(handle), bias, dtype)
 
 
+# These two take no lists, which torch.vmap and torch.jit.trace cannot follow.
 @custom_op("sluice::ffn", mutates_args=())
 def ffn(
     x: Tensor,
-    handles: Sequence[Tensor],
-    biases: Sequence[Tensor | None],
+    first: Tensor,
+    first_bias: Tensor | None,
+    second: Tensor | None,
+    second_bias: Tensor | None,
+    down: Tensor,
+    down_bias: Tensor | None,
     activation: str,
     limit: float,
     up_offset: float,
@@ -37,8 +42,11 @@ def ffn(
     outputs: int,
     dtype: torch.dtype,
 ) -> Tensor:
-    gating = activation, limit, up_offset, up_first
-    return _kernels.ffn(x, [*map(find, handles)], biases, gating, dtype)
+    stores, biases = [find(first), find(down)], [first_bias, down_bias]
+    if second is not None:
+        stores.insert(1, find(second))
+        biases.insert(1, second_bias)
+    return _kernels.ffn(x, stores, biases, (activation, limit, up_offset, up_first), dtype)
 
 
 @custom_op("sluice::experts", mutates_args=())
@@ -46,8 +54,10 @@ def experts(
     x: Tensor,
     chosen: Tensor,
     weights: Tensor,
-    handles: Sequence[Tensor],
-    biases: Sequence[Tensor | None],
+    first: Tensor,
+    first_bias: Tensor | None,
+    down: Tensor,
+    down_bias: Tensor | None,
     activation: str,
     limit: float,
     up_offset: float,
@@ -55,8 +65,9 @@ def experts(
     outputs: int,
     dtype: torch.dtype,
 ) -> Tensor:
+    stores, biases = [find(first), find(down)], [first_bias, down_bias]
     gating = activation, limit, up_offset, up_first
-    return _kernels.experts(x, [*map(find, handles)], biases, gating, dtype, chosen, weights)
+    return _kernels.experts(x, stores, biases, gating, dtype, chosen, weights)
 
 
 attention = custom_op("sluice::attention", _kernels.attention, mutates_args=())
@@ -98,22 +109,14 @@ def _fake_shaped(like: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tens
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    def describe(item: Any) -> Any:
-        if isinstance(item, list) and all(isinstance(each, Tensor) for each in item):
-            return [describe(each) for each in item]
-        needed = isinstance(item, Tensor) and item.requires_grad
-        return (item.shape, item.dtype) if needed else None
-
-    ctx.inputs = [describe(item) for item in inputs]
+    ctx.inputs = [
+        (item.shape, item.dtype) if isinstance(item, Tensor) and item.requires_grad else None
+        for item in inputs
+    ]
 
 
 def _backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
-    def refusal(item: Any) -> Any:
-        if isinstance(item, list):
-            return [refusal(each) for each in item]
-        return item and _no_backward(gradient, *item)
-
-    return tuple(refusal(ctx.inputs))
+    return tuple(item and _no_backward(gradient, *item) for item in ctx.inputs)
 
 
 for _operator in linear, ffn, experts, attention:

@@ -23,7 +23,7 @@ def notes(model: nn.Module) -> list[str]:
     if any(store.layout.precision == "full" for store in quantised):
         found.append('quantised weights are slow at precision="full"; pass precision="fast"')
     if odd := sum(store.format != store.layout.format for store in stores):
-        found.append(f"{odd} layers are not quantised, as their inputs are no multiple of 32")
+        found.append(f"layers whose inputs are no multiple of 32 are not quantised ({odd} here)")
     return found
 
 

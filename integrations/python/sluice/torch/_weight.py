@@ -4,7 +4,7 @@ import secrets
 import warnings
 from collections.abc import Callable
 from dataclasses import astuple
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 import torch.nn.functional as F
@@ -42,14 +42,20 @@ class PackedWeight(Tensor):
     handle: Tensor
 
     @staticmethod
-    def __new__(cls: Any, handle: Tensor, facts: Facts, geometry: Geometry) -> Any:
-        sizes, strides, offset = geometry
-        with torch.inference_mode(False):  # else it could not be a view of an ordinary tensor
-            return Tensor._make_wrapper_subclass(
-                cls, sizes, strides, offset, dtype=facts[1], device=handle.device
-            )
+    def __new__(cls: Any, data: Tensor, requires_grad: bool = True) -> Any:
+        """Libraries that move a parameter call its type, as if that were nn.Parameter."""
+        return nn.Parameter(data, requires_grad)
 
-    def __init__(self, handle: Tensor, facts: Facts, geometry: Geometry) -> None:
+    @classmethod
+    def _wrap(cls, handle: Tensor, facts: Facts, geometry: Geometry) -> "PackedWeight":
+        with torch.inference_mode(False):  # else it could not be a view of an ordinary tensor
+            weight: PackedWeight = Tensor._make_wrapper_subclass(
+                cls, *geometry, dtype=facts[1], device=handle.device
+            )
+        weight._describe(handle, facts, geometry)
+        return weight
+
+    def _describe(self, handle: Tensor, facts: Facts, geometry: Geometry) -> None:
         self.handle, self.facts, self.geometry = handle, facts, geometry
         shape, self.stored_dtype, layout = facts
         self.outputs, self.inputs = shape[:-3:-1] if layout.transposed else shape[-2:]
@@ -64,7 +70,7 @@ class PackedWeight(Tensor):
     @classmethod
     def of(cls, store: Store, geometry: Geometry | None = None) -> "PackedWeight":
         facts = store.shape, store.dtype, store.layout
-        weight = cls(store.handle, facts, geometry or _dense(store.shape))
+        weight = cls._wrap(store.handle, facts, geometry or _dense(store.shape))
         weight.store = store
         return weight
 
@@ -73,7 +79,7 @@ class PackedWeight(Tensor):
         return nn.Parameter(cls.of(store), requires_grad=False)
 
     def _view(self, geometry: Geometry) -> "PackedWeight":
-        view = PackedWeight(self.handle, self.facts, geometry)
+        view = PackedWeight._wrap(self.handle, self.facts, geometry)
         if hasattr(self, "store"):
             view.store = self.store
         return view
@@ -117,6 +123,14 @@ class PackedWeight(Tensor):
         array.flags.writeable = False  # a write would be lost
         return array
 
+    def __dlpack__(self, **options: Any) -> NoReturn:  # type: ignore[override]
+        raise BufferError(
+            "a weight that Sluice has packed has no memory to share; export its clone()"
+        )
+
+    def __format__(self, spec: str) -> str:
+        return format(self.unpacked(), spec) if self.ndim == 0 else super().__format__(spec)  # type: ignore[no-untyped-call]
+
     def __repr__(self, *, tensor_contents: Any = None) -> str:
         if hasattr(self, "store") and not torch._C._len_torch_dispatch_stack():
             return f"PackedWeight({self.unpacked()!r})"
@@ -146,7 +160,7 @@ class PackedWeight(Tensor):
     @staticmethod
     def __tensor_unflatten__(inner: dict[str, Tensor], rest: Any, *_: Any) -> "PackedWeight":
         handle = inner["handle"]
-        weight = PackedWeight(handle, *rest)
+        weight = PackedWeight._wrap(handle, *rest)
         if type(handle) is Tensor and handle.is_cpu and not torch._is_functional_tensor(handle):
             weight.store = find(handle)
         return weight
