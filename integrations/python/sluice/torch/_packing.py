@@ -41,11 +41,12 @@ def _freeze(module: Any, name: str) -> None:
         module._sluice_frozen = (*module._sluice_frozen, name)
 
 
-def _show_progress(done: int, total: int) -> None:
-    bar = "#" * (_BAR_WIDTH * done // total)
-    end = "\n" if done == total else ""
-    text = f"\rSluice is quantising [{bar:{_BAR_WIDTH}}] {done / total:4.0%}"
-    print(text, end=end, file=sys.stderr, flush=True)
+def _show_progress(before: int, done: int, total: int) -> None:
+    """It draws only when the bar grows, since a log file keeps every drawing."""
+    filled = _BAR_WIDTH * done // total
+    if filled > _BAR_WIDTH * before // total:
+        text = f"\rSluice is quantising [{'#' * filled:{_BAR_WIDTH}}] {done / total:4.0%}"
+        print(text, end="\n" if done == total else "", file=sys.stderr, flush=True)
 
 
 class Packer:
@@ -83,7 +84,7 @@ class Packer:
             self._pack(place, layout)
             done += sizes[place]
             if self._format is not None and total >= _LARGE:
-                _show_progress(done, total)
+                _show_progress(done - sizes[place], done, total)
         for module, name in self._biases:
             if isinstance(module, Holder) and module._parameters.get(name) is not None:
                 _freeze(module, name)
