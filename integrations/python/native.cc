@@ -19,6 +19,7 @@
 
 #include "backend/dtype.h"
 #include "integrations/python/shared_context.h"
+#include "integrations/python/tensor_calls.h"
 #include "sluice/sluice.hpp"
 
 namespace nb = nanobind;
@@ -26,6 +27,7 @@ namespace nb = nanobind;
 namespace {
 
 using sluice::python::Context;
+using sluice::python::Stack;
 using sluice::python::Stream;
 using sluice::python::WithoutGil;
 
@@ -112,6 +114,16 @@ struct Weights {
   sluice::Weights weights;
   Input borrowed;  // keeps that memory alive
 };
+
+void CreateStack(Stack* stack, const std::vector<std::vector<const Weights*>>& sides,
+                 int64_t outputs, bool alternate) {
+  Stack created{{}, outputs, alternate};
+  for (const std::vector<const Weights*>& side : sides) {
+    auto& experts = created.sides.emplace_back();
+    for (const Weights* expert : side) experts.push_back(&expert->weights);
+  }
+  new (stack) Stack(std::move(created));
+}
 
 void Translate(const std::exception_ptr& exception, void* /*payload*/) {
   try {
@@ -272,7 +284,16 @@ NB_MODULE(_native, m) {
            nb::arg("gate").none(), nb::arg("up"), nb::arg("down"), array("x"), array("out"))
       .def("experts", Experts, stream, nb::arg("f"), nb::arg("limit"), nb::arg("up_offset"),
            nb::arg("named"), nb::arg("per_token"), array("chosen"), array("weights").none(),
-           array("x"), array("out"));
+           array("x"), array("out"))
+      .def("tensor_linear", sluice::python::TensorLinear, nb::arg("stack"), nb::arg("bias").none(),
+           nb::arg("x"), nb::arg("dtype"))
+      .def("tensor_ffn", sluice::python::TensorFfn)
+      .def("tensor_experts", sluice::python::TensorExperts)
+      .def("tensor_attention", sluice::python::TensorAttention, nb::arg("batch"), nb::arg("query"),
+           nb::arg("key"), nb::arg("value"), nb::arg("mask").none(), nb::arg("sinks").none(),
+           nb::arg("causal"), nb::arg("scale"), nb::arg("softcap"), nb::arg("dtype"));
+
+  nb::class_<Stack>(m, "Stack").def("__init__", CreateStack, nb::keep_alive<1, 2>());
 
   nb::class_<Weights>(m, "Weights")
       .def(nb::init<Context&, Stream, const Input&, const Format&, const std::optional<Bias>&, bool,

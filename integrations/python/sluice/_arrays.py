@@ -44,6 +44,20 @@ def checked(name: str, array: Any, of_bytes: bool = False) -> Any:
     return array.detach()
 
 
+def is_plain_tensor(array: Any) -> bool:
+    """Whether it is a contiguous CPU tensor that autograd ignores, which has a shorter way in."""
+    torch = sys.modules.get("torch")
+    return (
+        torch is not None
+        and type(array) is torch.Tensor
+        and array.is_cpu
+        and array.layout is torch.strided
+        and array.is_contiguous()
+        and not array.requires_grad
+        and torch.autograd.forward_ad._current_level < 0
+    )
+
+
 def empty(like: Any, shape: tuple[int, ...]) -> Any:
     return np.empty(shape, like.dtype) if isinstance(like, np.ndarray) else like.new_empty(shape)
 
@@ -87,6 +101,8 @@ def view(array: Any, alignment: int = 1) -> Any | None:
     else:
         usable = (
             not array.is_neg()
+            # A subclass that only wraps its values has no address.
+            and (array.data_ptr() != 0 or array.numel() == 0)
             and array.data_ptr() % array.element_size() == 0
             and (array.is_contiguous() or _has_even_rows(array.shape, array.stride(), 1))
         )

@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 # Two dimensions, with contiguous rows.
@@ -6,6 +7,10 @@ _Matrix: TypeAlias = Any
 _Heads: TypeAlias = Any
 # A cudaStream_t, for a call that has CUDA memory.
 _Stream: TypeAlias = int | None
+# A PyTorch tensor on the CPU, or a torch.dtype.
+_Torch: TypeAlias = Any
+# As in tensor_calls.h.
+_Gating: TypeAlias = tuple[int, float, float, bool]
 
 def version() -> str: ...
 def note_fork() -> None: ...
@@ -95,6 +100,47 @@ class Context:
         weights: Any,
         x: _Matrix,
         out: _Matrix,
+    ) -> None: ...
+    def tensor_linear(
+        self, stack: Stack, bias: _Torch | None, x: _Torch, dtype: _Torch
+    ) -> _Torch: ...
+    def tensor_ffn(
+        self,
+        gating: _Gating,
+        stacks: Sequence[Stack],
+        biases: Sequence[_Torch | None],
+        x: _Torch,
+        dtype: _Torch,
+        /,
+    ) -> _Torch: ...
+    def tensor_experts(
+        self,
+        gating: _Gating,
+        stacks: Sequence[Stack],
+        biases: Sequence[_Torch | None],
+        chosen: _Torch,
+        weights: _Torch,
+        x: _Torch,
+        dtype: _Torch,
+        /,
+    ) -> _Torch: ...
+    def tensor_attention(
+        self,
+        batch: int,
+        query: _Torch,
+        key: _Torch,
+        value: _Torch,
+        mask: _Torch | None,
+        sinks: _Torch | None,
+        causal: bool,
+        scale: float,
+        softcap: float,
+        dtype: _Torch,
+    ) -> _Torch: ...
+
+class Stack:
+    def __init__(
+        self, sides: Sequence[Sequence[Weights]], outputs: int, alternate: bool, /
     ) -> None: ...
 
 class Weights:
