@@ -10,7 +10,7 @@ import numpy as np
 from host import ROOT, Report, read_report
 
 SOURCE = (ROOT / "build/llama/source").resolve()
-BUILDING = "building the backend"
+BUILDING = "building the backend for"
 
 
 def build_decode(folder: Path, libraries: Path, *include: Path) -> Path:
