@@ -49,7 +49,9 @@ class Launcher:
         """Asserts that Sluice said that it was on, ran each FFN, and gave stock's logits."""
         out, log = self.run(*options, program, *arguments)
         stock = subprocess.run([program, *arguments], capture_output=True, text=True, check=True)
-        logits.assert_agree(*(np.float32(re.findall("logit: (.*)", o)) for o in (out, stock.stdout)))
+        logits.assert_agree(
+            *(np.float32(re.findall("logit: (.*)", o)) for o in (out, stock.stdout))
+        )
         assert len(re.findall(r"^sluice: on, using \w+$", log, re.MULTILINE)) == 1
         assert "sluice: declined" not in log and "sluice: warning" not in log
         report = read_report(log)

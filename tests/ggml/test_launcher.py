@@ -1,4 +1,4 @@
-"""sluice-llama and sluice.llama, on a checkout's build and on one as the official releases are made.
+"""sluice-llama and sluice.llama, on a checkout's build and on one like the official releases.
 
 slow/test_channels.py has the packages.
 """
@@ -14,12 +14,13 @@ import tarfile
 import gguf
 import numpy as np
 import pytest
-from _sluice_llama import headers
-from _sluice_llama.host import Host
-from _sluice_llama.messages import MismatchError
 from host import PROGRAMS, ROOT, read_report
 from launcher import BUILDING, SOURCE, Launcher, build_decode
 from tiny_model import write_model
+
+from _sluice_llama import headers
+from _sluice_llama.host import Host
+from _sluice_llama.messages import MismatchError
 
 REFUSED = 125
 
@@ -81,10 +82,12 @@ def test_signals_reach_the_program_and_it_has_every_core(launcher, decode, model
 
 
 def test_dev_sluice_keeps_flash_attention_fusion_and_packing(launcher, decode, model):
-    plain, _, _ = launcher.decode(decode, model)
+    plain, _, plain_log = launcher.decode(decode, model)
     named, _, log = launcher.decode(decode, model, "-dev")
     assert named == plain
-    assert "assigned to device Sluice" in log and "Sluice model buffer" not in log
+    assert "assigned to device Sluice" in log
+    buffers = re.compile(r"Sluice model buffer size.*")
+    assert buffers.findall(log) == buffers.findall(plain_log) != []
 
 
 def test_check_says_what_it_found_and_what_would_be_declined(launcher, decode, tmp_path):

@@ -37,7 +37,7 @@ def digest(parts: Iterable[bytes]) -> str:
 
 
 def folder_for(host: Host, source: Path | None) -> Path:
-    """The parent stands for where ggml and Sluice are installed, and the name for their contents."""
+    """The parent is a digest of where ggml and Sluice are, and the name of their contents."""
     root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
     place = digest(os.fsencode(p.resolve()) for p in (host.base.parent, compiler.package()))
     ours = sorted(file for file in compiler.sources().rglob("*") if file.is_file())
@@ -75,7 +75,8 @@ def trial(host: Host, folder: Path, model: Path | None = None) -> Backend:
 
 
 def from_cache(host: Host, folder: Path) -> Backend | None:
-    if not all((folder / name).is_file() for name in (compiler.BACKEND, compiler.PRELOAD, "origin")):
+    files = compiler.BACKEND, compiler.PRELOAD, "origin"
+    if not all((folder / name).is_file() for name in files):
         return None
     try:
         return trial(host, folder)

@@ -40,8 +40,8 @@ def find_compiler() -> list[str]:
     command = shlex.split(os.environ.get("CXX", "")) or ["c++"]
     if shutil.which(command[0]) is None:
         raise SetupError(
-            f'the backend must be compiled once for this llama.cpp, but there is no "{command[0]}". '
-            "Install a C++ compiler, such as g++, or name one in CXX"
+            f"the backend must be compiled once for this llama.cpp, but there is no "
+            f'"{command[0]}". Install a C++ compiler, such as g++, or name one in CXX'
         )
     return command
 
@@ -71,8 +71,12 @@ def compile_backend(
     facts = {"REGISTRY": host.registry.name, "VERSION": version, "COMMIT": commit}
     flags = [f"-DSLUICE_GGML_{name}={json.dumps(value)}" for name, value in facts.items()]
     flags += [f"-DGGML_BACKEND_{name}" for name in ("BUILD", "DL", "SHARED")]
-    flags += [f"-I{folder.absolute()}" for folder in (sources(), sources() / "include", *include_path)]
-    files = sorted(file.relative_to(sources()) for file in sources().rglob("*.cc") if file != preload)
+    flags += [
+        f"-I{folder.absolute()}" for folder in (sources(), sources() / "include", *include_path)
+    ]
+    files = sorted(
+        file.relative_to(sources()) for file in sources().rglob("*.cc") if file != preload
+    )
     for part in range(PARTS):
         lines = (f'#include "{file}"\n' for file in files[part::PARTS])
         (scratch / f"{part}.cc").write_text("".join(lines))

@@ -146,10 +146,11 @@ def register() -> None:
         from transformers import AttentionInterface, AttentionMaskInterface
     except ImportError:  # a model of plain PyTorch needs none of this
         return
-    sdpa_mask = AttentionMaskInterface()["sdpa"]
+    sdpa_mask = AttentionMaskInterface()["sdpa"]  # type: ignore[no-untyped-call]
 
     def mask(*args: Any, **kwargs: Any) -> Any:
-        if not torch.compiler.is_compiling() and (why := _why_unsafe(type(kwargs.get("config")))):
+        kind: type = type(kwargs.get("config"))
+        if not torch.compiler.is_compiling() and (why := _why_unsafe(kind)):
             raise ValueError(f'attn_implementation="sluice" does not work here, as {why}')
         return sdpa_mask(*args, **kwargs)
 
@@ -167,7 +168,7 @@ def models_in(model: nn.Module) -> dict[str, Any]:
 
 
 def why_left(model: Any) -> str | None:
-    kind = type(model.config)
+    kind: type = type(model.config)
     if why := why_unfit(next(model.parameters(), torch.empty(0))):
         return f"the model is {why}"
     if why := _why_unsafe(kind):

@@ -33,7 +33,7 @@ def _is_direct(x: Tensor) -> bool:
     """An operator costs ten times what a small layer does, so it is used only when needed."""
     if is_dynamo_compiling():
         return False
-    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(x).tangent is not None:
+    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(x).tangent is not None:  # type: ignore[no-untyped-call]
         _operators.refuse_gradients()  # an operator would drop the tangent without a word
     if type(x) is not Tensor:
         check_tensor(x)
@@ -55,7 +55,7 @@ def _recorded(kernel: Callable[..., Tensor], arguments: Any, *inputs: Tensor | N
     """Runs `kernel`, so that a backward pass to any of those inputs raises."""
     if is_grad_enabled() and _any_requires_grad(*inputs):
         needy = [tensor for tensor in inputs if tensor is not None]
-        return _WithoutGradient.apply(partial(kernel, *arguments), *needy)  # type: ignore[no-any-return, no-untyped-call]
+        return _WithoutGradient.apply(partial(kernel, *arguments), *needy)  # type: ignore[no-any-return]
     return kernel(*arguments)
 
 

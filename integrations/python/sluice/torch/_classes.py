@@ -22,14 +22,15 @@ class Holder(nn.Module):
     _sluice_frozen: tuple[str, ...] = ()
 
     def _packed(self) -> dict[str, PackedWeight]:
-        return {name: p for name, p in self._parameters.items() if isinstance(p, PackedWeight)}
+        parameters: dict[str, Any] = self._parameters
+        return {name: p for name, p in parameters.items() if isinstance(p, PackedWeight)}
 
     def extra_repr(self) -> str:
         forms = {describe(weight.store) for weight in self._packed().values()}
         return ", ".join(filter(None, [super().extra_repr(), *(f"sluice={f}" for f in forms)]))
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        super()._save_to_state_dict(destination, prefix, keep_vars)
         if keep_vars:
             return
         for name, weight in self._packed().items():
@@ -44,7 +45,7 @@ class Holder(nn.Module):
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         packed = self._packed()
-        super()._load_from_state_dict(*args, **kwargs)  # type: ignore[no-untyped-call]
+        super()._load_from_state_dict(*args, **kwargs)
         for name, old in packed.items():
             new = self._parameters[name]  # another tensor, after assign=True
             if type(new) is nn.Parameter and why_unfit(new) is None and fits(new, old.store):
@@ -110,7 +111,7 @@ def stock_class(module: nn.Module) -> type[nn.Module]:
 
 def adopt(module: nn.Module, mixin: type[Holder]) -> None:
     if not isinstance(module, mixin):
-        module.__class__ = _mixed(stock_class(module), mixin)
+        module.__class__ = _mixed(stock_class(module), mixin)  # type: ignore[arg-type]
 
 
 def release(module: nn.Module) -> None:

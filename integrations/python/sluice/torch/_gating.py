@@ -33,7 +33,7 @@ def _probe(width: int, generator: torch.Generator) -> Tensor:
     """Half where the activations bend, and half of every magnitude, to meet any clamp."""
     shape = (3, -(-_PROBES // width), width)
     near, far, choice = torch.rand(shape, generator=generator, dtype=torch.float64, device="cpu")
-    return (20 * near - 10) * torch.where(choice < 0.5, 1, 10 ** (42 * far - 4))
+    return torch.mul(20 * near - 10, torch.where(choice < 0.5, 1, 10 ** (42 * far - 4)))
 
 
 def _constants(steps: tuple[Step, ...], *kinds: str) -> list[float]:

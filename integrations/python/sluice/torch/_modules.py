@@ -180,7 +180,7 @@ class TransposedLayer(Layer):
 
     def __repr__(self) -> str:
         """Conv1D's own leaves out extra_repr."""
-        stock, ours = self._sluice_stock.__repr__(self), self.extra_repr()  # type: ignore[no-untyped-call]
+        stock, ours = self._sluice_stock.__repr__(self), self.extra_repr()
         return f"{stock.removesuffix(')')}, {ours})" if ours and ours not in stock else stock
 
 
@@ -203,7 +203,7 @@ class Owner(Holder):
             _current.passes = outer
         if type(result) is Tensor:
             return result
-        # A fused FFN applies no dropout, and that includes one that is all its module does after it.
+        # A fused FFN applies no dropout, even where that is all that its module does after it.
         if isinstance(result, Pending) and result._tape.gives(result, (("layer", (-1,), ()),), 0):
             return result._tape.products[0]().to(result.dtype)
         return resolved(result)

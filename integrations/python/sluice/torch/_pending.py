@@ -228,5 +228,5 @@ _SPECIAL: dict[Any, Callable[..., Any]] = {
 }
 
 
-class PendingTensor(Pending, Tensor):  # type: ignore[misc]
+class PendingTensor(Pending, Tensor):  # type: ignore[override]
     """Passes for a tensor, whose every other method PyTorch sends to __torch_function__."""

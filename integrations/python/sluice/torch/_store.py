@@ -39,7 +39,7 @@ def sides_of(tensor: Tensor, split: Split, dimension: int) -> list[Tensor]:
         return [tensor]
     if split == "halves":
         return list(tensor.chunk(2, dimension))
-    return list(tensor.unflatten(dimension, (-1, 2)).unbind(dimension))
+    return list(tensor.unflatten(dimension, (-1, 2)).unbind(dimension))  # type: ignore[no-untyped-call]
 
 
 def why_unfit(tensor: Tensor) -> str | None:

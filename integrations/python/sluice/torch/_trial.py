@@ -124,7 +124,8 @@ class Trial(Tape):
         """With `fill_none`, it also passes the arguments whose default is None."""
         twin = self._copy(module, (), layers)
         forward = type(twin).forward
-        args, kwargs = [], {}
+        args: list[Any] = []
+        kwargs = {}
         for parameter in list(inspect.signature(forward).parameters.values())[1:]:
             needed = parameter.default is parameter.empty or not args
             if parameter.kind is parameter.VAR_POSITIONAL:
@@ -155,7 +156,7 @@ def _writes(x: Any) -> int:
 def _hollow(value: Any) -> Any:
     """What a copy of a module holds in place of `value`, so that no write reaches the original."""
     if isinstance(value, Tensor):
-        lazy = isinstance(value, nn.parameter.UninitializedTensorMixin)
+        lazy = isinstance(value, nn.parameter.UninitializedTensorMixin)  # type: ignore[attr-defined]
         return None if lazy else torch.empty(value.shape, dtype=value.dtype, device="meta")
     if type(value) is list:
         return [_hollow(each) for each in value]

@@ -123,7 +123,7 @@ class PackedWeight(Tensor):
         array.flags.writeable = False  # a write would be lost
         return array
 
-    def __dlpack__(self, **options: Any) -> NoReturn:  # type: ignore[override]
+    def __dlpack__(self, **options: Any) -> NoReturn:
         raise BufferError(
             "a weight that Sluice has packed has no memory to share; export its clone()"
         )
@@ -131,7 +131,7 @@ class PackedWeight(Tensor):
     def __format__(self, spec: str) -> str:
         return format(self.unpacked(), spec) if self.ndim == 0 else super().__format__(spec)  # type: ignore[no-untyped-call]
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         if hasattr(self, "store") and not torch._C._len_torch_dispatch_stack():
             return f"PackedWeight({self.unpacked()!r})"
         return f"PackedWeight(size={self.geometry[0]}, dtype={self.stored_dtype})"
