@@ -28,6 +28,7 @@ int main(int argc, char** argv) {
   for (const int tokens : {90, 1}) {
     std::vector<llama_token> batch(tokens);
     std::iota(batch.begin(), batch.end(), 0);
+    // NOLINTNEXTLINE(clang-diagnostic-deprecated-declarations): older releases have no other.
     if (llama_decode(context, llama_batch_get_one(batch.data(), tokens)) != 0) return 1;
     const float* logits = llama_get_logits_ith(context, -1);
     for (int i = 0; i < 50; ++i) std::printf("logit: %g\n", logits[i]);

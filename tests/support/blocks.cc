@@ -47,7 +47,7 @@ int SignOfEight(const uint8_t* bytes, int from, int i) {
 
 template <class Book>
 float GridValue(int entry, int i, int negative) {
-  const int level = Book::kLevels[Book::kGrid[entry] >> (i % 4 * 8 + i / 4 * 4) & 15];
+  const int8_t level = Book::kLevels[Book::kGrid[entry] >> (i % 4 * 8 + i / 4 * 4) & 15];
   return negative != 0 ? -level : level;
 }
 

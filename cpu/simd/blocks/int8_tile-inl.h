@@ -145,7 +145,8 @@ class ManyRows {
   static HWY_INLINE Tile LargestTile(size_t rows) {
     if constexpr (kHeight > 1) {
       constexpr size_t kNext = kHeight > 4 ? 4 : kHeight > 2 ? 2 : 1;
-      if (rows < kHeight || (rows > kHeight && rows == 2 * kNext)) return LargestTile<kNext>(rows);
+      const bool as_two = kHeight < 2 * kNext && rows == 2 * kNext;
+      if (rows < kHeight || as_two) return LargestTile<kNext>(rows);
     }
     return {kHeight, Int8Tile<Dots, kHeight>::Run};
   }
