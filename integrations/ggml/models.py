@@ -41,19 +41,21 @@ def _download(names: tuple[str, ...]) -> tuple[str, str]:
     sys.exit("compare: no model could be downloaded; name a GGUF file")
 
 
+def convert(source: Path, files: str | Path, path: Path, *options: str) -> None:
+    """Writes a Hugging Face folder as GGUF in f16, with the script in llama.cpp's `source`."""
+    command = [sys.executable, str(source / "convert_hf_to_gguf.py"), str(files), *options]
+    command += ["--outtype", "f16", "--outfile", str(path)]
+    result = subprocess.run(command, capture_output=True, text=True)
+    if result.returncode != 0:
+        sys.exit(f"{result.stderr}compare: cannot convert {files}")
+
+
 def real(folder: Path, source: Path, format: str, names: tuple[str, ...] = REAL) -> Path:
     """The first of `names` that can be downloaded.
 
     `source` is llama.cpp's checkout, and `format` one of its file types, such as Q4_K_M.
     """
     name, files = _download(names)
-
-    def convert(path: Path) -> None:
-        script = source / "convert_hf_to_gguf.py"
-        command = [sys.executable, str(script), files, "--outtype", "f16", "--outfile", str(path)]
-        result = subprocess.run(command, capture_output=True, text=True)
-        if result.returncode != 0:
-            sys.exit(f"{result.stderr}compare: cannot convert {name}")
 
     def quantise(path: Path) -> None:
         settings = llama.llama_model_quantize_default_params()
@@ -63,7 +65,7 @@ def real(folder: Path, source: Path, format: str, names: tuple[str, ...] = REAL)
             sys.exit(f"compare: cannot quantise {name} to {format}")
 
     llama._logger.set_verbose(False)
-    halves = kept(folder / f"{name}-F16.gguf", convert)
+    halves = kept(folder / f"{name}-F16.gguf", lambda path: convert(source, files, path))
     return kept(folder / f"{name}-{format}.gguf", quantise)
 
 

@@ -90,9 +90,9 @@ def test_conda_forges_whisper_cpp(tmp_path):
     prefix = conda_package("whisper.cpp=1.8.3", "--no-deps")
     # whisper.cpp runs a file that has no tensors, for tests. This is its header: the magic number,
     # the words, each half's context, width, heads and layers, the mel bands and the type; then the
-    # sizes of an empty filter bank and vocabulary.
+    # bands and bins of an empty filter bank, and the size of an empty vocabulary.
     layers = 4
-    header = [0x67676D6C, 51865, 1500, 64, 2, layers, 448, 64, 2, layers, 80, 1, 0, 0, 0]
+    header = [0x67676D6C, 51865, 1500, 64, 2, layers, 448, 64, 2, layers, 80, 1, 80, 0, 0]
     (tmp_path / "model.bin").write_bytes(struct.pack(f"<{len(header)}i", *header))
     command = prefix / "bin/whisper-bench", "-m", tmp_path / "model.bin", "-t", "2"
     _, log = Launcher(tmp_path / "cache").run(*command)
@@ -108,11 +108,8 @@ def test_an_image_encoder(tmp_path):
     files = snapshot_download("HuggingFaceTB/SmolVLM-256M-Instruct", allow_patterns=patterns)
 
     def converted(name, *options):
-        def write(path):
-            command = [sys.executable, SOURCE / "convert_hf_to_gguf.py", files, *options]
-            subprocess.run([*command, "--outtype", "f16", "--outfile", path], check=True)
-
-        return models.kept(ROOT / "build/llama/models" / name, write)
+        path = ROOT / "build/llama/models" / name
+        return models.kept(path, lambda partial: models.convert(SOURCE, files, partial, *options))
 
     (tmp_path / "red.ppm").write_bytes(b"P6 64 64 255\n" + b"\xff\x00\x00" * 64 * 64)
     command = [PROGRAMS / "llama-mtmd-cli", "-m", converted("SmolVLM.gguf")]

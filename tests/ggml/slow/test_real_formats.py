@@ -8,6 +8,7 @@ from pydoc_data.topics import topics
 
 import gguf
 import pytest
+import transformers
 from host import BACKEND, PROGRAMS, ROOT, compare, models
 
 FOLDER = ROOT / "build/llama/models"
@@ -20,8 +21,15 @@ def run(program, *arguments):
 
 
 @pytest.fixture(scope="module")
-def halves():
-    return models.real(FOLDER, ROOT / "build/llama/source", "F16", ("openai-community/gpt2",))
+def halves(tmp_path_factory):
+    def write(path):
+        # Saving it again drops the causal masks in its file, which llama.cpp's converter refuses.
+        files = tmp_path_factory.mktemp("gpt2")
+        for kind in transformers.AutoModelForCausalLM, transformers.AutoTokenizer:
+            kind.from_pretrained("openai-community/gpt2").save_pretrained(files)
+        models.convert(ROOT / "build/llama/source", files, path)
+
+    return models.kept(FOLDER / "gpt2-F16.gguf", write)
 
 
 @pytest.fixture(scope="module")
@@ -36,9 +44,12 @@ def importance(halves, tmp_path_factory):
 
 @pytest.mark.parametrize("format", ["IQ4_XS", "Q3_K_M", "Q2_K", "IQ3_XXS"])
 def test_no_product_is_declined_and_perplexity_holds(halves, importance, format):
+    # The output layer's inputs have huge outliers. Rounding them in blocks of 256, as stock does,
+    # costs a tenth of the perplexity or more, which would hide any fault in the other layers.
+    options = "--imatrix", importance, "--token-embedding-type", "f16"
     model = models.kept(
-        FOLDER / f"gpt2-{format}-with-importance.gguf",
-        lambda path: run("llama-quantize", "--imatrix", importance, halves, path, format),
+        FOLDER / f"gpt2-{format}-with-f16-embeddings.gguf",
+        lambda path: run("llama-quantize", *options, halves, path, format),
     )
     types = {tensor.tensor_type.name for tensor in gguf.GGUFReader(model).tensors}
     assert format.removesuffix("_M") in types
