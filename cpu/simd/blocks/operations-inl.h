@@ -126,10 +126,31 @@ HWY_INLINE Words GridQuad(Words pair, size_t which, size_t quad) {
 
 #else
 
+// Each lane gets the entry whose index is half `which` of its `pair`.
+HWY_INLINE Words LookUpWords(const uint32_t* table, Words pair, size_t which) {
+  const DWords d;
+#if HWY_TARGET == HWY_AVX2
+  // Broadcasts and blends. A gather is microcoded on AMD's cores and on many of Intel's, and GCC
+  // would repeat it for the two quads of an entry.
+  const auto pairs = hn::BitCast(hn::Full256<uint64_t>(), pair);
+  const auto two = [&](uint64_t lanes) HWY_ATTR {
+    const Words even = Splat(table[lanes >> 16 * which & 0xFFFF]);
+    const Words odd = Splat(table[lanes >> (32 + 16 * which) & 0xFFFF]);
+    return hn::BitCast(hn::Full256<uint64_t>(), hn::OddEven(odd, even));
+  };
+  const auto four = [&](hn::Vec128<uint64_t> half) HWY_ATTR {
+    return hn::BitCast(d, hn::OddEven(two(hn::ExtractLane(half, 1)), two(hn::GetLane(half))));
+  };
+  const hn::Full128<uint64_t> half;
+  return hn::ConcatUpperLower(d, four(hn::UpperHalf(half, pairs)), four(hn::LowerHalf(pairs)));
+#else
+  return hn::GatherIndex(d, table, hn::BitCast(DBits(), Moved(pair, 16 * which, 0, 0xFFFF)));
+#endif
+}
+
 template <class Book>
 HWY_INLINE Words GridQuad(Words pair, size_t which, size_t quad) {
-  const VBits index = hn::BitCast(DBits(), Moved(pair, 16 * which, 0, 0xFFFF));
-  const Words entry = hn::GatherIndex(DWords(), Book::kGrid, index);
+  const Words entry = LookUpWords(Book::kGrid, pair, which);
   return Book::kWeightsPerEntry == 4 ? entry : Moved(entry, 4 * quad, 0, 0x0F0F0F0F);
 }
 
