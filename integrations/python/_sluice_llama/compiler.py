@@ -40,7 +40,7 @@ def find_compiler() -> list[str]:
     command = shlex.split(os.environ.get("CXX", "")) or ["c++"]
     if shutil.which(command[0]) is None:
         raise SetupError(
-            f"the backend must be compiled once for this llama.cpp, but there is no "
+            "the backend must be compiled once for this llama.cpp, but there is no "
             f'"{command[0]}". Install a C++ compiler, such as g++, or name one in CXX'
         )
     return command

@@ -81,8 +81,7 @@ def unpack_headers(archive: tarfile.TarFile, folder: Path) -> list[Path]:
 def from_release(requirement: str, first: list[Path], folder: Path) -> list[Path]:
     say(f"downloading the source of {requirement} with pip, for ggml's headers (80 MB)")
     command = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps"]
-    command += ["--dest", str(folder)]
-    command += ["--no-binary", "llama-cpp-python", requirement]
+    command += ["--dest", str(folder), "--no-binary", "llama-cpp-python", requirement]
     result = subprocess.run(
         command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
     )

@@ -58,7 +58,4 @@ def test_no_product_is_declined_and_perplexity_holds(halves, importance, format)
     print(format, sorted(types), *compare.cells(result, "perplexity"))
     assert "MUL_MAT" not in result.declined
     assert result.fused == LAYERS * (1 + WINDOWS)  # one call warms up
-    stock, sluice = result.figures["perplexity"]
-    if format == "IQ3_XXS" and 0.98 < sluice / stock <= 0.99:
-        pytest.xfail(f"a known miss: {sluice:.3f} is over 1% below stock's {stock:.3f}")
     assert result.drift < 0.01, result.figures
