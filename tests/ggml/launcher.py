@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 from pathlib import Path
 
@@ -36,6 +37,8 @@ class Launcher:
             stderr=subprocess.PIPE,
             text=True,
             errors="replace",
+            # A shell's background jobs, and so their children, ignore Ctrl-C.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
 
     def run(self, *arguments, status=0, **environment) -> tuple[str, str]:
