@@ -87,7 +87,9 @@ add_library(sluice $<TARGET_OBJECTS:sluice_core>)
 add_library(sluice::sluice ALIAS sluice)
 target_include_directories(sluice INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-set_target_properties(sluice PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR} VERSION ${PROJECT_VERSION})
+# With no DEFINE_SYMBOL, a shared and a static build compile the CUDA sources alike.
+set_target_properties(sluice PROPERTIES
+  DEFINE_SYMBOL "" SOVERSION ${PROJECT_VERSION_MAJOR} VERSION ${PROJECT_VERSION})
 include(cuda/backend.cmake)
 
 # For code that includes sluice/activations-inl.h.

@@ -24,7 +24,16 @@ def run(tmp_path_factory):
         "PYTHONPATH",
     )
     clean = {name: value for name, value in os.environ.items() if name not in unset}
-    clean["CCACHE_BASEDIR"] = str(tmp_path_factory.getbasetemp())  # if tools/test has set it up
+    # Where tools/test-install has set ccache up, copies of the source that build in their own
+    # build/ compile each file once. The cache is new, since ccache reads only one of nvcc's passes.
+    clean |= {
+        "CCACHE_BASEDIR": str(tmp_path_factory.getbasetemp()),
+        "CCACHE_DIR": str(tmp_path_factory.mktemp("ccache")),
+        "CCACHE_NOHASHDIR": "1",
+        "CMAKE_CUDA_COMPILER_LAUNCHER": clean.get("CMAKE_CXX_COMPILER_LAUNCHER", ""),
+        "SKBUILD_BUILD_DIR": "build",
+        "TMPDIR": str(tmp_path_factory.mktemp("tmp")),
+    }
 
     def run(*command, succeeds=True, cwd=None, **environment):
         result = subprocess.run(

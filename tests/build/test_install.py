@@ -1,4 +1,4 @@
-"""What is installed works with the build tree gone and no variable set."""
+"""What is installed works with the source and build trees gone and no variable set."""
 
 import re
 import shlex
@@ -10,19 +10,20 @@ import pytest
 
 
 @pytest.fixture(scope="module")
-def prefixes(run, root, baseline, tmp_path_factory):
+def prefixes(run, snapshot, baseline, tmp_path_factory):
     """A shared and a static installation, each moved after it was made."""
     folder = tmp_path_factory.mktemp("install")
-    build = folder / "build"
-    options = ["-DBUILD_TESTING=OFF", "-DCMAKE_BUILD_TYPE=Debug", *baseline]
+    source = shutil.copytree(snapshot, folder / "source")
+    build = source / "build"
+    options = ["-GNinja", "-DBUILD_TESTING=OFF", "-DCMAKE_BUILD_TYPE=Debug", *baseline]
     options += [f"-DCMAKE_DISABLE_FIND_PACKAGE_{x}=ON" for x in ("GTest", "benchmark", "Python")]
     found = {}
     for kind, shared in ("shared", "ON"), ("static", "OFF"):
-        run("cmake", "-S", root, "-B", build, "-GNinja", f"-DBUILD_SHARED_LIBS={shared}", *options)
+        run("cmake", "-S", source, "-B", build, f"-DBUILD_SHARED_LIBS={shared}", *options)
         run("cmake", "--build", build)
         run("cmake", "--install", build, "--prefix", folder / "first")
         found[kind] = (folder / "first").rename(folder / f"{kind} moved here")
-    shutil.rmtree(build)
+    shutil.rmtree(source)
     return found
 
 

@@ -72,9 +72,9 @@ def test_four_sequences_run_on_sluice_and_give_the_same_logits(tmp_path, when, c
     assert np.linalg.norm(ours - stock) < 2e-2 * np.linalg.norm(stock)
 
 
-@pytest.mark.parametrize("cache", ["f16", "q8_0"])
-def test_perplexity_holds_in_a_long_window(cache):
-    check_long_perplexity(cache, windows=1)
+def test_perplexity_holds_in_a_long_window():
+    """slow/test_whole.py has more windows, and a Q8_0 cache."""
+    check_long_perplexity("f16", windows=1)
 
 
 def test_compare_times_each_cache_deep_in_a_context(tmp_path):
