@@ -8,11 +8,16 @@
 
 // X(name, values in a block, bytes in a block) for each of GGUF's block formats that Sluice has.
 #define SLUICE_BLOCK_FORMATS(X) \
-  SLUICE_GPU_BLOCK_FORMATS(X)   \
+  X(Q4_0, 32, 18)               \
   X(Q4_1, 32, 20)               \
+  X(Q5_0, 32, 22)               \
   X(Q5_1, 32, 24)               \
+  X(Q8_0, 32, 34)               \
   X(Q2_K, 256, 84)              \
   X(Q3_K, 256, 110)             \
+  X(Q4_K, 256, 144)             \
+  X(Q5_K, 256, 176)             \
+  X(Q6_K, 256, 210)             \
   X(IQ2_XXS, 256, 66)           \
   X(IQ2_XS, 256, 74)            \
   X(IQ2_S, 256, 82)             \
@@ -21,15 +26,6 @@
   X(IQ4_NL, 32, 18)             \
   X(IQ4_XS, 256, 136)           \
   X(MXFP4, 32, 17)
-
-// Those that CUDA has too.
-#define SLUICE_GPU_BLOCK_FORMATS(X) \
-  X(Q4_0, 32, 18)                   \
-  X(Q5_0, 32, 22)                   \
-  X(Q8_0, 32, 34)                   \
-  X(Q4_K, 256, 144)                 \
-  X(Q5_K, 256, 176)                 \
-  X(Q6_K, 256, 210)
 
 namespace sluice {
 

@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -23,15 +23,34 @@ Call = Callable[[], object]
 ROUNDS = 15
 ROWS = (1, 4, 8, 16, 64, 512)
 
-# Each block format's values and bytes in a block, and the byte at which its f16 scale is. Then the
-# standard deviation of random codes at a scale of 1, and if it has a min, their mean.
-FORMATS: dict[str, tuple[int, int, int, float, float | None]] = {
-    "Q4_0": (32, 18, 0, 4.6, None),
-    "Q5_0": (32, 22, 0, 9.2, None),
-    "Q8_0": (32, 34, 0, 74, None),
-    "Q4_K": (256, 144, 0, 260, 7.5),
-    "Q5_K": (256, 176, 0, 530, 15.5),
-    "Q6_K": (256, 210, 208, 1370, None),
+
+class Format(NamedTuple):
+    values: int  # in a block
+    size: int  # of a block, in bytes
+    scale_at: int  # the byte at which the f16 scale is, or MXFP4's exponent
+    deviation: float  # of random codes, at a scale of 1
+    centre: float | None = None  # the second f16, if any, that gives those a mean of 0
+
+
+FORMATS = {
+    "Q8_0": Format(32, 34, 0, 74),
+    "Q4_0": Format(32, 18, 0, 4.6),
+    "Q4_1": Format(32, 20, 0, 4.6, -7.5),
+    "Q5_0": Format(32, 22, 0, 9.2),
+    "Q5_1": Format(32, 24, 0, 9.2, -15.5),
+    "Q2_K": Format(256, 84, 80, 14, 1.5),
+    "Q3_K": Format(256, 110, 108, 43),
+    "Q4_K": Format(256, 144, 0, 260, 7.5),
+    "Q5_K": Format(256, 176, 0, 530, 15.5),
+    "Q6_K": Format(256, 210, 208, 1370),
+    "IQ2_XXS": Format(256, 66, 0, 53),
+    "IQ2_XS": Format(256, 74, 0, 56),
+    "IQ2_S": Format(256, 82, 0, 57),
+    "IQ3_XXS": Format(256, 98, 0, 143),
+    "IQ3_S": Format(256, 110, 0, 140),
+    "IQ4_NL": Format(32, 18, 0, 67),
+    "IQ4_XS": Format(256, 136, 0, 1240),
+    "MXFP4": Format(32, 17, 0, 2.9),
 }
 
 # By weights and rows, at fast precision: the least share of a copy's bandwidth, and of the speed of
@@ -152,12 +171,16 @@ def random_matrix(format: str, rows: int, cols: int, device: str) -> torch.Tenso
     """Weights that keep a layer's outputs about as large as its inputs."""
     if format == "bf16":
         return torch.randn(rows, cols, device=device, dtype=torch.bfloat16).div(cols**0.5)
-    count, size, scale_at, deviation, mean = FORMATS[format]
+    count, size, scale_at, deviation, centre = FORMATS[format]
     blocks = torch.randint(256, (rows * cols // count, size), device=device, dtype=torch.uint8)
     scales = (torch.rand(len(blocks), 1, device=device) + 0.5) / deviation / cols**0.5
-    scales *= torch.randn_like(scales).sign()
-    halves = scales if mean is None else torch.cat((scales, scales * mean), 1)
-    blocks[:, scale_at : scale_at + 2 * halves.shape[1]] = halves.half().view(torch.uint8)
+    if format == "MXFP4":
+        fields = (scales.log2().round() + 127).to(torch.uint8)
+    else:
+        scales *= torch.randn_like(scales).sign()
+        halves = scales if centre is None else torch.cat((scales, scales * centre), 1)
+        fields = halves.half().view(torch.uint8)
+    blocks[:, scale_at : scale_at + fields.shape[1]] = fields
     return blocks.reshape(rows, -1)
 
 

@@ -8,8 +8,8 @@
 #include <cstring>
 
 #include "backend/quantizers.h"
-#include "backend/scalar_blocks.h"
 #include "cpu/elementwise.h"
+#include "cpu/scalar_formats.h"
 
 namespace sluice::cpu {
 namespace {
@@ -69,7 +69,7 @@ void ConvertPiece(const Target& target, const Matrix& x, const Matrix& out) {
   auto* values = reinterpret_cast<float*>(floats.data);
 
   if (IsBlockFormat(x.dtype)) {
-    scalar::WithFormat(x.dtype, [&](auto f) { Decode<decltype(f)>(x.data, x.cols, values); });
+    scalar::host::WithFormat(x.dtype, [&](auto f) { Decode<decltype(f)>(x.data, x.cols, values); });
   } else if (floats.data != x.data) {
     WidenMap(target, x.dtype)(x, floats);
   }

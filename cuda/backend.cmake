@@ -11,7 +11,8 @@ set(SLUICE_CUDA_SOURCES
   cuda/kernels/quantize.cu
   cuda/kernels/scale.cu
   cuda/kernels/softmax.cu
-  cuda/kernels/stream_blocks.cu
+  cuda/kernels/stream_blocks_fast.cu
+  cuda/kernels/stream_blocks_full.cu
   cuda/kernels/stream_floats.cu
   cuda/kernels/tiles.cu
   cuda/layers.cc

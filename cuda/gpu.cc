@@ -12,22 +12,6 @@
 namespace sluice::cuda {
 namespace {
 
-// Completes "backend NAME ...", or is null.
-const char* WhyDeclineFormat(sluice_dtype dtype) {
-#define SLUICE_ACCEPT(name, values, bytes) \
-  if (dtype == SLUICE_##name) return nullptr;
-#define SLUICE_DECLINE(name, values, bytes)       \
-  if (dtype == SLUICE_##name)                     \
-    return "has no " #name                        \
-           "; keep it in host memory, for a CPU " \
-           "backend";
-  SLUICE_GPU_BLOCK_FORMATS(SLUICE_ACCEPT)
-  SLUICE_BLOCK_FORMATS(SLUICE_DECLINE)
-#undef SLUICE_ACCEPT
-#undef SLUICE_DECLINE
-  return nullptr;
-}
-
 using Matrices = Staging::Matrices;
 using Cut = Staging::Cut;
 constexpr size_t kOut = Staging::kOut;
@@ -106,9 +90,6 @@ class CudaBackend final : public Gpu {
   }
 
   void Convert(const Matrix& x, const Matrix& out) override {
-    if (const char* reason = WhyDeclineFormat(x.dtype)) {
-      Fail(SLUICE_UNSUPPORTED, "backend %s %s", Name(), reason);
-    }
     Matrices all = {x, {}, {}, out};
     if (x.Dense() && out.Dense()) all = {x.Flat(), {}, {}, out.Flat()};
     Run(all, Cut::kAnywhere, [&](Queue& queue, const Matrices& m) {
@@ -120,7 +101,6 @@ class CudaBackend final : public Gpu {
 
   const char* WhyDecline(const Matrix& matrix,
                          const sluice_weights_options& options) const override {
-    if (const char* reason = WhyDeclineFormat(matrix.dtype)) return reason;
     if (options.storage != SLUICE_BORROW || matrix.memory == SLUICE_CUDA) return nullptr;
     return "cannot borrow host memory; pack the matrix, or put it in CUDA memory";
   }

@@ -171,7 +171,8 @@ class Call {
 
   void Stream(const Step& step, const StreamJob& job) const {
     if (IsFloat(step->dtype)) return QueueStreamFloats(job, device_, queue_.stream);
-    QueueStreamBlocks(job, step->precision(), device_, queue_.stream);
+    const bool fast = step->precision() == SLUICE_PRECISION_FAST;
+    (fast ? QueueStreamBlocksFast : QueueStreamBlocksFull)(job, device_, queue_.stream);
   }
 
   // The layer's results, by way of sums in `room`.

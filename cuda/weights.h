@@ -1,5 +1,5 @@
 // A layer's weights on a GPU. Borrowed ones are the caller's matrix. Packed floats are a copy with
-// aligned rows, and packed blocks are in the panels of cuda/kernels/strip.cuh.
+// aligned rows, and packed blocks are in the panels of cuda/kernels/panels.cuh.
 #ifndef SLUICE_CUDA_WEIGHTS_H_
 #define SLUICE_CUDA_WEIGHTS_H_
 

@@ -14,7 +14,8 @@
 namespace sluice {
 namespace {
 
-constexpr size_t kSide = 44;  // more than a few rows, and not a whole number of any tile
+constexpr size_t kSide = 44;    // more than a few rows, and not a whole number of any tile
+constexpr size_t kStrip = 256;  // a whole number of blocks in every format
 
 // The bounds of docs/numerics.md.
 constexpr double kFull = 2e-5;
@@ -26,11 +27,28 @@ Matrix View(std::vector<T>& values, size_t rows, size_t cols, sluice_dtype dtype
   return {reinterpret_cast<std::byte*>(values.data()), rows, cols, BytesOf(dtype, cols), dtype};
 }
 
+// Varied bits, which are ordinary numbers of both signs as f16, as bf16 and as any block's scale.
+void FillWeights(const Matrix& dense) {
+  const size_t bytes = dense.rows * dense.stride;
+  auto* halves = reinterpret_cast<uint16_t*>(dense.data);
+  for (size_t i = 0; i < bytes / 2; ++i) halves[i] = (i * 40503 & 0x81FF) | 0x3C00;
+  if (dense.dtype != SLUICE_MXFP4) return;
+  // Its scale is an exponent, in a block's first byte.
+  for (size_t at = 0; at < bytes; at += BlockOf(SLUICE_MXFP4).bytes) {
+    dense.data[at] = static_cast<std::byte>(126 + at % 3);
+  }
+}
+
+struct LayerCase {
+  sluice_dtype dtype;
+  size_t inputs;
+  size_t most_rows;
+  const char* what;
+};
+
 class Trial {
  public:
-  Trial(Backend& cpu, Backend& gpu) : cpu_(cpu), gpu_(gpu) {
-    for (size_t i = 0; i < bits_.size(); ++i) bits_[i] = (i * 40503 & 0x81FF) | 0x3C00;
-  }
+  Trial(Backend& cpu, Backend& gpu) : cpu_(cpu), gpu_(gpu) {}
 
   // What went wrong, or null.
   const char* Run() {
@@ -49,15 +67,18 @@ class Trial {
     };
     if (!Agree(kSide, 64, 0, round_trip, 64)) return "a conversion";
 
-#define SLUICE_DTYPE(name, values, bytes) SLUICE_##name,
-    for (const sluice_dtype dtype :
-         {SLUICE_F16, SLUICE_BF16, SLUICE_GPU_BLOCK_FORMATS(SLUICE_DTYPE)}) {
-      if (!LayersAgree(dtype, SLUICE_PRECISION_FULL) ||
-          !LayersAgree(dtype, SLUICE_PRECISION_FAST)) {
-        return IsFloat(dtype) ? "an FFN" : "a layer in a block format";
-      }
+#define SLUICE_LAYER(name, values, bytes) {SLUICE_##name, kStrip, kSide, "a layer in " #name},
+    constexpr LayerCase kCases[] = {
+        {SLUICE_F16, kSide, kSide, "an FFN in F16"},
+        {SLUICE_BF16, kSide, kSide, "an FFN in BF16"},
+        // So many inputs and rows that each kernel reuses its buffers in shared memory.
+        {SLUICE_Q8_0, 17 * kStrip + 32, 129, "a large layer in Q8_0"},
+        SLUICE_BLOCK_FORMATS(SLUICE_LAYER)};
+#undef SLUICE_LAYER
+    for (const LayerCase& layer : kCases) {
+      if (!LayersAgree(layer, SLUICE_PRECISION_FULL)) return layer.what;
+      if (!LayersAgree(layer, SLUICE_PRECISION_FAST)) return layer.what;
     }
-#undef SLUICE_DTYPE
     return nullptr;
   }
 
@@ -82,8 +103,11 @@ class Trial {
   }
 
   // An FFN of floats, or a layer of blocks, at each number of rows that has its own kernel.
-  bool LayersAgree(sluice_dtype dtype, sluice_precision precision) {
-    const Matrix matrix = View(bits_, kSide, IsFloat(dtype) ? kSide : 256, dtype);
+  bool LayersAgree(const LayerCase& layer, sluice_precision precision) {
+    const sluice_dtype dtype = layer.dtype;
+    std::vector<uint16_t> bits(kSide * layer.inputs);
+    const Matrix matrix = View(bits, kSide, layer.inputs, dtype);
+    FillWeights(matrix);
     const sluice_weights_options options{0, nullptr, SLUICE_PACK, precision};
     const auto on_cpu = cpu_.CreateWeights(matrix, options);
     const auto on_gpu = gpu_.CreateWeights(matrix, options);
@@ -95,13 +119,11 @@ class Trial {
                              : IsFloat(dtype)                   ? kFast
                                                                 : kFastBlocks;
     return Agree(1, matrix.cols, tolerance, layers) && Agree(3, matrix.cols, tolerance, layers) &&
-           Agree(kSide, matrix.cols, tolerance, layers);
+           Agree(layer.most_rows, matrix.cols, tolerance, layers);
   }
 
   Backend& cpu_;
   Backend& gpu_;
-  // As f16, as bf16 and as any block's scale, these are ordinary numbers of both signs.
-  std::vector<uint16_t> bits_ = std::vector<uint16_t>(kSide * 256);
 };
 
 }  // namespace

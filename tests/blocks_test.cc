@@ -39,7 +39,7 @@ class BlocksFixture : public LayerFixture {
   // Calls test(format, precision) for each pair.
   template <class Test>
   static void ForEachKind(const Test& test) {
-    for (const BlockFormat& format : BlockFormatsOf(backend())) {
+    for (const BlockFormat& format : kBlockFormats) {
       for (const sluice_precision precision : kPrecisions) {
         SCOPED_TRACE(std::string(format.name) + ", precision " + std::to_string(precision));
         test(format, precision);
@@ -60,7 +60,7 @@ class BlocksFixture : public LayerFixture {
 SLUICE_SUITE_OF(Blocks, BlocksFixture);
 
 TEST_P(Blocks, DecodeEveryWeightExactlyAtFullPrecision) {
-  for (const BlockFormat& format : BlockFormatsOf(backend())) {
+  for (const BlockFormat& format : kBlockFormats) {
     const int64_t inputs = 2 * format.values;
     const Layer layer(random, format.dtype, 5, inputs);
     Values identity(SLUICE_F32, inputs, inputs);
@@ -187,7 +187,7 @@ TEST_P(Blocks, DoNotLetAnOutlierWipeItsNeighboursAtFullPrecision) {
 // Each format takes each place in turn, beside others that read their tokens in other encodings.
 TEST_P(Blocks, MixFreelyInAnFfnOnAnyNumberOfThreads) {
   std::vector<sluice_dtype> dtypes = {SLUICE_BF16};
-  for (const BlockFormat& format : BlockFormatsOf(backend())) dtypes.push_back(format.dtype);
+  for (const BlockFormat& format : kBlockFormats) dtypes.push_back(format.dtype);
   const auto dtype = [&](size_t index) { return dtypes[index % dtypes.size()]; };
   const Function silu = [](double v) { return Exact(SLUICE_SILU, v); };
   Context other(Backends().back());
@@ -231,7 +231,7 @@ TEST_P(Blocks, GiveATokenTheSameBitsAloneAsInALargePrompt) {
 }
 
 TEST_P(Blocks, ReadBackBitForBit) {
-  for (const BlockFormat& format : BlockFormatsOf(backend())) {
+  for (const BlockFormat& format : kBlockFormats) {
     for (const auto& [rows, blocks] : {std::pair{1, 1}, {33, 11}}) {
       const Values matrix(format.dtype, rows, blocks * format.values, 1);
       for (int64_t i = 0; i < rows * matrix.RowBytes(); ++i) {
@@ -251,7 +251,6 @@ TEST_P(Blocks, ReadBackBitForBit) {
 
 // The two least give subnormal scales, and the greatest is 2^127, not NaN.
 TEST_P(Blocks, DecodeEveryMxfp4Exponent) {
-  SLUICE_CPU_ONLY();
   const Values matrix(SLUICE_MXFP4, 256, 32), decoded(SLUICE_F32, 256, 32);
   for (int e = 0; e < 256; ++e) {
     std::memset(matrix.Row(e), 0, 17);
@@ -273,8 +272,24 @@ TEST_P(Blocks, DecodeEveryMxfp4Exponent) {
   }
 }
 
+// Above 240, a scale times a dot product of int8 values can overflow, as docs/numerics.md says.
+TEST_P(Blocks, OfMxfp4MayBeHugeOrTinyWhereTheInputsAreTheOpposite) {
+  for (const sluice_precision precision : kPrecisions) {
+    const int most = precision == SLUICE_PRECISION_FAST ? 240 : 252;
+    for (const auto& [exponent, input] : {std::pair{most, 0x1p-50f}, {0, 0x1p100f}}) {
+      const Values matrix(SLUICE_MXFP4, 1, 32);
+      std::memset(matrix.Row(0), 0x77, 17);  // each weight is 6 * 2^(exponent - 127)
+      matrix.Row(0)[0] = static_cast<uint8_t>(exponent);
+      const Weights weights(context, matrix, nullptr, SLUICE_PACK, precision);
+      const Values x = OneRow(std::vector<float>(32, input));
+      const double exact = std::ldexp(32.0 * 6 * input, exponent - 127);
+      EXPECT_NEAR(Run(weights, x, 1).Get(0, 0) / exact, 1, 1e-6) << exponent;
+      EXPECT_NEAR(RunAmongMany(weights, x, 1).Get(0, 0) / exact, 1, 1e-6) << exponent;
+    }
+  }
+}
+
 TEST_P(Blocks, OfMxfp4NeedNoAlignment) {
-  SLUICE_CPU_ONLY();
   const Layer layer(random, SLUICE_MXFP4, 37, 64);
   std::vector<uint8_t> bytes(1 + 37 * 35);
   for (int row = 0; row < 37; ++row) std::memcpy(&bytes[1 + row * 35], layer.matrix.Row(row), 34);
@@ -283,21 +298,6 @@ TEST_P(Blocks, OfMxfp4NeedNoAlignment) {
   for (const sluice_storage storage : Storages()) {
     EXPECT_TRUE(
         SameBits(Run({context, odd, nullptr, storage}, x, 37), Run(layer.Load(context), x, 37)));
-  }
-}
-
-TEST_P(Blocks, ThatAGpuLacksAreRefusedByName) {
-  if (!IsGpu(backend())) GTEST_SKIP() << "a CPU has them all";
-  for (const BlockFormat& format : kBlockFormats) {
-    if (format.on_gpu) continue;
-    const Values matrix(format.dtype, 2, 256), out(SLUICE_F32, 2, 256);
-    const sluice_matrix from = matrix, to = out;
-    sluice_weights* weights = nullptr;
-    EXPECT_EQ(sluice_weights_create(context.get(), &from, nullptr, &weights), SLUICE_UNSUPPORTED);
-    EXPECT_NE(std::strstr(sluice_last_error(), format.name), nullptr) << sluice_last_error();
-    EXPECT_EQ(sluice_convert(context.get(), &from, &to), SLUICE_UNSUPPORTED);
-    EXPECT_NE(std::strstr(sluice_last_error(), format.name), nullptr) << sluice_last_error();
-    EXPECT_TRUE(out.Untouched());
   }
 }
 

@@ -38,7 +38,7 @@ TEST_P(Convert, RoundsEveryFloatOnceToNearestEven) {
 }
 
 TEST_P(Convert, DecodesEveryBlockFormatExactly) {
-  for (const BlockFormat& format : BlockFormatsOf(backend())) {
+  for (const BlockFormat& format : kBlockFormats) {
     for (const auto& [rows, blocks] : {std::pair{1, 1}, {37, 3}, {2, 4352 / format.values + 1}}) {
       for (const int64_t padding : {0, 1}) {
         const Values x =

@@ -53,7 +53,7 @@ TEST_P(Range, AnInfinityIsNotLostInAGelu) {
 
 TEST_P(Range, AnInfiniteInputGivesTheExactInfinityOrNan) {
   std::vector<sluice_dtype> dtypes(std::begin(kFloatDtypes), std::end(kFloatDtypes));
-  for (const BlockFormat& format : BlockFormatsOf(backend())) dtypes.push_back(format.dtype);
+  for (const BlockFormat& format : kBlockFormats) dtypes.push_back(format.dtype);
   Values x = Values::Gaussian(random, SLUICE_F32, 3, 256);
   x.Set(0, 0, INFINITY);
   x.Set(1, 77, -INFINITY);
@@ -88,7 +88,7 @@ TEST_P(Range, SmallNormalInputsSurviveFlushToZero) {
 
 TEST_P(Range, BlockLayersKeepTheirBoundOnSmallInputsUnderFlushToZero) {
   const Values x = Values::Gaussian(random, SLUICE_F32, 3, 256, 3e-37f);
-  for (const BlockFormat& format : BlockFormatsOf(backend())) {
+  for (const BlockFormat& format : kBlockFormats) {
     const Layer up(random, format.dtype, 256, 256), down(random, format.dtype, 64, 256);
     const Weights ups = up.Load(context, SLUICE_PACK, SLUICE_PRECISION_FAST);
     const Weights downs = down.Load(context, SLUICE_PACK, SLUICE_PRECISION_FAST);

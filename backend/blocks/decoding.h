@@ -34,9 +34,9 @@
 //   SignedByte(words, i)           byte i, from -128 to 127, as Floats
 //   Spread(words, from, to)        bits `from` to `from` + 3, one in bit `to` of each byte;
 //                                  `from` is a multiple of 4
-//   LookUpBytes<Table>(words)      each byte, which is below 16, replaced by Table::At(byte)
-//   GridQuad<Book>(pair, i, quad)  nibble `quad` of each byte of an entry of Book::kGrid, whose
-//                                  index is 16-bit half i of `pair`
+//   LookUpNibbles<Table>(words, i) Table::At of the low (i = 0) or high (1) nibble of each byte
+//   GridCodes<Grid>(block, pair, i, quad, signs, from)
+//                                  the codes of four weights of a grid's entry: see grid.h
 
 // Element `index` of a field: Floats for an f16, and else Words.
 template <class Field, class Block>

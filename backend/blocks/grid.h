@@ -3,6 +3,8 @@
 // times a constant.
 template <class Book>
 struct GridFormat {
+  using Grid = GridFormat;
+  using Codebook = Book;
   struct D : F16Field {};
   static constexpr int kZeroPoint = Book::kLevels[sizeof(Book::kLevels) - 1];
   static constexpr int kMaxCode = 2 * kZeroPoint;
@@ -17,10 +19,10 @@ struct GridFormat {
  protected:
   // Quad `quad` of the grid entry whose index is half `which` of `pair`. Its signs are the four
   // bits of `signs` from `first_sign` on.
-  static SLUICE_DECODER Words Signed(Words pair, size_t which, size_t quad, Words signs,
-                                     size_t first_sign) {
-    return LookUpBytes<GridFormat>(
-        Or(GridQuad<Book>(pair, which, quad), Spread(signs, first_sign, 3)));
+  template <class Block>
+  static SLUICE_DECODER Words Signed(const Block& block, Words pair, size_t which, size_t quad,
+                                     Words signs, size_t first_sign) {
+    return GridCodes<Grid>(block, pair, which, quad, signs, first_sign);
   }
 
   template <class Block>

@@ -18,7 +18,8 @@ struct IQ2_S : GridFormat<codebooks::IQ2_S> {
     const Words pair =
         Or(BytePair(Read<LowIndices>(block, group), entry),
            Or(Moved(high, 2 * entry, 8, 0x300), Moved(high, 2 * entry + 4, 24, 0x3000000)));
-    return Signed(pair, run % 2, quad % 2, Read<Signs>(block, group), run % 2 * 16 + 4 * quad);
+    return Signed(block, pair, run % 2, quad % 2, Read<Signs>(block, group),
+                  run % 2 * 16 + 4 * quad);
   }
   template <class Block>
   static SLUICE_DECODER Floats Scale(const Block& block, size_t run) {

@@ -9,7 +9,7 @@ struct IQ2_XS : GridFormat<codebooks::IQ2_XS> {
   template <class Block>
   static SLUICE_DECODER Words Quad(const Block& block, size_t run, size_t quad) {
     const Words two = Read<Entries>(block, run);
-    return Signed(Moved(two, 0, 0, 0x01FF01FF), quad / 2, quad % 2,
+    return Signed(block, Moved(two, 0, 0, 0x01FF01FF), quad / 2, quad % 2,
                   WithEighthSigns(Moved(two, 9, 0, 0x007F007F)), quad / 2 * 16 + quad % 2 * 4);
   }
   template <class Block>

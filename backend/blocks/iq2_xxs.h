@@ -9,7 +9,7 @@ struct IQ2_XXS : GridFormat<codebooks::IQ2_XXS> {
   template <class Block>
   static SLUICE_DECODER Words Quad(const Block& block, size_t group, size_t quad) {
     const size_t entry = quad / 2;
-    return Signed(BytePair(Read<Groups>(block, 2 * group), entry % 2), entry / 2, quad % 2,
+    return Signed(block, BytePair(Read<Groups>(block, 2 * group), entry % 2), entry / 2, quad % 2,
                   SignsOf28Bits(Read<Groups>(block, 2 * group + 1)), 4 * quad);
   }
   template <class Block>

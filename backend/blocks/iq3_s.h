@@ -15,7 +15,7 @@ struct IQ3_S : GridFormat<codebooks::IQ3_S> {
     const Words high = ReadBits<HighIndices, 8>(block, group);
     const Words pair = Or(BytePair(Read<LowIndices>(block, 2 * group + quad / 4), quad % 2),
                           Or(Moved(high, first, 8, 0x100), Moved(high, first + 2, 24, 0x1000000)));
-    return Signed(pair, quad / 2 % 2, 0, Read<Signs>(block, group), 4 * quad);
+    return Signed(block, pair, quad / 2 % 2, 0, Read<Signs>(block, group), 4 * quad);
   }
   template <class Block>
   static SLUICE_DECODER Floats Scale(const Block& block, size_t group) {

@@ -9,8 +9,8 @@ struct IQ3_XXS : GridFormat<codebooks::IQ3_XXS> {
 
   template <class Block>
   static SLUICE_DECODER Words Quad(const Block& block, size_t group, size_t quad) {
-    return Signed(BytePair(Read<Indices>(block, 2 * group + quad / 4), quad % 2), quad / 2 % 2, 0,
-                  SignsOf28Bits(Read<SignsAndScales>(block, group)), 4 * quad);
+    return Signed(block, BytePair(Read<Indices>(block, 2 * group + quad / 4), quad % 2),
+                  quad / 2 % 2, 0, SignsOf28Bits(Read<SignsAndScales>(block, group)), 4 * quad);
   }
   template <class Block>
   static SLUICE_DECODER Floats Scale(const Block& block, size_t group) {

@@ -7,7 +7,7 @@ struct IQ4_NL : Q4_0 {
     return codebooks::IQ4::kLevels[nibble] + kZeroPoint;
   }
   template <class Block>
-  static SLUICE_DECODER Words Quad(const Block& block, size_t run, size_t quad) {
-    return LookUpBytes<IQ4_NL>(Q4_0::Quad(block, run, quad));
+  static SLUICE_DECODER Words Quad(const Block& block, size_t /*run*/, size_t quad) {
+    return LookUpNibbles<IQ4_NL>(Read<Codes>(block, quad % 4), quad / 4);
   }
 };

@@ -13,7 +13,7 @@ struct IQ4_XS {
 
   template <class Block>
   static SLUICE_DECODER Words Quad(const Block& block, size_t group, size_t quad) {
-    return LookUpBytes<IQ4_NL>(Nibbles(Read<Codes>(block, 4 * group + quad % 4), quad / 4));
+    return LookUpNibbles<IQ4_NL>(Read<Codes>(block, 4 * group + quad % 4), quad / 4);
   }
   template <class Block>
   static SLUICE_DECODER Floats Scale(const Block& block, size_t group) {

@@ -12,8 +12,8 @@ struct MXFP4 {
     return codebooks::MXFP4::kLevels[nibble] + kZeroPoint;
   }
   template <class Block>
-  static SLUICE_DECODER Words Quad(const Block& block, size_t run, size_t quad) {
-    return LookUpBytes<MXFP4>(Q4_0::Quad(block, run, quad));
+  static SLUICE_DECODER Words Quad(const Block& block, size_t /*run*/, size_t quad) {
+    return LookUpNibbles<MXFP4>(Read<Q4_0::Codes>(block, quad % 4), quad / 4);
   }
   template <class Block>
   static SLUICE_DECODER Floats Scale(const Block& block, size_t /*run*/) {

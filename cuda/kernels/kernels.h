@@ -47,7 +47,7 @@ void QueueSoftmax(const Softmax& softmax, const Matrix& x, const Matrix& out, cu
 // ---- Block formats ----
 
 // Packed block weights are in panels of this many rows, and kernels take a strip of a row at a
-// time. strip.cuh has the layout.
+// time. panels.cuh has the layout.
 inline constexpr size_t kPanelRows = 16;
 inline constexpr size_t kStripInputs = 256;
 
@@ -86,9 +86,9 @@ struct StreamJob {
 
 // Float weights, with f32 multiply-adds.
 void QueueStreamFloats(const StreamJob& job, const Device& device, cudaStream_t stream);
-// Block weights. At fast precision, x is rounded to int8 on the way.
-void QueueStreamBlocks(const StreamJob& job, sluice_precision precision, const Device& device,
-                       cudaStream_t stream);
+// Block weights, at full precision and at fast, where x is rounded to int8 on the way.
+void QueueStreamBlocksFull(const StreamJob& job, const Device& device, cudaStream_t stream);
+void QueueStreamBlocksFast(const StreamJob& job, const Device& device, cudaStream_t stream);
 
 // ---- Layers of many rows: sums = x * transpose(weights), in f32 ----
 

@@ -1,7 +1,7 @@
-// Moves block weights into and out of strip.cuh's panels, a thread for each 16 bits.
+// Moves block weights into and out of panels, a thread for each unit to which rows are aligned.
 
 #include "cuda/kernels/block.cuh"
-#include "cuda/kernels/strip.cuh"
+#include "cuda/kernels/panels.cuh"
 
 namespace sluice::cuda {
 namespace {
@@ -16,20 +16,23 @@ struct PackJob {
   bool unpack;
 };
 
+template <class Unit>
 __global__ void __launch_bounds__(kThreads) Pack(const PackJob job) {
-  const size_t byte = (size_t{blockIdx.x} * kThreads + threadIdx.x) * sizeof(uint16_t);
+  const size_t byte = (size_t{blockIdx.x} * kThreads + threadIdx.x) * sizeof(Unit);
   const size_t row = byte / job.row_bytes;
   const size_t at = byte % job.row_bytes;
   if (row >= job.rows.rows) return;
-  auto* plain = reinterpret_cast<uint16_t*>(job.rows.data + row * job.rows.stride + at);
-  auto* packed = reinterpret_cast<uint16_t*>(job.panels +
-                                             PackedOffset(row, at, job.row_bytes, job.strip_bytes));
-  job.unpack ? * plain = *packed : * packed = *plain;
+  auto* plain = reinterpret_cast<Unit*>(job.rows.data + row * job.rows.stride + at);
+  auto* packed =
+      reinterpret_cast<Unit*>(job.panels + PackedOffset(row, at, job.row_bytes, job.strip_bytes));
+  *(job.unpack ? plain : packed) = *(job.unpack ? packed : plain);
 }
 
 void QueueMove(const Matrix& rows, std::byte* panels, bool unpack, cudaStream_t stream) {
   const auto strip_bytes = static_cast<unsigned>(BytesOf(rows.dtype, kStripInputs));
-  Launch(Pack, {DivCeil(rows.rows * rows.RowBytes() / sizeof(uint16_t), kThreads), kThreads},
+  const size_t unit = AlignmentOf(rows.dtype);
+  Launch(unit == 2 ? Pack<uint16_t> : Pack<uint8_t>,
+         {DivCeil(rows.rows * rows.RowBytes() / unit, kThreads), kThreads},
          PackJob{rows, rows.RowBytes(), strip_bytes, panels, unpack}, stream);
 }
 

@@ -26,6 +26,20 @@ SLUICE_DEVICE Piece LoadOnce(const void* aligned) {
   return p;
 }
 
+// __byte_perm, less the instruction with which that clears the top bit of each selector. Where that
+// bit is set, the result is the sign of the byte.
+SLUICE_DEVICE uint32_t Permute(uint32_t low, uint32_t high, uint32_t selectors) {
+  uint32_t bytes;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(selectors));
+  return bytes;
+}
+
+// __dp4a, with unsigned bytes in `a` and signed ones in `b`.
+SLUICE_DEVICE int DotUnsignedBySigned(uint32_t a, int b, int sum) {
+  asm("dp4a.u32.s32 %0, %1, %2, %3;" : "=r"(sum) : "r"(a), "r"(b), "r"(sum));
+  return sum;
+}
+
 // No instruction, but the compiler moves no use of `value` above it, nor it past those below.
 SLUICE_DEVICE void Pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
 template <class Wide>

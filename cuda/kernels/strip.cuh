@@ -1,45 +1,29 @@
-// Block weights in registers. A thread takes a strip: 256 consecutive weights of one row, which is
-// one block of a K format or eight of the others. It decodes them with the format's description in
-// backend/blocks/, in which every offset and shift is then a constant.
-//
-// Packing does not depend on the format. It cuts each strip into 16-byte pieces, and interleaves
-// those of a panel's 16 rows, so that the threads of half a warp read one stretch of memory:
-//
-//   panel   | strip 0 | strip 1 | ... | the rest of row 0 | ... | the rest of row 15 |
-//   strip   | piece 0 of rows 0..15 | piece 1 of rows 0..15 | ... | tail of rows 0..15 |
-//
-// A tail is what is left of a strip after its whole pieces, and the rest is what is left of a row
-// after its whole strips. So a panel is exactly as large as its rows were.
+// Block weights in registers. A thread loads a strip of its row, from the panels of panels.cuh or
+// from rows as GGUF has them. It decodes the strip with the format's description, in which every
+// offset and shift is then a constant.
 #ifndef SLUICE_CUDA_KERNELS_STRIP_CUH_
 #define SLUICE_CUDA_KERNELS_STRIP_CUH_
 
-#include "backend/scalar_blocks.h"
+#include <type_traits>
+
 #include "cuda/kernels/access.cuh"
+#include "cuda/kernels/formats.cuh"
 #include "cuda/kernels/kernels.h"
 #include "cuda/kernels/ptx.cuh"
 
 namespace sluice::cuda {
 
-// Where byte `at` of row `row` is, from the start of the first panel.
-SLUICE_DEVICE size_t PackedOffset(size_t row, size_t at, size_t row_bytes, unsigned strip_bytes) {
-  const size_t panel = (row - row % kPanelRows) * row_bytes;
-  const unsigned own = row % kPanelRows;
-  const size_t strip = at - at % strip_bytes;
-  const auto within = static_cast<unsigned>(at - strip);
-  if (strip + strip_bytes > row_bytes) {
-    return panel + strip * kPanelRows + own * (row_bytes - strip) + within;
-  }
-  const unsigned piece = within - within % sizeof(Piece);
-  const unsigned piece_bytes =
-      piece + sizeof(Piece) <= strip_bytes ? sizeof(Piece) : strip_bytes - piece;
-  return panel + (strip + piece) * kPanelRows + own * piece_bytes + (within - piece);
-}
+// A run of weights, as in backend/blocks/decoding.h.
+template <class F>
+struct Run : RunScale<F> {
+  static constexpr unsigned kQuads = F::kRun / 4;
+  uint32_t quads[kQuads];
+};
 
 template <class F>
 class Strip {
  public:
   static constexpr unsigned kRuns = kStripInputs / F::kRun;
-  static constexpr unsigned kQuads = F::kRun / 4;
 
   // A row of weights, with what the usual load needs worked out once.
   struct Row {
@@ -57,7 +41,7 @@ class Strip {
     unsigned interleaved_strips;
   };
 
-  // Strip `index` of that row. Past the row's end, the weights are zeros.
+  // Strip `index` of that row. Past the row's end, the weights are finite.
   SLUICE_DEVICE Strip(const Row& row, unsigned index) {
     if (index < row.interleaved_strips) {
       LoadInterleaved(row.first_piece + size_t{index} * (kBytes * kPanelRows),
@@ -76,39 +60,15 @@ class Strip {
     ptx::PrefetchToL2(row.first_piece + size_t{index} * (kBytes * kPanelRows), kBytes * kPanelRows);
   }
 
-  // As in backend/blocks/decoding.h, with runs numbered from the strip's start.
-  SLUICE_DEVICE uint32_t Quad(unsigned run, unsigned quad) const {
-    return F::Quad(BlockOf(run), run % kRunsPerBlock, quad);
-  }
-  SLUICE_DEVICE float Scale(unsigned run) const {
-    return F::Scale(BlockOf(run), run % kRunsPerBlock);
-  }
-  SLUICE_DEVICE float Min(unsigned run) const { return F::Min(BlockOf(run), run % kRunsPerBlock); }
-
-  // Weight `i` of the strip, to the bit as GGUF defines it. The compiler shares the rest of this
-  // work among a run's weights.
-  SLUICE_DEVICE float operator[](unsigned i) const {
-    const unsigned run = i / F::kRun;
-    // Set into the low byte of the float 2^23, a code needs no conversion instruction.
-    const uint32_t biased = __byte_perm(Quad(run, i / 4 % kQuads), 0x4B000000, 0x7440 + i % 4);
-    const float code = __uint_as_float(biased) - (0x1p23f + F::kZeroPoint);
-    if constexpr (F::kHasMin) return __fmaf_rn(code, Scale(run), -Min(run));
-    return __fmul_rn(code, Scale(run));
-  }
-
-  // The same in one operation less, for weights that are about to be rounded to 16 bits. The code
-  // is set into the float 128, or if it needs a whole byte into 2^15. That bias is taken off with
-  // the min, which is exact in formats without one, and else good to 2^-16 of the scale.
-  SLUICE_DEVICE float Roughly(unsigned i) const {
-    constexpr float kBias = F::kMaxCode < 128 ? 0x1p7f : 0x1p15f;
-    const unsigned run = i / F::kRun;
-    const uint32_t selector = F::kMaxCode < 128 ? 0x7044 + i % 4 * 0x100 : 0x7404 + i % 4 * 0x10;
-    const uint32_t biased =
-        __byte_perm(Quad(run, i / 4 % kQuads), __float_as_uint(kBias), selector);
-    float min = 0;
-    if constexpr (F::kHasMin) min = Min(run);
-    const float offset = __fmaf_rn(-(kBias + F::kZeroPoint), Scale(run), -min);
-    return __fmaf_rn(__uint_as_float(biased), Scale(run), offset);
+  // Run `index` of the strip, which must be a constant once loops are unrolled.
+  SLUICE_DEVICE Run<F> Decode(const SharedGrid<F>& grid, unsigned index) const {
+    const Block block{grid, words_, index / kRunsPerBlock * kBlockBytes};
+    const unsigned within = index % kRunsPerBlock;
+    Run<F> run{{F::Scale(block, within), 0}, {}};
+    if constexpr (F::kHasMin) run.min = F::Min(block, within);
+#pragma unroll
+    for (unsigned i = 0; i < Run<F>::kQuads; ++i) run.quads[i] = F::Quad(block, within, i);
+    return run;
   }
 
  private:
@@ -118,29 +78,30 @@ class Strip {
   static constexpr unsigned kBlocks = kStripInputs / kBlockValues;
   static constexpr unsigned kBytes = kBlocks * kBlockBytes;
   static constexpr unsigned kPieces = kBytes / sizeof(Piece);
-  static constexpr unsigned kTailBytes = kBytes % sizeof(Piece);
-  // Room for a strip that starts up to 14 bytes into a piece.
-  static constexpr unsigned kWords = DivCeil(kBytes + 14, sizeof(Piece)) * 4;
-  static_assert(kBlockBytes % 2 == 0, "blocks are read in 16-bit halves");
+  // What a GGUF row is aligned to.
+  using Unit = std::conditional_t<AlignmentOf(F::kDtype) == 2, uint16_t, uint8_t>;
+  // Room for a strip that starts anywhere in a piece.
+  static constexpr unsigned kWords =
+      DivCeil(kBytes + sizeof(Piece) - sizeof(Unit), sizeof(Piece)) * 4;
 
   struct Block {
     using Format = F;
 
-    SLUICE_DEVICE uint32_t Unsigned(size_t offset, uint32_t /*element*/) const {
+    template <class T>
+    SLUICE_DEVICE uint32_t Unsigned(size_t offset, T /*element*/) const {
       const size_t at = start + offset;
-      return at % 4 == 0 ? words[at / 4] : __funnelshift_r(words[at / 4], words[at / 4 + 1], 16);
+      if (at % 4 + sizeof(T) <= 4) return static_cast<T>(words[at / 4] >> at % 4 * 8);
+      return __funnelshift_r(words[at / 4], words[at / 4 + 1], at % 4 * 8);
     }
     SLUICE_DEVICE float Half(size_t offset) const {
       const size_t at = start + offset;
       return F16::Unpack(words[at / 4], at / 2 % 2);
     }
 
+    const SharedGrid<F>& grid;
     const uint32_t* words;
     unsigned start;
   };
-  SLUICE_DEVICE Block BlockOf(unsigned run) const {
-    return {words_, run / kRunsPerBlock * kBlockBytes};
-  }
 
   // The strip's first byte. In a panel, `pitch` is the distance from one row's to the next's.
   static SLUICE_DEVICE const std::byte* Start(const Layer& layer, size_t row, size_t index,
@@ -160,9 +121,20 @@ class Strip {
     constexpr unsigned kPitch = kPanelRows * sizeof(Piece);
 #pragma unroll
     for (unsigned i = 0; i < kPieces; ++i) Set(i, ptx::LoadOnce(start + i * kPitch));
-    if constexpr (kTailBytes != 0) {
-      const std::byte* tail = start + kPieces * kPitch - own * (sizeof(Piece) - kTailBytes);
-      Set(kPieces, PieceOfHalves(reinterpret_cast<const uint16_t*>(tail), kTailBytes / 2));
+    LoadNarrowPiece<uint64_t>(start, own);
+    LoadNarrowPiece<uint32_t>(start, own);
+    LoadNarrowPiece<uint16_t>(start, own);
+  }
+
+  // The piece of that size at the strip's end, if it has one.
+  template <class T>
+  SLUICE_DEVICE void LoadNarrowPiece(const std::byte* start, unsigned own) {
+    if constexpr ((kBytes & sizeof(T)) != 0) {
+      constexpr unsigned kAt = kBytes - kBytes % (2 * sizeof(T));
+      const std::byte* from = start + kAt * kPanelRows - own * (sizeof(Piece) - sizeof(T));
+      const T piece = *reinterpret_cast<const T*>(from);
+      words_[kAt / 4] = static_cast<uint32_t>(piece);
+      if constexpr (sizeof(T) == 8) words_[kAt / 4 + 1] = static_cast<uint32_t>(piece >> 32);
     }
   }
 
@@ -180,20 +152,23 @@ class Strip {
     if (layer.in_panels || (at >= skew && end <= size)) {
       LoadSkewed(start - skew, skew, bytes);
     } else {
-      LoadHalves(reinterpret_cast<const uint16_t*>(start), bytes / 2);
+      LoadUnits(reinterpret_cast<const Unit*>(start), bytes / sizeof(Unit));
     }
 
-    // A block whose scale is zero decodes to zeros, whatever else was loaded there.
-    static_assert(kBlocks == 1 || !F::kHasMin);
+    // Whatever was loaded past the row's end could be a scale of NaN. The inputs there are zeros,
+    // so it is enough to clear those blocks' scales, which are in their first four bytes.
 #pragma unroll
     for (unsigned i = 1; i < kBlocks; ++i) {
-      const unsigned half = (i * kBlockBytes + kOffsetOf<F, typename F::D>) / 2;
-      if (i >= blocks) words_[half / 2] &= half % 2 == 0 ? 0xFFFF0000 : 0xFFFF;
+      const unsigned word = i * kBlockBytes / 4;
+      const unsigned shift = i * kBlockBytes % 4 * 8;
+      const uint64_t scales = i < blocks ? 0 : uint64_t{0xFFFFFFFF} << shift;
+      words_[word] &= ~static_cast<uint32_t>(scales);
+      words_[word + 1] &= ~static_cast<uint32_t>(scales >> 32);
     }
   }
 
-  // A GGUF row has only 2-byte alignment. This reads the aligned pieces around the strip, and
-  // shifts them down by 8, 4 and 2 bytes as needed, since registers cannot be indexed.
+  // Reads the aligned pieces around the strip, and shifts them down by 8, 4 and then up to 3 bytes
+  // as needed, since registers cannot be indexed.
   SLUICE_DEVICE void LoadSkewed(const std::byte* aligned, unsigned skew, unsigned bytes) {
 #pragma unroll
     for (unsigned i = 0; i < kWords / 4; ++i) {
@@ -212,24 +187,22 @@ class Strip {
   }
 
   // For the two ends of a matrix. Pieces enter at the top and move down, in a short, slow loop.
-  SLUICE_DEVICE void LoadHalves(const uint16_t* from, unsigned count) {
+  SLUICE_DEVICE void LoadUnits(const Unit* from, unsigned count) {
+    constexpr unsigned kPerWord = 4 / sizeof(Unit);
 #pragma unroll
     for (uint32_t& word : words_) word = 0;
 #pragma unroll 1
-    for (unsigned first = 0; first < 2 * kWords; first += 8) {
+    for (unsigned first = 0; first < kPerWord * kWords; first += 4 * kPerWord) {
+      Piece piece{};
+#pragma unroll
+      for (unsigned i = 0; i < 4 * kPerWord; ++i) {
+        const uint32_t unit = first + i < count ? from[first + i] : 0;
+        piece.words[i / kPerWord] |= unit << (i % kPerWord * 8 * sizeof(Unit));
+      }
 #pragma unroll
       for (unsigned i = 0; i + 4 < kWords; ++i) words_[i] = words_[i + 4];
-      Set(kWords / 4 - 1, PieceOfHalves(from + first, first < count ? count - first : 0));
+      Set(kWords / 4 - 1, piece);
     }
-  }
-
-  static SLUICE_DEVICE Piece PieceOfHalves(const uint16_t* from, unsigned count) {
-    Piece piece{};
-#pragma unroll
-    for (unsigned i = 0; i < 8; ++i) {
-      if (i < count) piece.words[i / 2] |= uint32_t{from[i]} << i % 2 * 16;
-    }
-    return piece;
   }
 
   uint32_t words_[kWords];

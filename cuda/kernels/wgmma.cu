@@ -91,7 +91,8 @@ struct Share {
 };
 
 template <class F>
-SLUICE_DEVICE void Produce(const WgmmaJob& job, const Share& share, Ring& ring) {
+SLUICE_DEVICE void Produce(const WgmmaJob& job, const Share& share, const SharedGrid<F>& grid,
+                           Ring& ring) {
   static_assert(kBuffers == kStagesPerStrip, "so a strip is one lap of the ring");
   const unsigned own = threadIdx.x % kGroupThreads;
   const typename Strip<F>::Row row(job.weights, Least(share.first_output + own, job.sums.cols - 1));
@@ -114,12 +115,15 @@ SLUICE_DEVICE void Produce(const WgmmaJob& job, const Share& share, Ring& ring) 
         }
       }
 #pragma unroll
-      for (unsigned piece = 0; piece < 8; ++piece) {
-        float weights[8];
+      for (unsigned first = 0; first < kStageInputs; first += F::kRun) {
+        const Run<F> run = strip.Decode(grid, (buffer * kStageInputs + first) / F::kRun);
 #pragma unroll
-        for (unsigned i = 0; i < 8; ++i)
-          weights[i] = strip.Roughly(buffer * kStageInputs + 8 * piece + i);
-        stage.weights.At(own, piece) = Rounded<BF16, 8>(weights);
+        for (unsigned at = 0; at < F::kRun; at += 8) {
+          float weights[8];
+#pragma unroll
+          for (unsigned i = 0; i < 8; ++i) weights[i] = run.Roughly(run.quads[(at + i) / 4], i % 4);
+          stage.weights.At(own, (first + at) / 8) = Rounded<BF16, 8>(weights);
+        }
       }
       ptx::FenceForAsync();
       ring.full[buffer].Arrive();
@@ -177,6 +181,7 @@ __global__ void __launch_bounds__(kThreads, 1) Wgmma(const __grid_constant__ Wgm
   std::byte* shared = ptx::DynamicShared();
   Ring& ring = *reinterpret_cast<Ring*>(shared + (0 - ptx::SharedAddress(shared)) % 1024);
   const Share share(job);
+  const SharedGrid<F> grid;  // filled here, behind a barrier
   if (threadIdx.x < kBuffers) {
     ring.full[threadIdx.x].Init(kGroupThreads + 1);  // the producer, and its word on the tokens
     ring.empty[threadIdx.x].Init(Least(share.tiles, kConsumers) * kGroupThreads / kWarp);
@@ -186,7 +191,7 @@ __global__ void __launch_bounds__(kThreads, 1) Wgmma(const __grid_constant__ Wgm
 
   const unsigned group = WarpIndex() / (kGroupThreads / kWarp);
   if (group == kConsumers) {
-    Produce<F>(job, share, ring);
+    Produce(job, share, grid, ring);
   } else if (share.tiles > group + kConsumers) {
     Consume<2>(job, share, ring, group);
   } else if (share.tiles > group) {
@@ -208,7 +213,7 @@ size_t WgmmaParts(size_t rows, const Matrix& weights, const Device& device) {
 
 void QueueWgmma(const Matrix& x, const Layer& weights, const Matrix& sums, size_t parts,
                 cudaStream_t stream) {
-  scalar::WithGpuFormat(weights.matrix.dtype, [&](auto format) {
+  formats::WithFormat(weights.matrix.dtype, [&](auto format) {
     const auto kernel = Wgmma<decltype(format)>;
     Check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes),
           "give a kernel its shared memory");
@@ -220,7 +225,7 @@ void QueueWgmma(const Matrix& x, const Layer& weights, const Matrix& sums, size_
 
 bool HasWgmmaImage() {
   cudaFuncAttributes attributes;
-  const bool found = cudaFuncGetAttributes(&attributes, Wgmma<scalar::Q4_0>) == cudaSuccess;
+  const bool found = cudaFuncGetAttributes(&attributes, Wgmma<formats::Q4_0>) == cudaSuccess;
   cudaGetLastError();
   return found;
 }

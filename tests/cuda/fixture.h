@@ -27,8 +27,8 @@ inline void CopyMatrix(const sluice_matrix& from, const sluice_matrix& to) {
   Cuda(cudaDeviceSynchronize());
 }
 
-// A matrix in CUDA memory. It starts `offset` elements, of two bytes in a block format, into its
-// allocation, and ends where that does.
+// A matrix in CUDA memory. It starts `offset` times SizeOf(dtype) into its allocation, and ends
+// where that does.
 class OnDevice {
  public:
   OnDevice(sluice_dtype dtype, int64_t rows, int64_t cols, int64_t offset = 0, int64_t padding = 0)

@@ -39,6 +39,18 @@ TEST_F(GpuAuto, OffloadsWhileItsBudgetLasts) {
   EXPECT_TRUE(IsGpu(Weights(automatic, half_mib).backend()));
 }
 
+TEST_F(GpuAuto, OffloadsEveryBlockFormat) {
+  Context automatic("auto", 0, 1);
+  const Values x = Values::Gaussian(random, SLUICE_F32, 1, 256), out(SLUICE_F32, 1, 20);
+  for (const BlockFormat& format : kBlockFormats) {
+    const Layer layer(random, format.dtype, 20, 256);
+    const Weights weights = layer.Load(automatic);
+    EXPECT_TRUE(IsGpu(weights.backend())) << format.name;
+    automatic.Linear(weights, x, out);
+    EXPECT_TRUE(Accurate(out, x, std::cref(layer))) << format.name;
+  }
+}
+
 TEST_F(GpuAuto, RunsAnFfnWhereverItsWeightsAndTokensAre) {
   const Layer gate(random, SLUICE_F16, 30, 20, true);
   const Layer up(random, SLUICE_F16, 30, 20);

@@ -5,7 +5,10 @@
 // nothing until something waits for it, and neither cudaFree nor cudaStreamDestroy waits, so a
 // missing wait does too. A kernel that may start early starts before the one it follows. Device and
 // shared memory have exactly the size asked for, which lets ASan see overruns, and UBSan sees
-// misaligned vector accesses. A missing memory fence goes unseen.
+// misaligned vector accesses.
+//
+// These go unseen: a missing memory fence, a launch beyond the kernel's __launch_bounds__, and the
+// size of __shared__ variables, which also keep their values from one block to the next.
 //
 // There are three devices, and the last has no kernel image. They are Hoppers, unless
 // $SLUICE_EMULATED_SM names another architecture, such as 75. None of this says anything of speed.

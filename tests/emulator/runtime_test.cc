@@ -169,7 +169,7 @@ TEST_F(Emulated, UsesCublasLtForManyRowsAndItsOwnKernelIfThatDeclines) {
 }
 
 TEST_F(Emulated, KeepsBlockWeightsAtTheirSizeInTheFile) {
-  for (const BlockFormat& format : BlockFormatsOf("cuda")) {
+  for (const BlockFormat& format : kBlockFormats) {
     const Values matrix(format.dtype, 32, 3 * format.values);
     size_t before = 0, after = 0, total = 0;
     cudaMemGetInfo(&before, &total);

@@ -216,7 +216,7 @@ class Call {
   // In any format that suits its inputs.
   Loaded Load(int64_t outputs, int64_t inputs, double& bound) {
     const BlockFormat& format = kBlockFormats[Below(std::size(kBlockFormats))];
-    const bool blocks = Below(4) != 0 && inputs % format.values == 0 && (format.on_gpu || !on_gpu_);
+    const bool blocks = Below(4) != 0 && inputs % format.values == 0;
     const sluice_dtype dtype = blocks ? format.dtype : FloatType();
     const auto storage = static_cast<sluice_storage>(Below(on_gpu_ ? 1 : 2));
     const auto precision = static_cast<sluice_precision>(Below(2));

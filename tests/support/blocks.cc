@@ -84,14 +84,6 @@ float DecodeOnGrid(sluice_dtype dtype, float d, const uint8_t* b, int index) {
 
 }  // namespace
 
-std::vector<BlockFormat> BlockFormatsOf(const std::string& backend) {
-  std::vector<BlockFormat> formats;
-  for (const BlockFormat& format : kBlockFormats) {
-    if (format.on_gpu || backend.rfind("cuda", 0) != 0) formats.push_back(format);
-  }
-  return formats;
-}
-
 const BlockFormat* FindBlockFormat(sluice_dtype dtype) {
   for (const BlockFormat& format : kBlockFormats) {
     if (format.dtype == dtype) return &format;

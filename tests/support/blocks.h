@@ -4,8 +4,6 @@
 #define SLUICE_TESTS_SUPPORT_BLOCKS_H_
 
 #include <cstdint>
-#include <string>
-#include <vector>
 
 #include "sluice/sluice.h"
 #include "tests/support/random.h"
@@ -22,31 +20,26 @@ struct BlockFormat {
   // them on zero. That is 0 if the format has none.
   float spread;
   float centre;
-  bool on_gpu;
 };
 
-inline constexpr BlockFormat kBlockFormats[] = {
-    {"Q8_0", SLUICE_Q8_0, 32, 34, 0, 74, 0, true},
-    {"Q4_0", SLUICE_Q4_0, 32, 18, 0, 4.6f, 0, true},
-    {"Q4_1", SLUICE_Q4_1, 32, 20, 0, 4.6f, -7.5f, false},
-    {"Q5_0", SLUICE_Q5_0, 32, 22, 0, 9.2f, 0, true},
-    {"Q5_1", SLUICE_Q5_1, 32, 24, 0, 9.2f, -15.5f, false},
-    {"Q2_K", SLUICE_Q2_K, 256, 84, 80, 14, 1.5f, false},
-    {"Q3_K", SLUICE_Q3_K, 256, 110, 108, 43, 0, false},
-    {"Q4_K", SLUICE_Q4_K, 256, 144, 0, 260, 7.5f, true},
-    {"Q5_K", SLUICE_Q5_K, 256, 176, 0, 530, 15.5f, true},
-    {"Q6_K", SLUICE_Q6_K, 256, 210, 208, 1370, 0, true},
-    {"IQ2_XXS", SLUICE_IQ2_XXS, 256, 66, 0, 53, 0, false},
-    {"IQ2_XS", SLUICE_IQ2_XS, 256, 74, 0, 56, 0, false},
-    {"IQ2_S", SLUICE_IQ2_S, 256, 82, 0, 57, 0, false},
-    {"IQ3_XXS", SLUICE_IQ3_XXS, 256, 98, 0, 143, 0, false},
-    {"IQ3_S", SLUICE_IQ3_S, 256, 110, 0, 140, 0, false},
-    {"IQ4_NL", SLUICE_IQ4_NL, 32, 18, 0, 67, 0, false},
-    {"IQ4_XS", SLUICE_IQ4_XS, 256, 136, 0, 1240, 0, false},
-    {"MXFP4", SLUICE_MXFP4, 32, 17, 0, 5.8f, 0, false}};
-
-// Those that a backend has.
-std::vector<BlockFormat> BlockFormatsOf(const std::string& backend);
+inline constexpr BlockFormat kBlockFormats[] = {{"Q8_0", SLUICE_Q8_0, 32, 34, 0, 74, 0},
+                                                {"Q4_0", SLUICE_Q4_0, 32, 18, 0, 4.6f, 0},
+                                                {"Q4_1", SLUICE_Q4_1, 32, 20, 0, 4.6f, -7.5f},
+                                                {"Q5_0", SLUICE_Q5_0, 32, 22, 0, 9.2f, 0},
+                                                {"Q5_1", SLUICE_Q5_1, 32, 24, 0, 9.2f, -15.5f},
+                                                {"Q2_K", SLUICE_Q2_K, 256, 84, 80, 14, 1.5f},
+                                                {"Q3_K", SLUICE_Q3_K, 256, 110, 108, 43, 0},
+                                                {"Q4_K", SLUICE_Q4_K, 256, 144, 0, 260, 7.5f},
+                                                {"Q5_K", SLUICE_Q5_K, 256, 176, 0, 530, 15.5f},
+                                                {"Q6_K", SLUICE_Q6_K, 256, 210, 208, 1370, 0},
+                                                {"IQ2_XXS", SLUICE_IQ2_XXS, 256, 66, 0, 53, 0},
+                                                {"IQ2_XS", SLUICE_IQ2_XS, 256, 74, 0, 56, 0},
+                                                {"IQ2_S", SLUICE_IQ2_S, 256, 82, 0, 57, 0},
+                                                {"IQ3_XXS", SLUICE_IQ3_XXS, 256, 98, 0, 143, 0},
+                                                {"IQ3_S", SLUICE_IQ3_S, 256, 110, 0, 140, 0},
+                                                {"IQ4_NL", SLUICE_IQ4_NL, 32, 18, 0, 67, 0},
+                                                {"IQ4_XS", SLUICE_IQ4_XS, 256, 136, 0, 1240, 0},
+                                                {"MXFP4", SLUICE_MXFP4, 32, 17, 0, 5.8f, 0}};
 
 // Null for any other dtype.
 const BlockFormat* FindBlockFormat(sluice_dtype dtype);

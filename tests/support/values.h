@@ -19,7 +19,10 @@ namespace sluice::test {
 inline constexpr sluice_dtype kFloatDtypes[] = {SLUICE_F32, SLUICE_F16, SLUICE_BF16};
 
 const char* Name(sluice_dtype dtype);
-inline int64_t SizeOf(sluice_dtype dtype) { return dtype == SLUICE_F32 ? 4 : 2; }
+// The unit of padding and offsets: what a row must be aligned to.
+inline int64_t SizeOf(sluice_dtype dtype) {
+  return dtype == SLUICE_F32 ? 4 : dtype == SLUICE_MXFP4 ? 1 : 2;
+}
 
 template <class To, class From>
 To BitCast(From from) {

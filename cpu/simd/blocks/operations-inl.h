@@ -78,6 +78,12 @@ HWY_INLINE Words LookUpBytes(Words words) {
   return hn::TableLookupBytes(table, words);
 }
 
+template <class Table>
+HWY_INLINE Words LookUpNibbles(Words words, size_t which) {
+  return LookUpBytes<Table>(Moved(words, 4 * which, 0, 0x0F0F0F0F));
+}
+
+// GridQuad gives nibble `quad` of each byte of the entry whose index is half `which` of `pair`.
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
 
 // AVX-512 looks up 32 halves among 64 in one instruction. A tree of those is faster than gathers
@@ -155,6 +161,13 @@ HWY_INLINE Words GridQuad(Words pair, size_t which, size_t quad) {
 }
 
 #endif
+
+template <class Grid, class Block>
+HWY_INLINE Words GridCodes(const Block& /*block*/, Words pair, size_t which, size_t quad,
+                           Words signs, size_t first_sign) {
+  const Words levels = GridQuad<typename Grid::Codebook>(pair, which, quad);
+  return LookUpBytes<Grid>(hn::Or(levels, Spread(signs, first_sign, 3)));
+}
 
 }  // namespace sluice::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -14,6 +14,14 @@ namespace sluice::cuda::ptx {
 std::byte* DynamicShared();
 uint32_t SharedAddress(const void* shared);
 inline Piece LoadOnce(const void* aligned) { return *static_cast<const Piece*>(aligned); }
+inline uint32_t Permute(uint32_t low, uint32_t high, uint32_t selectors) {
+  if ((selectors & 0x8888) != 0) emulator::Misused("prmt was asked for a byte's sign");
+  return __byte_perm(low, high, selectors);
+}
+inline int DotUnsignedBySigned(uint32_t a, int b, int sum) {
+  for (int i = 0; i < 32; i += 8) sum += static_cast<uint8_t>(a >> i) * static_cast<int8_t>(b >> i);
+  return sum;
+}
 template <class T>
 void Pin(T& /*value*/) {}
 
