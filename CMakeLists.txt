@@ -41,6 +41,7 @@ add_library(sluice_core OBJECT
   cpu/layers/dense.cc
   cpu/layers/expert_batches.cc
   cpu/layers/experts.cc
+  cpu/layers/heads.cc
   cpu/layers/jobs.cc
   cpu/layers/plan.cc
   cpu/layers/tokens.cc
@@ -54,6 +55,7 @@ add_library(sluice_core OBJECT
   cpu/simd/scaling.cc
   cpu/simd/softmax.cc
   cpu/softmax.cc
+  cpu/storage.cc
   cpu/targets.cc
   cpu/team.cc
   cpu/weights.cc
@@ -65,16 +67,18 @@ add_library(sluice_core OBJECT
   dispatch/dtypes.cc
   dispatch/errors.cc
   dispatch/heads.cc
+  dispatch/layer_checks.cc
   dispatch/layers.cc
   dispatch/options.cc
   dispatch/router.cc
   dispatch/split.cc
+  dispatch/stacks.cc
   dispatch/trial.cc
   dispatch/weights.cc)
 # Only for the entry points, so that a compiler cache shares the rest between shared and static builds.
 set_source_files_properties(
   dispatch/activations.cc dispatch/attention.cc dispatch/backends.cc dispatch/context.cc
-  dispatch/errors.cc dispatch/layers.cc dispatch/weights.cc
+  dispatch/errors.cc dispatch/layers.cc dispatch/stacks.cc dispatch/weights.cc
   PROPERTIES COMPILE_DEFINITIONS
   "SLUICE_VERSION=\"${PROJECT_VERSION}\";$<$<BOOL:${BUILD_SHARED_LIBS}>:SLUICE_BUILDING_SHARED>")
 # GCC 12's loop distribution crashes on PackPanel for sve2_128.

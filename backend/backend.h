@@ -28,13 +28,16 @@ inline constexpr int kOnCpu = -1;
 // One layer's matrix and bias. Immutable, and independent of the Backend object that made it.
 class Weights {
  public:
-  Weights(const char* backend_name, int device_index, const Matrix& matrix, sluice_storage storage)
+  Weights(const char* backend_name, int device_index, const Matrix& matrix,
+          const sluice_weights_options& options)
       : backend(backend_name),
         device(device_index),
-        outputs(matrix.rows),
-        inputs(matrix.cols),
+        transposed(options.transposed != 0),
+        interleaved(options.interleaved != 0),
+        outputs(transposed ? matrix.cols : matrix.rows),
+        inputs(transposed ? matrix.rows : matrix.cols),
         dtype(matrix.dtype),
-        borrowed(storage == SLUICE_BORROW ? matrix : Matrix{}) {}
+        borrowed(options.storage == SLUICE_BORROW ? matrix : Matrix{}) {}
   Weights(const Weights&) = delete;
   Weights& operator=(const Weights&) = delete;
   virtual ~Weights() = default;
@@ -42,8 +45,13 @@ class Weights {
   // Writes the original matrix to host memory.
   virtual void Read(const Matrix& out) const = 0;
 
+  // The width of the hidden vector, where this is an FFN's up.
+  size_t hidden() const { return interleaved ? outputs / 2 : outputs; }
+
   const char* const backend;  // points into the backend list
   const int device;           // a CUDA device, or kOnCpu
+  const bool transposed;      // the original matrix is [inputs, outputs]
+  const bool interleaved;     // as an FFN's gate and up, its even outputs are gate's
   const size_t outputs;
   const size_t inputs;
   const sluice_dtype dtype;
@@ -56,7 +64,7 @@ struct Ffn {
 
   sluice_activation f;
   Gating gating;
-  const Weights* gate;  // null if ungated
+  const Weights* gate;  // null if ungated; the same as `up` if that is interleaved
   const Weights* up;
   const Weights* down;
 };

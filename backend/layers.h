@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backend/attention.h"
 #include "backend/backend.h"
 #include "backend/list_view.h"
 #include "backend/matrix.h"
@@ -21,6 +22,28 @@ inline constexpr size_t kMaxGroupLayers = 64;
 struct Linear {
   const Weights* weights;
   Matrix out;
+};
+
+// Matrices of one shape and dtype, evenly spaced.
+struct Matrices {
+  Matrix operator[](size_t index) const {
+    Matrix matrix = first;
+    matrix.data += index * stride;
+    return matrix;
+  }
+
+  Matrix first;
+  size_t count = 1;
+  size_t stride = 0;  // in bytes
+};
+
+// What a sluice_stack is.
+struct Stack {
+  const Weights* weights;  // describes every matrix, and reaches each by its index
+  size_t count;
+  // The caller's memory; empty if packed.
+  Matrices borrowed;
+  Matrix borrowed_biases;
 };
 
 inline constexpr size_t kMaxExpertsPerToken = 8192;
@@ -64,9 +87,10 @@ struct ExpertLayers {
   const Weights* gate;  // null if ungated
   const Weights* up;
   const Weights* down;
+  size_t matrix = 0;  // its index in each of those, if they are stacks
 };
 
-// A sluice_experts.
+// A sluice_experts, or a sluice_stack_experts.
 struct Mixture {
   sluice_activation f;
   Gating gating;

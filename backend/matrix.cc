@@ -37,4 +37,15 @@ void CopyRows(const Matrix& from, const Matrix& to) {
   }
 }
 
+void Deinterleave(const Matrix& pairs, const Matrix& even) {
+  for (size_t row = 0; row < pairs.rows; ++row) {
+    auto* both = reinterpret_cast<float*>(pairs.Row(row));
+    auto* first = reinterpret_cast<float*>(even.Row(row));
+    for (size_t col = 0; col < even.cols; ++col) {
+      first[col] = both[2 * col];
+      both[col] = both[2 * col + 1];
+    }
+  }
+}
+
 }  // namespace sluice

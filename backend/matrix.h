@@ -61,6 +61,10 @@ inline bool CrossesRows(const Matrix& x, const Matrix& out) {
 // Copies between host matrices of one shape and dtype.
 void CopyRows(const Matrix& from, const Matrix& to);
 
+// Moves the even columns of `pairs` to `even`, and the odd ones to the first half of `pairs`. Both
+// are f32, in host memory.
+void Deinterleave(const Matrix& pairs, const Matrix& even);
+
 }  // namespace sluice
 
 #endif  // SLUICE_BACKEND_MATRIX_H_

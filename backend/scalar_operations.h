@@ -61,9 +61,8 @@ struct alignas(16) PositiveCodes {
   }
 
   // GridCodes. A negative weight's code is as far below the zero point as the other is above.
-  SLUICE_PORTABLE Words Signed(Words pair, size_t which, size_t quad, Words signs,
-                               size_t first_sign) const {
-    const Words positive = quads[quad][Moved(pair, 16 * which, 0, 0xFFFF)];
+  SLUICE_PORTABLE Words Signed(Words index, size_t quad, Words signs, size_t first_sign) const {
+    const Words positive = quads[quad][index];
     const Words negative = 2 * Grid::kZeroPoint * 0x01010101u - positive;
     const Words is_negative = Spread(signs, first_sign, 0) * 0xFF;
     return (negative & is_negative) | (positive & ~is_negative);

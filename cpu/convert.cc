@@ -44,7 +44,7 @@ void Decode(const std::byte* from, size_t count, float* to) {
         const uint32_t four = F::Quad(block, run, quad);
         std::memcpy(codes + 4 * quad, &four, sizeof(four));
       }
-      const float scale = F::Scale(block, run);
+      const float scale = scalar::host::ScaleOf(block, run);
       float min = 0;
       if constexpr (F::kHasMin) min = F::Min(block, run);
       for (size_t i = 0; i < F::kRun; ++i) to[i] = scale * (codes[i] - F::kZeroPoint) - min;

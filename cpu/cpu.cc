@@ -7,9 +7,9 @@
 #include "cpu/elementwise.h"
 #include "cpu/layers.h"
 #include "cpu/softmax.h"
+#include "cpu/storage.h"
 #include "cpu/targets.h"
 #include "cpu/team.h"
-#include "cpu/weights.h"
 
 namespace sluice::cpu {
 namespace {
@@ -46,7 +46,12 @@ class CpuBackend final : public Cpu {
 
   std::unique_ptr<Weights> CreateWeights(const Matrix& matrix,
                                          const sluice_weights_options& options) override {
-    return std::make_unique<CpuWeights>(target_, team_, matrix, options);
+    return cpu::CreateWeights(target_, team_, matrix, options);
+  }
+
+  Stack* CreateStack(const Matrices& matrices, const Matrix& biases,
+                     const sluice_weights_options& options) override {
+    return cpu::CreateStack(target_, team_, matrices, biases, options);
   }
 
   void RunSoftmax(const Softmax& softmax, const Matrix& x, const Matrix& out) override {
@@ -71,6 +76,10 @@ class CpuBackend final : public Cpu {
     cpu::RunExperts(target_, team_, scratch_, mixture, x, out);
   }
 
+  void RunHeads(const Stack& stack, const Heads& x, const Heads& out) override {
+    cpu::RunHeads(team_, scratch_, stack, x, out);
+  }
+
   void Attend(const Attention& attention) override {
     RunAttention(target_, team_, scratch_, attention);
   }
@@ -90,11 +99,6 @@ class CpuBackend final : public Cpu {
 
 std::unique_ptr<Cpu> CreateBackend(size_t target_index, const sluice_context_options& options) {
   return std::make_unique<CpuBackend>(GetTarget(target_index), options);
-}
-
-std::unique_ptr<Weights> SliceWeights(const Weights& weights, size_t first, size_t outputs,
-                                      const float* bias) {
-  return std::make_unique<CpuWeights>(OnCpu(weights), first, outputs, bias);
 }
 
 }  // namespace sluice::cpu

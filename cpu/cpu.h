@@ -27,11 +27,21 @@ class Cpu : public Backend {
   // There are from 1 to kMaxGroupLayers layers.
   virtual void RunLinearGroup(const Linear* layers, size_t count, const Matrix& x) = 0;
   virtual void RunExperts(const Mixture& mixture, const Matrix& x, const Matrix& out) = 0;
+
+  // `biases` is empty, or f32 with a row for each matrix. It takes the place of options.bias.
+  virtual Stack* CreateStack(const Matrices& matrices, const Matrix& biases,
+                             const sluice_weights_options& options) = 0;
+  // As sluice_stack_linear.
+  virtual void RunHeads(const Stack& stack, const Heads& x, const Heads& out) = 0;
 };
 
 // As sluice_weights_slice, for weights that a Cpu made.
 std::unique_ptr<Weights> SliceWeights(const Weights& weights, size_t first, size_t outputs,
                                       const float* bias);
+
+void DestroyStack(const Stack* stack);
+// Writes one of the original matrices to host memory.
+void ReadStack(const Stack& stack, size_t index, const Matrix& out);
 
 std::unique_ptr<Cpu> CreateBackend(size_t target_index, const sluice_context_options& options);
 

@@ -12,13 +12,13 @@ namespace sluice::cpu {
 
 const char* DotExtensionSuffix(int64_t target) {
   if (target == HWY_AVX2 || target == HWY_AVX3) return "_vnni";
-  return target == HWY_NEON ? "_dot" : "";
+  return target == HWY_NEON && HWY_ARCH_ARM_A64 ? "_dot" : "";
 }
 
 #if HWY_ARCH_X86
 
 // Highway has checked that the system saves the target's registers, and these add none.
-bool HasDotExtension(int64_t target) {
+static bool CpuHasExtension(int64_t target) {
   const bool avx2 = target == HWY_AVX2;
   unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
   __get_cpuid_count(7, avx2 ? 1 : 0, &eax, &ebx, &ecx, &edx);
@@ -27,7 +27,7 @@ bool HasDotExtension(int64_t target) {
 
 #else
 
-bool HasDotExtension(int64_t /*target*/) {
+static bool CpuHasExtension(int64_t /*target*/) {
 #if defined(__ARM_FEATURE_DOTPROD)  // as on every Apple CPU
   return true;
 #elif HWY_ARCH_ARM_A64 && HWY_OS_LINUX
@@ -38,5 +38,9 @@ bool HasDotExtension(int64_t /*target*/) {
 }
 
 #endif
+
+bool HasDotExtension(int64_t target) {
+  return *DotExtensionSuffix(target) != '\0' && CpuHasExtension(target);
+}
 
 }  // namespace sluice::cpu

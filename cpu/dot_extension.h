@@ -11,7 +11,8 @@ namespace sluice::cpu {
 // has none.
 const char* DotExtensionSuffix(int64_t target);
 
-// `target` is the bit of a Highway target that has an extension, and that this CPU runs.
+// Whether the target has an extension, and this CPU has it too. `target` is the bit of a Highway
+// target that this CPU runs.
 bool HasDotExtension(int64_t target);
 
 }  // namespace sluice::cpu

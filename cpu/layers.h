@@ -1,5 +1,5 @@
 // The calls that multiply by weights. Each is one parallel region, made of the phases of
-// cpu/layers/jobs.h, in scratch that cpu/layers/plan.h lays out. Each layer runs the WeightFormat
+// cpu/layers/jobs.h, in scratch that cpu/layers/plan.h lays out. Each layer runs the kernels
 // of its weights, on the target that they were made for.
 //
 // All weights are CpuWeights. `scratch` grows as needed, before anything is written.
@@ -28,8 +28,12 @@ void RunFfn(const Team& team, Buffer& scratch, const Ffn& ffn, const Matrix& x, 
 void RunExperts(const Target& target, const Team& team, Buffer& scratch, const Mixture& mixture,
                 const Matrix& x, const Matrix& out);
 
+// Head h of each token goes through matrix h / (heads / count). x and out share no byte.
+void RunHeads(const Team& team, Buffer& scratch, const Stack& stack, const Heads& x,
+              const Heads& out);
+
 // The most scratch that those need, as sluice_context_reserve defines `rows` and `cols`. The first
-// is for RunLinears and RunFfn.
+// is for RunLinears and RunFfn, and the second for RunExperts and RunHeads.
 size_t MaxLayerScratch(const Team& team, size_t rows, size_t cols);
 size_t MaxExpertScratch(const Team& team, size_t rows, size_t cols);
 

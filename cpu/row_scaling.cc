@@ -19,13 +19,13 @@ void RowScaler::WithFloats(const Tokens& token, size_t inputs, const Visit& visi
     const size_t blocks = inputs / kInt8BlockValues;
     for (size_t first = 0; first < blocks; first += kGathered) {
       const size_t count = std::min(kGathered, blocks - first);
-      const auto scale = [&](size_t i) -> float& {
-        return token.Int8BlockAt(0, (first + i) * kInt8BlockValues)->scale;
+      const auto block = [&](size_t i) {
+        return token.Int8BlockAt(0, (first + i) * kInt8BlockValues);
       };
-      for (size_t i = 0; i < count; ++i) scales[i] = scale(i);
+      for (size_t i = 0; i < count; ++i) scales[i] = block(i)->scale;
       visit(scales, count);
       if constexpr (!std::is_invocable_v<Visit, const float*, size_t>) {
-        for (size_t i = 0; i < count; ++i) scale(i) = scales[i];
+        for (size_t i = 0; i < count; ++i) block(i)->SetScale(scales[i]);
       }
     }
   }
@@ -39,7 +39,11 @@ void RowScaler::ScaleUpTinyRows(const Tokens& tokens, size_t rows, size_t inputs
       whole = {whole.any_tiny || part.any_tiny, whole.any_large || part.any_large};
     });
     tokens.scaled_up[row] = whole.any_tiny && !whole.any_large;
-    if (tokens.scaled_up[row]) WithFloats(tokens.FromRow(row), inputs, kernels_.scale_up);
+    if (!whole.any_tiny) continue;
+    // Even if it stays as it is, an Int8Block with a tiny scale still needs its SetScale.
+    WithFloats(tokens.FromRow(row), inputs, [&](float* floats, size_t count) {
+      if (tokens.scaled_up[row]) kernels_.scale_up(floats, count);
+    });
   }
 }
 

@@ -9,8 +9,8 @@
 
 #include <cstddef>
 
-#include "cpu/contracts/matmul.h"
 #include "cpu/contracts/scaling.h"
+#include "cpu/contracts/tokens.h"
 
 namespace sluice::cpu {
 

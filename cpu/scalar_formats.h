@@ -16,10 +16,9 @@ Words LookUpNibbles(Words words, size_t which) {
 }
 
 template <class Grid, class Block>
-Words GridCodes(const Block& /*block*/, Words pair, size_t which, size_t quad, Words signs,
-                size_t first_sign) {
+Words GridCodes(const Block& /*block*/, Words index, size_t quad, Words signs, size_t first_sign) {
   static constexpr auto kCodes = PositiveCodes<Grid>::Make();
-  return kCodes.Signed(pair, which, quad, signs, first_sign);
+  return kCodes.Signed(index, quad, signs, first_sign);
 }
 
 #define SLUICE_DECODER inline

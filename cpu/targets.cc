@@ -20,8 +20,7 @@ namespace sluice::cpu {
   extern const SoftmaxKernel kSoftmaxes[kFloatTypes]; \
   extern const ScalingKernels kScaling;               \
   extern const AttentionKernels kAttention;           \
-  extern const BlockKernels kBlocks;                  \
-  FormatSelector FloatFormat;                         \
+  KernelsOf FloatKernels, BlockKernels;               \
   size_t GetLanes();                                  \
   }
 HWY_VISIT_TARGETS(SLUICE_DECLARE)
@@ -35,15 +34,20 @@ struct Built {
   const SoftmaxKernel* softmaxes;
   const ScalingKernels* scaling;
   const AttentionKernels* attention;
-  FormatSelector* float_format;
-  const BlockKernels* blocks;
+  KernelsOf* float_kernels;
+  KernelsOf* block_kernels;
   size_t (*lanes)();  // may be called only if the CPU runs the target
 };
 
-#define SLUICE_ENTRY(target, space)                          \
-  {target,           space::kMaps,       space::kSoftmaxes,  \
-   &space::kScaling, &space::kAttention, space::FloatFormat, \
-   &space::kBlocks,  space::GetLanes},
+#define SLUICE_ENTRY(target, space) \
+  {target,                          \
+   space::kMaps,                    \
+   space::kSoftmaxes,               \
+   &space::kScaling,                \
+   &space::kAttention,              \
+   space::FloatKernels,             \
+   space::BlockKernels,             \
+   space::GetLanes},
 constexpr Built kBuilt[] = {HWY_VISIT_TARGETS(SLUICE_ENTRY)};
 #undef SLUICE_ENTRY
 
@@ -84,20 +88,23 @@ struct List {
       const Built* built = std::find_if(std::begin(kBuilt), std::end(kBuilt),
                                         [&](const Built& entry) { return entry.bit == bit; });
       if (built == std::end(kBuilt)) continue;
-      if (built->blocks->extended != nullptr && HasDotExtension(bit)) {
-        Add(*built, built->blocks->extended, DotExtensionSuffix(bit));
-      }
-      Add(*built, built->blocks->plain, "");
+      if (HasDotExtension(bit)) Add(*built, kDotExtension, DotExtensionSuffix(bit));
+      Add(*built, 0, "");
     }
     const int64_t best = BestOf(runnable & ~kOptionalTargets);
     if (best != 0 && best < BestOf(runnable & HWY_TARGETS)) WarnOfMissing(best);
   }
 
-  void Add(const Built& built, FormatSelector* block_format, const char* suffix) {
-    targets[count] = {built.lanes(),      {},
-                      built.maps,         built.softmaxes,
-                      built.scaling,      built.attention,
-                      built.float_format, block_format};
+  void Add(const Built& built, CpuFeatures features, const char* suffix) {
+    targets[count] = {built.lanes(),
+                      {},
+                      built.maps,
+                      built.softmaxes,
+                      built.scaling,
+                      built.attention,
+                      built.float_kernels,
+                      built.block_kernels,
+                      features};
     WriteName(built.bit, targets[count++].name, suffix);
   }
 

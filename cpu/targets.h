@@ -24,8 +24,9 @@ struct Target {
   const SoftmaxKernel* softmaxes;  // likewise
   const ScalingKernels* scaling;
   const AttentionKernels* attention;
-  FormatSelector* float_format;
-  FormatSelector* block_format;
+  KernelsOf* float_kernels;
+  KernelsOf* block_kernels;
+  CpuFeatures features;  // that its kernels may use
 };
 
 // `index` is less than TargetCount().

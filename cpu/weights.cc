@@ -1,10 +1,9 @@
 #include "cpu/weights.h"
 
-#include <algorithm>
 #include <cmath>
 #include <cstring>
 
-#include "backend/layers.h"
+#include "backend/buffer.h"
 
 namespace sluice::cpu {
 namespace {
@@ -13,97 +12,169 @@ static_assert(kSliceAlignment % (2 * kMaxLanes) == 0, "a slice must start at a p
 
 bool IsFinite(float value) { return std::isfinite(value); }
 
-// The rows of a slice. Only their shape, unless they are borrowed.
-Matrix RowsOfSlice(const Weights& whole, size_t first, size_t count) {
-  if (whole.borrowed.Empty() || count == 0) return {nullptr, count, whole.inputs, 0, whole.dtype};
-  return whole.borrowed.Rows(first, count);
+// Every table has kernels for each layout that can be asked of it, with no other condition.
+const MatmulKernel* ChooseKernels(const Target& target, const Weights& weights,
+                                  const sluice_weights_options& options) {
+  const bool floats = IsFloat(weights.dtype);
+  const Layout layout = floats && options.storage == SLUICE_PACK ? Layout::kPanels
+                        : weights.transposed                     ? Layout::kColumns
+                                                                 : Layout::kRows;
+  const KernelTable table = (floats ? target.float_kernels : target.block_kernels)(weights.dtype);
+  return std::find_if(table.begin(), table.end(), [&](const MatmulKernel& kernel) {
+    return kernel.layout == layout && (kernel.features & ~target.features) == 0 &&
+           weights.inputs % kernel.input_step == 0 &&
+           (kernel.encoding.encode == nullptr || options.precision == SLUICE_PRECISION_FAST);
+  });
+}
+
+// The original of a slice. Only its shape, unless it is borrowed.
+Matrix OriginalOfSlice(const Weights& whole, size_t first, size_t count) {
+  if (whole.borrowed.Empty() || count == 0) {
+    return {nullptr, whole.transposed ? whole.inputs : count,
+            whole.transposed ? count : whole.inputs, 0, whole.dtype};
+  }
+  return whole.transposed ? whole.borrowed.Cols(first, count) : whole.borrowed.Rows(first, count);
+}
+
+sluice_weights_options OptionsOfSlice(const Weights& whole) {
+  sluice_weights_options options{};
+  options.storage = whole.borrowed.Empty() ? SLUICE_PACK : SLUICE_BORROW;
+  options.transposed = whole.transposed;
+  options.interleaved = whole.interleaved;
+  return options;
+}
+
+// One row of an N block's sums, before any product is added.
+void StartSums(const float* bias, size_t outputs, float* sums) {
+  std::fill_n(sums, kBlockN, 0.0f);
+  if (bias != nullptr) std::copy_n(bias, outputs, sums);
 }
 
 }  // namespace
 
-CpuWeights::CpuWeights(const Target& target, const Team& team, const Matrix& matrix,
+CpuWeights::CpuWeights(const Target& target, const Matrices& source,
                        const sluice_weights_options& options)
-    : Weights(target.name, kOnCpu, matrix, options.storage),
+    : Weights(target.name, kOnCpu, source.first, options),
       target_(target),
-      format_((IsFloat(dtype) ? target.float_format : target.block_format)(matrix, options)) {
-  CopyBias(options.bias);
-  if (options.storage == SLUICE_BORROW || matrix.Empty()) return;
+      kernels_(ChooseKernels(target, *this, options)),
+      data_(borrowed.data),
+      stride_(borrowed.stride),
+      matrix_stride_(borrowed.Empty() ? 0 : source.stride) {}
 
-  panel_bytes_ = PanelBytes(inputs);
-  packed_ = std::make_shared<Buffer>();
-  packed_->Reserve(SaturatingMulAdd(Panels(), panel_bytes_), "packed weights");
-  panels_ = packed_->data();
+CpuWeights::CpuWeights(const CpuWeights& whole, size_t first, size_t count)
+    : Weights(whole.backend, kOnCpu, OriginalOfSlice(whole, first, count), OptionsOfSlice(whole)),
+      target_(whole.target_),
+      kernels_(whole.kernels_),
+      data_(inputs == 0 || count == 0 ? nullptr : whole.At(0, first)),
+      stride_(whole.stride_),
+      matrix_stride_(whole.matrix_stride_) {}
+
+size_t CpuWeights::PackedStride() const {
+  return SaturatingMulAdd(layout() == Layout::kPanels ? target_.panel_width() : 1,
+                          BytesOf(dtype, inputs));
+}
+
+size_t CpuWeights::PackedBytes() const {
+  const size_t lines = layout() == Layout::kPanels ? Pieces() : outputs;
+  return SaturatingMulAdd(lines, PackedStride(), kCacheLine - 1) / kCacheLine * kCacheLine;
+}
+
+size_t CpuWeights::OffsetOf(size_t output, size_t input) const {
+  switch (layout()) {
+    case Layout::kRows:
+      return output * stride_ + BytesOf(dtype, input);
+    case Layout::kColumns:
+      return input * stride_ + BytesOf(dtype, output);
+    case Layout::kPanels:
+      break;
+  }
+  return output / target_.panel_width() * stride_ + BytesOf(dtype, input) * target_.panel_width();
+}
+
+std::byte* CpuWeights::At(size_t matrix, size_t output, size_t input) const {
+  return inputs == 0 ? nullptr : data_ + matrix * matrix_stride_ + OffsetOf(output, input);
+}
+
+PanelSource CpuWeights::PieceOf(const Matrix& original, size_t piece) const {
+  const size_t first = piece * target_.panel_width();
+  const size_t output_bytes = transposed ? ElementBytes(dtype) : original.stride;
+  return {original.data + first * output_bytes, std::min(target_.panel_width(), outputs - first),
+          inputs, output_bytes, transposed ? original.stride : ElementBytes(dtype)};
+}
+
+void CpuWeights::Pack(const Team& team, const Matrices& source, std::byte* memory) {
   constexpr size_t kParallelBytes = size_t{1} << 18;
-  team.If(Panels() * panel_bytes_ >= kParallelBytes).Run([&](Worker& worker) {
-    worker.Phase(Panels(), [&](size_t i) { format_.pack(RowsOfPanel(matrix, i), Panel(i)); });
+  data_ = memory;
+  stride_ = PackedStride();
+  matrix_stride_ = PackedBytes();
+  team.If(source.count * matrix_stride_ >= kParallelBytes).Run([&](Worker& worker) {
+    worker.Phase(source.count * Pieces(), [&](size_t task) {
+      const size_t matrix = task / Pieces(), piece = task % Pieces();
+      const PanelSource from = PieceOf(source[matrix], piece);
+      std::byte* to = At(matrix, piece * target_.panel_width());
+      if (layout() == Layout::kPanels) return kernels_->packing.pack(from, to);
+      CopyRows({from.data, from.outputs, inputs, from.output_bytes, dtype},
+               {to, from.outputs, inputs, stride_, dtype});
+    });
   });
 }
 
-CpuWeights::CpuWeights(const CpuWeights& whole, size_t first, size_t count, const float* bias)
-    : Weights(whole.backend, kOnCpu, RowsOfSlice(whole, first, count),
-              whole.borrowed.Empty() ? SLUICE_PACK : SLUICE_BORROW),
-      target_(whole.target_),
-      format_(whole.format_),
-      panel_bytes_(whole.panel_bytes_),
-      packed_(whole.packed_),
-      panels_(whole.Panel(first / format_.panel_width)) {
-  const bool inherits = bias == nullptr && whole.bias_.data() != nullptr;
-  CopyBias(inherits ? reinterpret_cast<const float*>(whole.bias_.data()) + first : bias);
-}
-
-void CpuWeights::CopyBias(const void* bias) {
-  if (bias == nullptr || outputs == 0) return;
-  bias_.Reserve(SaturatingMulAdd(outputs, sizeof(float)), "the bias");
-  std::memcpy(bias_.data(), bias, outputs * sizeof(float));
-}
-
-Matrix CpuWeights::RowsOfPanel(const Matrix& matrix, size_t index) const {
-  const size_t first = index * format_.panel_width;
-  return matrix.Rows(first, std::min(format_.panel_width, outputs - first));
-}
-
-void CpuWeights::Read(const Matrix& out) const {
-  if (!borrowed.Empty()) return CopyRows(borrowed, out);
-  for (size_t i = 0; i < Panels(); ++i) format_.unpack(Panel(i), RowsOfPanel(out, i));
-}
-
-Matrix CpuWeights::Multiply(const Tokens& tokens, const OutputRegion& region, const std::byte* next,
-                            float* sums, WeightBuffers* buffers) const {
-  alignas(64) float bias[kBlockN] = {};
-  if (bias_.data() != nullptr) {
-    std::memcpy(bias, bias_.data() + region.first_output * sizeof(float),
-                region.outputs * sizeof(float));
+void CpuWeights::Read(size_t matrix, const Matrix& out) const {
+  if (layout() != Layout::kPanels) {
+    return CopyRows({At(matrix, 0), out.rows, out.cols, stride_, dtype}, out);
   }
-  for (size_t row = 0; row < region.rows; ++row) {
-    std::memcpy(sums + row * kBlockN, bias, sizeof(bias));
-    if (tokens.scaled_up[region.first_row + row])
-      target_.scaling->scale_up(sums + row * kBlockN, region.outputs);
+  for (size_t piece = 0; piece < Pieces(); ++piece) {
+    kernels_->packing.unpack(At(matrix, piece * target_.panel_width()), PieceOf(out, piece));
   }
+}
 
-  if (inputs != 0) {
-    const bool packed = borrowed.Empty();
-    const MatmulArgs args{packed,
-                          WeightsOf(region),
-                          packed ? panel_bytes_ : borrowed.stride,
-                          next,
-                          region.outputs,
-                          inputs,
-                          tokens.FromRow(region.first_row),
-                          region.rows,
-                          region.batch_rows,
-                          sums,
-                          buffers};
-    format_.multiply(args);
-    for (size_t row = 0; row < region.rows; ++row) {
-      if (args.tokens.scaled_up[row]) ScaleDownRow(args, row, bias);
+RegionSums CpuWeights::Multiply(size_t matrix, const Tokens& tokens, const OutputRegion& region,
+                                const std::byte* next, float* sums, WeightBuffers* buffers) const {
+  MatmulArgs args;
+  args.weights = At(matrix, region.first_output);
+  args.stride = stride_;
+  args.next_weights = next;
+  args.outputs = region.outputs;
+  args.inputs = inputs;
+  args.tokens = tokens.FromRow(region.first_row);
+  args.rows = region.rows;
+  args.sums = sums;
+  args.buffers = buffers;
+
+  // Calls visit(a row, an N block's first output, its number of outputs, its bias or null).
+  const auto for_each_block = [&](const auto& visit) {
+    for (size_t output = 0; output < args.outputs; output += kBlockN) {
+      const float* bias = biases_.Empty() ? nullptr
+                                          : reinterpret_cast<const float*>(biases_.Row(matrix)) +
+                                                region.first_output + output;
+      for (size_t row = 0; row < args.rows; ++row) {
+        visit(row, output, std::min(kBlockN, args.outputs - output), bias);
+      }
     }
-  }
-  return {reinterpret_cast<std::byte*>(sums), region.rows, region.outputs, sizeof(bias)};
+  };
+  for_each_block([&](size_t row, size_t output, size_t count, const float* bias) {
+    StartSums(bias, count, args.SumsAt(row, output));
+    if (args.tokens.scaled_up[row]) target_.scaling->scale_up(args.SumsAt(row, output), count);
+  });
+  if (inputs == 0) return {sums, region.rows, region.outputs};
+
+  const MatmulKernel& chosen = kernel(region.job_rows);
+  chosen.multiply(args);
+  for_each_block([&](size_t row, size_t output, size_t count, const float* bias) {
+    if (!args.tokens.scaled_up[row]) return;
+    MatmulArgs block = args;
+    block.weights += OffsetOf(output, 0);
+    block.outputs = count;
+    block.sums = args.SumsAt(0, output);
+    ScaleDownRow(chosen, block, row, bias);
+  });
+  return {sums, region.rows, region.outputs};
 }
 
-// Turns the sums of a token that was scaled up into those of the token itself.
-void CpuWeights::ScaleDownRow(const MatmulArgs& args, size_t row, const float* bias) const {
-  float* sums = args.sums + row * kBlockN;
+// Turns one N block of the sums of a token that was scaled up into those of the token itself.
+void CpuWeights::ScaleDownRow(const MatmulKernel& kernel, const MatmulArgs& args, size_t row,
+                              const float* bias) const {
+  float* sums = args.SumsAt(row, 0);
   const bool overflowed = !std::all_of(sums, sums + args.outputs, IsFinite);
   target_.scaling->scale_down(sums, args.outputs);
   if (!overflowed) return;
@@ -112,17 +183,17 @@ void CpuWeights::ScaleDownRow(const MatmulArgs& args, size_t row, const float* b
   // again without it. Other threads are reading the token, so each K block is restored in a copy.
   alignas(kCacheLine) float unscaled_sums[kBlockN];
   alignas(kCacheLine) std::byte block[kBlockK * sizeof(float)];
-  std::memcpy(unscaled_sums, bias, sizeof(unscaled_sums));
+  StartSums(bias, args.outputs, unscaled_sums);
   MatmulArgs part = args;
   part.tokens.data = block;
   part.rows = 1;
   part.sums = unscaled_sums;
   for (size_t col = 0; col < inputs; col += kBlockK) {
     part.inputs = std::min(kBlockK, inputs - col);
-    part.weights = args.weights + (args.packed ? PanelBytes(col) : BytesOf(dtype, col));
+    part.weights = args.weights + OffsetOf(0, col);
     std::memcpy(block, args.tokens.Row(row, col), args.tokens.row_bytes);
     scaler().ScaleDown(part.tokens, part.inputs);
-    format_.multiply(part);
+    kernel.multiply(part);
   }
   for (size_t i = 0; i < args.outputs; ++i) {
     if (!IsFinite(sums[i])) sums[i] = unscaled_sums[i];

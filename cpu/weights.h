@@ -1,12 +1,12 @@
-// A layer's weights on the CPU: packed into panels, or borrowed.
+// A layer's weights on the CPU, or those of a whole stack, and the kernels that read them.
 #ifndef SLUICE_CPU_WEIGHTS_H_
 #define SLUICE_CPU_WEIGHTS_H_
 
+#include <algorithm>
 #include <cstddef>
-#include <memory>
 
 #include "backend/backend.h"
-#include "backend/buffer.h"
+#include "backend/layers.h"
 #include "cpu/contracts/matmul.h"
 #include "cpu/row_scaling.h"
 #include "cpu/targets.h"
@@ -14,62 +14,83 @@
 
 namespace sluice::cpu {
 
-// The rectangle of a layer's results that one task computes. It has at most kBlockN outputs, and
-// starts at the first output of a panel.
+// The rectangle of a layer's results that one task computes. It starts at a multiple of its
+// kernel's tile, and has at most kBlockN outputs unless that kernel is wide.
 struct OutputRegion {
   size_t first_row;
   size_t rows;
   size_t first_output;
   size_t outputs;
-  size_t batch_rows;  // as in MatmulArgs
+  size_t job_rows;  // of which `rows` are a part; they choose the kernel
 };
 
-class CpuWeights final : public Weights {
- public:
-  CpuWeights(const Target& target, const Team& team, const Matrix& matrix,
-             const sluice_weights_options& options);
-  // A slice: `count` outputs of `whole` from `first` on, which starts a panel if they are packed.
-  // A null `bias` keeps theirs.
-  CpuWeights(const CpuWeights& whole, size_t first, size_t count, const float* bias);
+// What CpuWeights::Multiply leaves in a worker's scratch.
+struct RegionSums {
+  // The N block that starts at that output of the region.
+  Matrix From(size_t output) const {
+    return {reinterpret_cast<std::byte*>(sums + output * rows), rows,
+            std::min(kBlockN, outputs - output), kBlockN * sizeof(float)};
+  }
 
-  void Read(const Matrix& out) const override;
+  float* sums;
+  size_t rows;
+  size_t outputs;
+};
+
+// Owns no memory: see cpu/storage.h. A single layer is a stack of one, whose `matrix` is 0.
+class CpuWeights : public Weights {
+ public:
+  // If `options` say to pack, call Pack before anything else.
+  CpuWeights(const Target& target, const Matrices& source, const sluice_weights_options& options);
+  // A slice: `count` outputs of `whole` from `first` on, which starts a panel if it has those.
+  CpuWeights(const CpuWeights& whole, size_t first, size_t count);
+
+  // The size of the copy of one matrix, a multiple of kCacheLine.
+  size_t PackedBytes() const;
+  // Copies `source` to `memory`, which has that much for each matrix, and reads it there.
+  void Pack(const Team& team, const Matrices& source, std::byte* memory);
+  // f32, with a row for each matrix. They are read in place.
+  void SetBiases(const Matrix& biases) { biases_ = biases; }
+  const Matrix& biases() const { return biases_; }
+
+  void Read(const Matrix& out) const override { Read(0, out); }
+  void Read(size_t matrix, const Matrix& out) const;
 
   const Target& target() const { return target_; }
-  // For a batch of that many rows.
-  TileShape tile_shape(size_t rows) const {
-    return {rows == 1 ? format_.panel_width : format_.tile.outputs, format_.tile.rows};
-  }
-  const InputEncoding& encoding() const { return format_.encoding; }
-  RowScaler scaler() const { return {*target_.scaling, format_.encoding}; }
+  const InputEncoding& encoding() const { return kernels_->encoding; }
+  RowScaler scaler() const { return {*target_.scaling, encoding()}; }
 
-  // Computes tokens * transpose(weights) + bias for `region` into `sums`, and returns a view of
-  // them. `next` is the weights that this thread multiplies next, to prefetch, or null.
-  Matrix Multiply(const Tokens& tokens, const OutputRegion& region, const std::byte* next,
-                  float* sums, WeightBuffers* buffers) const;
-
-  // Where the weights of `region` begin.
-  const std::byte* WeightsOf(const OutputRegion& region) const {
-    return borrowed.Empty() ? Panel(region.first_output / format_.panel_width)
-                            : borrowed.Row(region.first_output);
+  // For a job of that many rows.
+  const MatmulKernel& kernel(size_t rows) const {
+    const MatmulKernel* chosen = kernels_;
+    while (chosen->max_rows < rows) ++chosen;
+    return *chosen;
   }
+
+  // Computes tokens * transpose(weights) + bias for `region` into `sums`. `next` is the weights
+  // that this thread multiplies next, to prefetch, or null.
+  RegionSums Multiply(size_t matrix, const Tokens& tokens, const OutputRegion& region,
+                      const std::byte* next, float* sums, WeightBuffers* buffers) const;
+
+  // Where the weights of that output begin, from that input on.
+  std::byte* At(size_t matrix, size_t output, size_t input = 0) const;
 
  private:
-  size_t Panels() const { return DivCeil(outputs, format_.panel_width); }
-  std::byte* Panel(size_t index) const { return panels_ + index * panel_bytes_; }
-  // The bytes of a panel that hold its first `count` inputs.
-  size_t PanelBytes(size_t count) const {
-    return SaturatingMulAdd(count / BlockOf(dtype).values, format_.panel_block_bytes);
-  }
-  void CopyBias(const void* bias);
-  Matrix RowsOfPanel(const Matrix& matrix, size_t index) const;
-  void ScaleDownRow(const MatmulArgs& args, size_t row, const float* bias) const;
+  Layout layout() const { return kernels_->layout; }
+  size_t PackedStride() const;
+  // A copy is made in pieces of a panel's outputs, whatever its layout.
+  size_t Pieces() const { return inputs == 0 ? 0 : DivCeil(outputs, target_.panel_width()); }
+  PanelSource PieceOf(const Matrix& original, size_t piece) const;
+  void ScaleDownRow(const MatmulKernel& kernel, const MatmulArgs& args, size_t row,
+                    const float* bias) const;
+  size_t OffsetOf(size_t output, size_t input) const;
 
   const Target& target_;
-  const WeightFormat format_;
-  size_t panel_bytes_ = 0;
-  std::shared_ptr<Buffer> packed_;  // shared with slices
-  std::byte* panels_ = nullptr;     // the first of this layer's, within packed_
-  Buffer bias_;
+  const MatmulKernel* kernels_;  // in a KernelTable
+  std::byte* data_;
+  size_t stride_;  // as in MatmulArgs
+  size_t matrix_stride_;
+  Matrix biases_;
 };
 
 inline const CpuWeights& OnCpu(const Weights& weights) {

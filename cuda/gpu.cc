@@ -101,6 +101,8 @@ class CudaBackend final : public Gpu {
 
   const char* WhyDecline(const Matrix& matrix,
                          const sluice_weights_options& options) const override {
+    if (options.transposed != 0) return "takes no transposed weights; give it [outputs, inputs]";
+    if (options.interleaved != 0) return "takes no interleaved weights; give it gate and up apart";
     if (options.storage != SLUICE_BORROW || matrix.memory == SLUICE_CUDA) return nullptr;
     return "cannot borrow host memory; pack the matrix, or put it in CUDA memory";
   }

@@ -34,7 +34,7 @@ void ThroughBuffer(const Matrix& host, const Matrix& panels, cudaStream_t stream
 
 GpuWeights::GpuWeights(const char* backend_name, int device_index, const Matrix& source,
                        const sluice_weights_options& options, cudaStream_t stream)
-    : Weights(backend_name, device_index, source, options.storage),
+    : Weights(backend_name, device_index, source, options),
       layer_{source},
       precision_(options.precision) {
   if (options.bias != nullptr) {

@@ -1,11 +1,10 @@
 // The entry points that multiply by weights.
 
-#include <cinttypes>
-
 #include "backend/layers.h"
 #include "dispatch/checks.h"
 #include "dispatch/context.h"
 #include "dispatch/errors.h"
+#include "dispatch/layer_checks.h"
 #include "dispatch/options.h"
 #include "sluice/sluice.h"
 
@@ -20,51 +19,13 @@ const Weights& CheckWeights(sluice_context& context, const char* name, const slu
   return weights;
 }
 
-void CheckSameTokens(const Argument& x, const Argument& out) {
-  if (x.rows != out.rows) {
-    Fail(SLUICE_INVALID_ARGUMENT, "x has %zu rows, but out has %zu", x.rows, out.rows);
-  }
-  CheckSameMemory(x, out);
-}
-
-// `x` enters the layer `first`, and `out` leaves the layer `last`.
-void CheckEnds(const Argument& x, const char* first, size_t inputs, const char* last,
-               size_t outputs, const Argument& out) {
-  if (x.cols != inputs) {
-    Fail(SLUICE_INVALID_ARGUMENT, "x has %zu columns, but %s expects %zu inputs", x.cols, first,
-         inputs);
-  }
-  if (out.cols != outputs) {
-    Fail(SLUICE_INVALID_ARGUMENT, "out has %zu columns, but %s gives %zu outputs", out.cols, last,
-         outputs);
-  }
-  CheckSameTokens(x, out);
-}
-
-void CheckJoints(const Ffn& ffn) {
-  const Weights& up = *ffn.up;
-  if (ffn.gate == nullptr && !ffn.gating.Plain()) {
-    Fail(SLUICE_INVALID_ARGUMENT,
-         "options sets limit or up_offset, which need a gate, but gate is NULL");
-  }
-  if (ffn.gate != nullptr && (ffn.gate->outputs != up.outputs || ffn.gate->inputs != up.inputs)) {
-    Fail(SLUICE_INVALID_ARGUMENT, "gate has shape %zu x %zu, but up has shape %zu x %zu",
-         ffn.gate->outputs, ffn.gate->inputs, up.outputs, up.inputs);
-  }
-  if (ffn.down->inputs != up.outputs) {
-    Fail(SLUICE_INVALID_ARGUMENT, "up gives %zu outputs, but down expects %zu inputs", up.outputs,
-         ffn.down->inputs);
-  }
-}
-
 Ffn CheckFfn(sluice_context& context, sluice_activation f, const Gating& gating,
              const sluice_expert& layers, const Argument& x, const Argument& out) {
   const Ffn ffn{f, gating,
                 layers.gate != nullptr ? &CheckWeights(context, "gate", layers.gate, out) : nullptr,
                 &CheckWeights(context, "up", layers.up, out),
                 &CheckWeights(context, "down", layers.down, out)};
-  CheckJoints(ffn);
-  CheckEnds(x, "up", ffn.up->inputs, "down", ffn.down->outputs, out);
+  CheckShapes(ffn, x, out);
   return ffn;
 }
 
@@ -95,44 +56,6 @@ void CheckApart(const Linear* layers, size_t last, const Matrix& x) {
     check_untouched(last, i);
     check_untouched(i, last);
   }
-}
-
-// One of the routing's two arrays.
-void CheckSlots(const char* name, const void* values, size_t slots, const Matrix& out) {
-  if (values == nullptr) return;
-  if (reinterpret_cast<uintptr_t>(values) % 4 != 0) {
-    Fail(SLUICE_INVALID_ARGUMENT, "%s is at %p, which is misaligned; it needs a multiple of 4",
-         name, values);
-  }
-  if (Overlap(RowOfWords(values, slots), out))
-    Fail(SLUICE_INVALID_ARGUMENT, "out overlaps %s", name);
-}
-
-Routing CheckRouting(const sluice_routing& given, int32_t count, const Matrix& out) {
-  if (given.per_token < 0 || given.per_token > int64_t{kMaxExpertsPerToken}) {
-    Fail(SLUICE_INVALID_ARGUMENT, "routing has per_token %" PRId64 "; expected 0 to %zu",
-         given.per_token, kMaxExpertsPerToken);
-  }
-  const Routing routing{out.rows, static_cast<size_t>(given.per_token), given.experts,
-                        given.weights};
-  if (SaturatingMulAdd(routing.tokens, routing.per_token * sizeof(int32_t)) > PTRDIFF_MAX) {
-    Fail(SLUICE_INVALID_ARGUMENT, "routing has %zu rows of %zu slots, whose total size overflows",
-         routing.tokens, routing.per_token);
-  }
-  if (routing.slots() == 0) return routing;
-  Require("routing's experts", routing.experts);
-  CheckSlots("routing's experts", routing.experts, routing.slots(), out);
-  CheckSlots("routing's weights", routing.weights, routing.slots(), out);
-  for (size_t slot = 0; slot < routing.slots(); ++slot) {
-    const int32_t expert = routing.experts[slot];
-    if (expert < Routing::kNoExpert || expert >= count) {
-      Fail(SLUICE_INVALID_ARGUMENT,
-           "routing names expert %d in slot %zu of token %zu, but count is %d; expected an index "
-           "below that, or -1",
-           expert, slot % routing.per_token, slot / routing.per_token, count);
-    }
-  }
-  return routing;
 }
 
 void CheckOnCpu(const char* name, const sluice_weights* weights) {
@@ -223,7 +146,7 @@ sluice_status sluice_experts(sluice_context* context, sluice_activation f,
     if (count > 0) Require("experts", experts);
     Require("routing", routing);
     // Only now is it known that the routing is in host memory.
-    sluice::cpu::Cpu& cpu = context->CpuForExperts(in);
+    sluice::cpu::Cpu& cpu = context->CpuFor("experts", in);
     const sluice::Routing slots = sluice::CheckRouting(*routing, count, result);
     slots.ForEachNamed(count, [&](size_t i) {
       sluice::CheckEntry("expert", i, [&] {

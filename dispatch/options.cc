@@ -47,6 +47,25 @@ void CheckPrecision(sluice_precision precision) {
   }
 }
 
+void CheckFlag(const char* name, int32_t value) {
+  if (value != 0 && value != 1) {
+    Fail(SLUICE_INVALID_ARGUMENT, "%s is %d; expected 0 or 1", name, value);
+  }
+}
+
+// The fields that the options of weights and of stacks share.
+template <class Options>
+Options CheckStorage(const Options& read) {
+  if (read.storage != SLUICE_PACK && read.storage != SLUICE_BORROW) {
+    Fail(SLUICE_INVALID_ARGUMENT, "storage is %d; expected SLUICE_PACK or SLUICE_BORROW",
+         read.storage);
+  }
+  CheckPrecision(read.precision);
+  CheckFlag("transposed", read.transposed);
+  CheckFlag("interleaved", read.interleaved);
+  return read;
+}
+
 void CheckSoftcap(float softcap) {
   if (!std::isfinite(softcap) || softcap < 0) {
     Fail(SLUICE_INVALID_ARGUMENT, "softcap is %g; expected a finite positive number, or 0 for none",
@@ -57,7 +76,7 @@ void CheckSoftcap(float softcap) {
 }  // namespace
 
 sluice_context_options ReadOptions(const sluice_context_options* options) {
-  const auto read = Copy(options, SLUICE_SIZE_THROUGH(sluice_context_options, offload_mib));
+  const auto read = Copy(options, SLUICE_SIZE_THROUGH(sluice_context_options, pool));
   if (read.threads < 0 || read.threads > cpu::kMaxThreads) {
     Fail(SLUICE_INVALID_ARGUMENT, "threads is %d; expected 1 to %d, or 0 for the default",
          read.threads, cpu::kMaxThreads);
@@ -73,13 +92,11 @@ sluice_context_options ReadOptions(const sluice_context_options* options) {
 }
 
 sluice_weights_options ReadOptions(const sluice_weights_options* options) {
-  const auto read = Copy(options, SLUICE_SIZE_THROUGH(sluice_weights_options, precision));
-  if (read.storage != SLUICE_PACK && read.storage != SLUICE_BORROW) {
-    Fail(SLUICE_INVALID_ARGUMENT, "storage is %d; expected SLUICE_PACK or SLUICE_BORROW",
-         read.storage);
-  }
-  CheckPrecision(read.precision);
-  return read;
+  return CheckStorage(Copy(options, SLUICE_SIZE_THROUGH(sluice_weights_options, precision)));
+}
+
+sluice_stack_options ReadOptions(const sluice_stack_options* options) {
+  return CheckStorage(Copy(options, SLUICE_SIZE_THROUGH(sluice_stack_options, interleaved)));
 }
 
 sluice_attention_options ReadOptions(const sluice_attention_options* options) {
@@ -89,9 +106,7 @@ sluice_attention_options ReadOptions(const sluice_attention_options* options) {
          read.scale);
   }
   CheckSoftcap(read.softcap);
-  if (read.causal != 0 && read.causal != 1) {
-    Fail(SLUICE_INVALID_ARGUMENT, "causal is %d; expected 0 or 1", read.causal);
-  }
+  CheckFlag("causal", read.causal);
   CheckPrecision(read.precision);
   if (read.key_count < 0) {
     Fail(SLUICE_INVALID_ARGUMENT, "key_count is %" PRId64 "; it may not be negative",

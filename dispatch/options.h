@@ -10,6 +10,7 @@ namespace sluice {
 
 sluice_context_options ReadOptions(const sluice_context_options* options);
 sluice_weights_options ReadOptions(const sluice_weights_options* options);
+sluice_stack_options ReadOptions(const sluice_stack_options* options);
 sluice_attention_options ReadOptions(const sluice_attention_options* options);
 Gating ReadOptions(const sluice_gate_options* options);
 Softmax ReadOptions(const sluice_softmax_options* options);

@@ -142,13 +142,13 @@ void Router::RunLinearGroup(Linear* layers, size_t count, const Matrix& x) {
   }
 }
 
-cpu::Cpu& Router::CpuForExperts(const Argument& x) const {
+cpu::Cpu& Router::CpuFor(const char* what, const Argument& x) const {
   if (&HostBackend() != cpu_.get()) {
-    Fail(SLUICE_UNSUPPORTED, "backend %s has no experts; use a CPU backend and host memory",
-         HostBackend().Name());
+    Fail(SLUICE_UNSUPPORTED, "backend %s has no %s; use a CPU backend and host memory",
+         HostBackend().Name(), what);
   }
   if (x.memory != SLUICE_HOST) {
-    Fail(SLUICE_UNSUPPORTED, "%s is in CUDA memory, but experts run only on host memory", x.name);
+    Fail(SLUICE_UNSUPPORTED, "%s is in CUDA memory, but %s run only on host memory", x.name, what);
   }
   return *cpu_;
 }

@@ -54,8 +54,8 @@ class Router {
   // Likewise, and the matrices have passed BackendFor. It overwrites `layers`.
   void RunLinearGroup(Linear* layers, size_t count, const Matrix& x);
 
-  // The backend for sluice_experts on `x`. Fails unless that is a CPU.
-  cpu::Cpu& CpuForExperts(const Argument& x) const;
+  // The backend for a call on `x` that only a CPU has. `what` is "experts" or "stacks".
+  cpu::Cpu& CpuFor(const char* what, const Argument& x) const;
 
  private:
   Router(const sluice_context_options& options, const Choice& choice);

@@ -38,14 +38,19 @@ void Split::RunApart(Backend& cpu, cuda::Gpu& gpu, const Ffn& ffn, const Matrix&
     const size_t rows = std::min(kBlockRows, x.rows - row);
     const Matrix up = up_.Hold(rows, ffn.up->outputs, SLUICE_F32);
     linear(ffn.up, x.Rows(row, rows), up);
-    if (ffn.gate != nullptr && !up.Empty()) {
+    const Matrix hidden = up.Cols(0, ffn.up->hidden());
+    if (ffn.up->interleaved && !up.Empty()) {
+      const Matrix gate = gate_.Hold(rows, hidden.cols, SLUICE_F32);
+      Deinterleave(up, gate);
+      cpu.Gate(ffn.f, ffn.gating, gate, hidden, hidden);
+    } else if (ffn.gate != nullptr && !up.Empty()) {
       const Matrix gate = gate_.Hold(rows, up.cols, SLUICE_F32);
       linear(ffn.gate, x.Rows(row, rows), gate);
       cpu.Gate(ffn.f, ffn.gating, gate, up, up);
     } else if (!up.Empty()) {
       cpu.Activate(ffn.f, up, up);
     }
-    linear(ffn.down, up, out.Rows(row, rows));
+    linear(ffn.down, hidden, out.Rows(row, rows));
   }
 }
 

@@ -7,6 +7,7 @@
 #include "dispatch/checks.h"
 #include "dispatch/context.h"
 #include "dispatch/errors.h"
+#include "dispatch/layer_checks.h"
 #include "dispatch/options.h"
 #include "sluice/sluice.h"
 
@@ -25,6 +26,7 @@ sluice_status sluice_weights_create(sluice_context* context, const sluice_matrix
     Require("context", context);
     const Argument source = CheckMatrix("matrix", matrix, Role::kWeights);
     const sluice_weights_options read = sluice::ReadOptions(options);
+    sluice::CheckArrangement(source, read);
     *out = new sluice_weights{context->CreateWeights(source, read)};
   });
 }
@@ -41,17 +43,7 @@ sluice_status sluice_weights_read(const sluice_weights* weights, const sluice_ma
   return Guard(__func__, [&] {
     const Weights& stored = *Require("weights", weights).stored;
     const Argument result = CheckMatrix("out", out, Role::kWeights);
-    if (result.rows != stored.outputs || result.cols != stored.inputs) {
-      Fail(SLUICE_INVALID_ARGUMENT, "out has shape %zu x %zu, but weights has shape %zu x %zu",
-           result.rows, result.cols, stored.outputs, stored.inputs);
-    }
-    if (result.dtype != stored.dtype) {
-      Fail(SLUICE_INVALID_ARGUMENT, "out has dtype %s, but weights has dtype %s",
-           sluice::DtypeName(result.dtype), sluice::DtypeName(stored.dtype));
-    }
-    if (result.memory != SLUICE_HOST) {
-      Fail(SLUICE_UNSUPPORTED, "out is in CUDA memory; expected host memory");
-    }
+    sluice::CheckHoldsOriginal("weights", stored, result);
     sluice::CheckUntouched("weights", stored, result);
     if (!result.Empty()) stored.Read(result);
   });
@@ -72,8 +64,14 @@ sluice_status sluice_weights_slice(const sluice_weights* weights, int64_t first,
       Fail(SLUICE_UNSUPPORTED, "weights is on %s, which has no slices; create each part on its own",
            whole.backend);
     }
-    const bool has_panels = whole.borrowed.Empty() && whole.inputs != 0;
-    if (has_panels && first % sluice::kSliceAlignment != 0) {
+    if (whole.interleaved && (first % 2 != 0 || outputs % 2 != 0)) {
+      Fail(SLUICE_INVALID_ARGUMENT,
+           "first is %" PRId64 " and outputs is %" PRId64
+           ", but interleaved weights need both even",
+           first, outputs);
+    }
+    const bool packed = whole.borrowed.Empty() && whole.inputs != 0;
+    if (packed && first % sluice::kSliceAlignment != 0) {
       Fail(SLUICE_INVALID_ARGUMENT,
            "first is %" PRId64 ", but packed weights need a multiple of %zu", first,
            sluice::kSliceAlignment);

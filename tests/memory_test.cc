@@ -299,8 +299,8 @@ TEST_P(Memory, AnyAllocationMayFailWithoutALeak) {
   const Values x = Values::Gaussian(random, SLUICE_F16, 20, 64);
   const Values expected(SLUICE_F16, 20, 64), out(SLUICE_F16, 20, 64);
   const sluice_context_options options{sizeof(options), backend().c_str(), 0, 0, nullptr, nullptr};
-  const sluice_weights_options packing{sizeof(packing), layer.bias.data(), 0,
-                                       SLUICE_PRECISION_FAST};
+  const sluice_weights_options packing{
+      sizeof(packing), layer.bias.data(), 0, SLUICE_PRECISION_FAST, 0, 0};
   const sluice_matrix in = x, matrix = layer.matrix;
 
   // Each step that runs out is tried again, on the same context.

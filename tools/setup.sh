@@ -41,21 +41,26 @@ need_python() {
   alone pip install --quiet --disable-pip-version-check "$@" >&2
 }
 
-# Builds the module sluice from this tree into build/venv, with PyTorch and transformers. It has CUDA
-# only where there is a driver.
+# The value for SLUICE_CUDA. CUDA is most of the compile time, so it is built only where it can run.
+cuda_option() { if command -v nvidia-smi >/dev/null; then echo AUTO; else echo OFF; fi; }
+
+# Configures build/release, with these options besides.
+configure_release() {
+  cmake --preset release -DSLUICE_CUDA="$(cuda_option)" --log-level=WARNING "$@" >/dev/null
+}
+
+# Builds the module sluice from this tree into build/venv, with PyTorch and transformers.
 need_module() {
   need_python nanobind scikit-build-core
-  local cuda=OFF
-  ! command -v nvidia-smi >/dev/null || cuda=AUTO
   CXX=${CXX:-c++} need_python --no-build-isolation --config-settings=build-dir=build/python \
-    --config-settings=cmake.define.SLUICE_CUDA=$cuda '.[torch]'
+    --config-settings=cmake.define.SLUICE_CUDA="$(cuda_option)" '.[torch]'
 }
 
 # Builds one of the programs in tools/, which needs no test or benchmark library.
 need_tool() {
   need_compiler
   cmake -S . -B build/programs -G Ninja -DBUILD_TESTING=OFF -DSLUICE_BUILD_EXAMPLES=ON \
-    --log-level=WARNING >&2
+    -DSLUICE_CUDA="$(cuda_option)" --log-level=WARNING >&2
   cmake --build build/programs --target "$1" >&2
 }
 

@@ -10,8 +10,12 @@
 //   kMaxCode, kZeroPoint     with a min, kZeroPoint is 0
 //   kHasMin
 //   Quad(block, run, quad)   the codes of inputs 4 * quad to 4 * quad + 3 of a run, a byte each
-//   Scale(block, run)
 //   Min(block, run)          only with kHasMin
+//   Scale(block)             if a block is one run
+//   SubScale(block, run)     if it has 256 inputs, whose runs are sub-blocks: what multiplies the
+//   f16
+//                            field D to give the run's scale. It is a small integer, as Floats; if
+//                            kMaxCode is above 63, it may be a multiple of 1/8
 //
 // Each SIMD lane or CUDA thread decodes a block of its own, so this is scalar code on whichever
 // types the backend chooses. Its `block` has a type Format, and reads the element at a byte offset
@@ -35,8 +39,10 @@
 //   Spread(words, from, to)        bits `from` to `from` + 3, one in bit `to` of each byte;
 //                                  `from` is a multiple of 4
 //   LookUpNibbles<Table>(words, i) Table::At of the low (i = 0) or high (1) nibble of each byte
-//   GridCodes<Grid>(block, pair, i, quad, signs, from)
-//                                  the codes of four weights of a grid's entry: see grid.h
+//   GridCodes<Grid>(block, index, quad, signs, from)
+//                                  the codes of four weights of a grid's entry, whose signs are the
+//                                  bits from `from` on. A backend may instead look four entries up
+//                                  at once, from what grid.h lists
 
 // Element `index` of a field: Floats for an f16, and else Words.
 template <class Field, class Block>
@@ -59,4 +65,18 @@ SLUICE_DECODER Words ReadBits(const Block& block, size_t index) {
 // The low (0) or high (1) nibble of each byte.
 SLUICE_DECODER Words Nibbles(Words words, size_t which) {
   return Moved(words, 4 * which, 0, 0x0F0F0F0F);
+}
+
+template <class F>
+inline constexpr bool kHasSubBlocks = BlockOf(F::kDtype).values > F::kRun;
+
+// The scale of a run, in any format.
+template <class Block>
+SLUICE_DECODER Floats ScaleOf(const Block& block, [[maybe_unused]] size_t run) {
+  using F = typename Block::Format;
+  if constexpr (kHasSubBlocks<F>) {
+    return Mul(Read<typename F::D>(block), F::SubScale(block, run));
+  } else {
+    return F::Scale(block);
+  }
 }

@@ -23,18 +23,10 @@ using WordsField = UnsignedField<uint32_t, kCount>;
 // One f16, which is read as a float.
 struct F16Field : UnsignedField<uint16_t> {};
 
-// For code that moves a field without decoding it.
-struct FieldShape {
-  size_t element_bytes;
-  size_t bytes;
-};
-
 template <class... Field>
 struct FieldList {
   static constexpr size_t kBytes = (Field::kBytes + ...);
-  static constexpr size_t kCount = sizeof...(Field);
   static constexpr bool kHasF16 = (std::is_base_of_v<F16Field, Field> || ...);
-  static constexpr FieldShape kShapes[] = {{sizeof(typename Field::Element), Field::kBytes}...};
 
   template <class Wanted>
   static constexpr size_t OffsetOf() {

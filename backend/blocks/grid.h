@@ -1,6 +1,10 @@
 // What the IQ2 and IQ3 formats share. An index into a grid gives the magnitudes of four or eight
 // weights, and each weight has a sign bit. A run has a 4-bit scale s, which stands for 2 s + 1
-// times a constant.
+// times a constant. In place of Quad, such a format gives:
+//
+//   LowIndices(block, n)    the low bytes of the indices of entries 4 n to 4 n + 3
+//   HighIndices(block, n)   their high bytes, if the grid has over 256 entries
+//   Signs(block, group)     a bit for each of 32 weights; in IQ2, a byte for each entry
 template <class Book>
 struct GridFormat {
   using Grid = GridFormat;
@@ -16,23 +20,32 @@ struct GridFormat {
     return kZeroPoint + (nibble < 8 ? level : -level);
   }
 
+  static constexpr size_t kQuadsPerEntry = Book::kWeightsPerEntry / 4;
+
+  // The byte of those words that belongs to each of their four entries.
+  static SLUICE_DECODER constexpr size_t ByteOf(size_t entry) { return entry; }
+
+  template <class Block>
+  static SLUICE_DECODER Words HighIndices(const Block& /*block*/, size_t /*n*/) {
+    return Splat(0);
+  }
+
+  template <class Block>
+  static SLUICE_DECODER Words Quad(const Block& block, size_t run, size_t quad) {
+    using F = typename Block::Format;
+    const size_t index = run * F::kRun / 4 + quad;
+    const size_t entry = index / kQuadsPerEntry, part = index % kQuadsPerEntry;
+    const size_t byte = F::ByteOf(entry % 4);
+    return GridCodes<Grid>(block,
+                           Or(Moved(F::LowIndices(block, entry / 4), 8 * byte, 0, 0xFF),
+                              Moved(F::HighIndices(block, entry / 4), 8 * byte, 8, 0x300)),
+                           part, F::Signs(block, index / 8),
+                           kQuadsPerEntry == 2 ? 8 * byte + 4 * part : index % 8 * 4);
+  }
+
  protected:
-  // Quad `quad` of the grid entry whose index is half `which` of `pair`. Its signs are the four
-  // bits of `signs` from `first_sign` on.
-  template <class Block>
-  static SLUICE_DECODER Words Signed(const Block& block, Words pair, size_t which, size_t quad,
-                                     Words signs, size_t first_sign) {
-    return GridCodes<Grid>(block, pair, which, quad, signs, first_sign);
-  }
-
-  template <class Block>
-  static SLUICE_DECODER Floats OddScale(const Block& block, Words nibble, float unit) {
-    return Mul(Read<D>(block), Affine(nibble, 2 * unit, unit));
-  }
-
-  // Bytes `first` and `first` + 2, as a pair of indices.
-  static SLUICE_DECODER Words BytePair(Words words, size_t first) {
-    return Moved(words, 8 * first, 0, 0x00FF00FF);
+  static SLUICE_DECODER Floats OddScale(Words nibble, float unit) {
+    return Affine(nibble, 2 * unit, unit);
   }
 
   // Some formats store seven signs of eight. The eighth makes the number of negatives even.

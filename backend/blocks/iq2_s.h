@@ -2,27 +2,29 @@
 // signs.
 struct IQ2_S : GridFormat<codebooks::IQ2_S> {
   static constexpr sluice_dtype kDtype = SLUICE_IQ2_S;
-  struct LowIndices : WordsField<8> {};
-  struct Signs : WordsField<8> {};
-  struct HighIndices : WordsField<2> {};
+  struct LowBytes : WordsField<8> {};
+  struct SignBits : WordsField<8> {};
+  struct HighBits : WordsField<2> {};
   struct Scales : WordsField<2> {};
-  using Fields = FieldList<D, LowIndices, Signs, HighIndices, Scales>;
+  using Fields = FieldList<D, LowBytes, SignBits, HighBits, Scales>;
   static constexpr size_t kRun = 16;
 
   template <class Block>
-  static SLUICE_DECODER Words Quad(const Block& block, size_t run, size_t quad) {
-    // Two runs share each word. Entry e of the first is paired with entry e of the second.
-    const size_t group = run / 2;
-    const size_t entry = quad / 2;
-    const Words high = ReadBits<HighIndices, 8>(block, group);
-    const Words pair =
-        Or(BytePair(Read<LowIndices>(block, group), entry),
-           Or(Moved(high, 2 * entry, 8, 0x300), Moved(high, 2 * entry + 4, 24, 0x3000000)));
-    return Signed(block, pair, run % 2, quad % 2, Read<Signs>(block, group),
-                  run % 2 * 16 + 4 * quad);
+  static SLUICE_DECODER Words LowIndices(const Block& block, size_t group) {
+    return Read<LowBytes>(block, group);
   }
   template <class Block>
-  static SLUICE_DECODER Floats Scale(const Block& block, size_t run) {
-    return OddScale(block, ReadBits<Scales, 4>(block, run), 0.125f);
+  static SLUICE_DECODER Words HighIndices(const Block& block, size_t group) {
+    const Words pairs = ReadBits<HighBits, 8>(block, group);
+    const Words halves = Or(pairs, Moved(pairs, 0, 12, ~0u));
+    return Moved(Or(halves, Moved(halves, 0, 6, ~0u)), 0, 0, 0x03030303);
+  }
+  template <class Block>
+  static SLUICE_DECODER Words Signs(const Block& block, size_t group) {
+    return Read<SignBits>(block, group);
+  }
+  template <class Block>
+  static SLUICE_DECODER Floats SubScale(const Block& block, size_t run) {
+    return OddScale(ReadBits<Scales, 4>(block, run), 0.125f);
   }
 };

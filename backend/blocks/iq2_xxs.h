@@ -7,13 +7,15 @@ struct IQ2_XXS : GridFormat<codebooks::IQ2_XXS> {
   static constexpr size_t kRun = 32;
 
   template <class Block>
-  static SLUICE_DECODER Words Quad(const Block& block, size_t group, size_t quad) {
-    const size_t entry = quad / 2;
-    return Signed(block, BytePair(Read<Groups>(block, 2 * group), entry % 2), entry / 2, quad % 2,
-                  SignsOf28Bits(Read<Groups>(block, 2 * group + 1)), 4 * quad);
+  static SLUICE_DECODER Words LowIndices(const Block& block, size_t group) {
+    return Read<Groups>(block, 2 * group);
   }
   template <class Block>
-  static SLUICE_DECODER Floats Scale(const Block& block, size_t group) {
-    return OddScale(block, Moved(Read<Groups>(block, 2 * group + 1), 28, 0, 0xF), 0.125f);
+  static SLUICE_DECODER Words Signs(const Block& block, size_t group) {
+    return SignsOf28Bits(Read<Groups>(block, 2 * group + 1));
+  }
+  template <class Block>
+  static SLUICE_DECODER Floats SubScale(const Block& block, size_t group) {
+    return OddScale(Moved(Read<Groups>(block, 2 * group + 1), 28, 0, 0xF), 0.125f);
   }
 };

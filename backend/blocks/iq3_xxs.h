@@ -8,12 +8,15 @@ struct IQ3_XXS : GridFormat<codebooks::IQ3_XXS> {
   static constexpr size_t kRun = 32;
 
   template <class Block>
-  static SLUICE_DECODER Words Quad(const Block& block, size_t group, size_t quad) {
-    return Signed(block, BytePair(Read<Indices>(block, 2 * group + quad / 4), quad % 2),
-                  quad / 2 % 2, 0, SignsOf28Bits(Read<SignsAndScales>(block, group)), 4 * quad);
+  static SLUICE_DECODER Words LowIndices(const Block& block, size_t n) {
+    return Read<Indices>(block, n);
   }
   template <class Block>
-  static SLUICE_DECODER Floats Scale(const Block& block, size_t group) {
-    return OddScale(block, Moved(Read<SignsAndScales>(block, group), 28, 0, 0xF), 0.25f);
+  static SLUICE_DECODER Words Signs(const Block& block, size_t group) {
+    return SignsOf28Bits(Read<SignsAndScales>(block, group));
+  }
+  template <class Block>
+  static SLUICE_DECODER Floats SubScale(const Block& block, size_t group) {
+    return OddScale(Moved(Read<SignsAndScales>(block, group), 28, 0, 0xF), 0.25f);
   }
 };

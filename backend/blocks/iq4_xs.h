@@ -16,8 +16,8 @@ struct IQ4_XS {
     return LookUpNibbles<IQ4_NL>(Read<Codes>(block, 4 * group + quad % 4), quad / 4);
   }
   template <class Block>
-  static SLUICE_DECODER Floats Scale(const Block& block, size_t group) {
+  static SLUICE_DECODER Floats SubScale(const Block& block, size_t group) {
     const Words high = Moved(Read<HighScales>(block), 2 * group, 4, 0x30);
-    return Mul(Read<D>(block), Affine(Or(ReadBits<LowScales, 4>(block, group), high), 1, -32));
+    return Affine(Or(ReadBits<LowScales, 4>(block, group), high), 1, -32);
   }
 };

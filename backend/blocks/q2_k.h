@@ -18,8 +18,8 @@ struct Q2_K {
                  0x03030303);
   }
   template <class Block>
-  static SLUICE_DECODER Floats Scale(const Block& block, size_t run) {
-    return Mul(Read<D>(block), Affine(ReadBits<Factors, 4>(block, 2 * run), 1, 0));
+  static SLUICE_DECODER Floats SubScale(const Block& block, size_t run) {
+    return Affine(ReadBits<Factors, 4>(block, 2 * run), 1, 0);
   }
   template <class Block>
   static SLUICE_DECODER Floats Min(const Block& block, size_t run) {

@@ -18,9 +18,9 @@ struct Q3_K {
     return Or(Q2_K::Quad(block, run, quad), Moved(third, run / 2, 2, 0x04040404));
   }
   template <class Block>
-  static SLUICE_DECODER Floats Scale(const Block& block, size_t run) {
+  static SLUICE_DECODER Floats SubScale(const Block& block, size_t run) {
     const Words low = ReadBits<LowScales, 4>(block, run % 8 * 2 + run / 8);
     const Words high = Moved(Read<HighScales>(block), run % 4 * 8 + run / 4 * 2, 4, 0x30);
-    return Mul(Read<D>(block), Affine(Or(low, high), 1, -32));
+    return Affine(Or(low, high), 1, -32);
   }
 };

@@ -16,8 +16,8 @@ struct Q4_K {
     return Nibbles(Read<Codes>(block, group / 2 * 8 + quad), group % 2);
   }
   template <class Block>
-  static SLUICE_DECODER Floats Scale(const Block& block, size_t group) {
-    return Mul(Read<D>(block), Factor(block, group, 0));
+  static SLUICE_DECODER Floats SubScale(const Block& block, size_t group) {
+    return Factor(block, group, 0);
   }
   template <class Block>
   static SLUICE_DECODER Floats Min(const Block& block, size_t group) {

@@ -20,7 +20,7 @@ struct Q6_K {
     return Or(Nibbles(low, run / 4 % 2), Moved(high, run / 2 % 4 * 2, 4, 0x30303030));
   }
   template <class Block>
-  static SLUICE_DECODER Floats Scale(const Block& block, size_t run) {
-    return Mul(Read<D>(block), SignedByte(Read<Scales>(block, run / 4), run % 4));
+  static SLUICE_DECODER Floats SubScale(const Block& block, size_t run) {
+    return SignedByte(Read<Scales>(block, run / 4), run % 4);
   }
 };

@@ -4,14 +4,11 @@
 //   weights   outputs x inputs   (N x K)
 //   sums      rows x outputs     (M x N) f32; the caller starts them at the bias
 //
-// Weights are borrowed or packed. Borrowed weights are the caller's own rows, read in place. Packed
-// weights are a copy, rearranged into panels. A panel holds all the weights of `panel_width`
-// consecutive outputs, one output in each lane of two f32 vectors. docs/architecture.md draws one.
-//
-// The float kernels for packed weights all sum an output in the same order. Each K block (kBlockK
-// consecutive inputs) is a chain of multiply-adds that starts from zero, and the blocks' results
-// are added to `sums` in turn. So neither the batch size nor the thread count can change a bit, and
-// rounding error grows far more slowly than in one long chain.
+// The kernels for one layout all sum an output in the same order, so neither the batch nor the
+// threads can change a bit. For floats in panels or columns, each K block (kBlockK consecutive
+// inputs) is a chain of multiply-adds that starts from zero, and the blocks' results are added to
+// `sums` in turn. So rounding error grows far more slowly than in one long chain.
+// cpu/simd/floats/rows-inl.h and cpu/simd/blocks/dot-inl.h have the other two orders.
 #ifndef SLUICE_CPU_CONTRACTS_MATMUL_H_
 #define SLUICE_CPU_CONTRACTS_MATMUL_H_
 
@@ -20,15 +17,16 @@
 
 #include "backend/matrix.h"
 #include "cpu/contracts/common.h"
+#include "cpu/contracts/tokens.h"
 
 namespace sluice::cpu {
 
-// Inputs in a K block. One K block of a panel fits in L1 as f32, and every GGUF block divides it.
-inline constexpr size_t kBlockK = 256;
-
-// The most outputs in one kernel call, and the row stride of its sums, in floats. It is a multiple
-// of every target's panel width.
+// Outputs in an N block, and the row stride of a kernel's sums, in floats. It is a multiple of
+// every target's panel width.
 inline constexpr size_t kBlockN = 64;
+
+// A call for several N blocks has at most this many rows of sums in all.
+inline constexpr size_t kMaxWideRows = 64;
 
 // The most rows in a register tile: the part of `sums` that a microkernel holds in registers.
 inline constexpr size_t kMaxTileRows = 12;
@@ -40,117 +38,98 @@ inline constexpr size_t kFewRows = 32;
 struct alignas(kCacheLine) WeightBuffers {
   // One panel, as the float microkernel reads it.
   float unpacked[kBlockK * 2 * kMaxLanes];
-  // kBlockN outputs of block weights: a byte for each, and a scale and a min for each 16.
-  float codes[(kBlockK / 4 + 2 * kBlockK / 16) * kBlockN];
-  // One panel of borrowed GGUF blocks, packed on the fly. Q8_0 is the largest format.
-  std::byte packed[BytesOf(SLUICE_Q8_0, kBlockK) * 2 * kMaxLanes];
+  // kBlockN outputs of block weights: a byte for each, a scale and a min for each 16, and one more
+  // scale for all.
+  float codes[(kBlockK / 4 + 2 * kBlockK / 16 + 1) * kBlockN];
+  // The words of one vector of outputs' GGUF blocks, transposed. Q8_0 is the largest format.
+  float transposed[BytesOf(SLUICE_Q8_0, kBlockK) / 4 * kMaxLanes];
 };
 
-inline constexpr size_t kInt8BlockValues = 32;
-
-// 32 consecutive inputs of one token, quantized for integer dot products: input i is about
-// scale * values[i].
-struct Int8Block {
-  // The sum of values 0 and 1 of every four, and that of values 2 and 3. They are kept apart for
-  // the kernels that sum in the two 16-bit halves of a lane.
-  struct Sums {
-    int16_t lower, upper;
-  };
-
-  int8_t values[kInt8BlockValues];
-  float scale;
-  // These let a kernel apply the weights' zero point, or their min, once for a whole run.
-  Sums half_sums[2];  // of each 16 values
-  Sums sums;
-  float total;
-};
-
-// The bytes in one K block of one token, as Int8Blocks.
-inline constexpr size_t kInt8RowBytes = kBlockK / kInt8BlockValues * sizeof(Int8Block);
-
-// A view of the tokens in scratch memory, as f32 or in an InputEncoding. The layout is
-// [K block][row][input within the block], so what a register tile reads is contiguous, and its rows
-// are a constant distance apart.
-struct Tokens {
-  std::byte* data;
-  size_t row_bytes;    // from one row to the next, within a K block
-  size_t block_bytes;  // from one K block to the next
-  bool* scaled_up;     // for each row; see cpu/row_scaling.h. Kernels do not read it.
-
-  Tokens FromRow(size_t row) const {
-    return {data + row * row_bytes, row_bytes, block_bytes, scaled_up + row};
-  }
-  // The start of that row, in the K block that has input `col`.
-  std::byte* Row(size_t row, size_t col) const {
-    return data + col / kBlockK * block_bytes + row * row_bytes;
-  }
-  float* FloatAt(size_t row, size_t col) const {
-    return reinterpret_cast<float*>(Row(row, col)) + col % kBlockK;
-  }
-  Int8Block* Int8BlockAt(size_t row, size_t col) const {
-    return reinterpret_cast<Int8Block*>(Row(row, col)) + col % kBlockK / kInt8BlockValues;
-  }
-};
-
-// Which floats of an encoded token cpu/row_scaling.h has to measure and rescale: its inputs, the
-// scales of its Int8Blocks, or none.
-enum class EncodedFloats { kInputs, kInt8Scales, kNone };
-
-// The form in which a kernel reads its tokens, such as int8 or bf16. The default is plain f32.
-struct InputEncoding {
-  // Encodes `floats`, and stores them in `to` from row 0 and input `first_col`. They must fit
-  // within one K block, and `first_col` is a multiple of kInt8BlockValues. Null for f32.
-  void (*encode)(const Matrix& floats, const Tokens& to, size_t first_col) = nullptr;
-  EncodedFloats floats = EncodedFloats::kInputs;
-  size_t row_bytes = kBlockK * sizeof(float);  // as in Tokens
+// How a kernel expects its weights to lie in memory.
+enum class Layout {
+  kRows,     // [output][input], as in GGUF and torch.nn.Linear
+  kColumns,  // [input][output]
+  kPanels,   // packed floats: [panel][input][output], where a panel is two vectors of outputs
 };
 
 // One kernel call: sums[row * kBlockN + output] += dot(tokens[row], weights[output]).
 struct MatmulArgs {
-  bool packed;
-  const std::byte* weights;  // the first panel if packed, else the first row
-  size_t stride;             // bytes from one panel, or row, to the next
+  // The sums of a call with several N blocks are [N block][row][output within the block].
+  float* SumsAt(size_t row, size_t output) const {
+    return sums + (output / kBlockN * rows + row) * kBlockN + output % kBlockN;
+  }
+
+  const std::byte* weights;  // of the first output and input
+  size_t stride;             // bytes from one row, column or panel of the Layout to the next
   // The `weights` of this thread's next call, to prefetch. Null if unknown.
   const std::byte* next_weights;
-  size_t outputs;  // at most kBlockN
+  size_t outputs;  // at most kBlockN, unless the kernel is wide
   size_t inputs;
   Tokens tokens;
   size_t rows;
-  // The rows in the user's whole batch, of which `rows` are a part. The kernel for borrowed floats
-  // has two orders of summation. It chooses by this, so that the thread count cannot affect it.
-  size_t batch_rows;
-  float* sums;  // the kernel may leave anything in the columns from `outputs` to kBlockN
+  float* sums;  // the kernel may leave anything in the rest of its last N block
   WeightBuffers* buffers;
 };
 
-// A part of a layer's results. Tasks are cut at multiples of a kernel's.
-struct TileShape {
-  size_t outputs;  // divides kBlockN
-  size_t rows;     // at most kMaxTileRows
+// The floats of one panel's outputs, in either orientation.
+struct PanelSource {
+  std::byte* data;
+  size_t outputs;
+  size_t inputs;
+  size_t output_bytes;  // from one output to the next
+  size_t input_bytes;
 };
 
-// The kernels for one dtype of weights, at one precision, on one target, and their geometry.
-struct WeightFormat {
-  // Packs up to `panel_width` rows into one panel. A partial panel is padded to full size.
-  void (*pack)(const Matrix& rows, std::byte* panel);
-  // The inverse of `pack`, to the bit.
-  void (*unpack)(const std::byte* panel, const Matrix& rows);
+struct PanelPacking {
+  void (*pack)(const PanelSource& from, std::byte* panel);  // pads a partial panel with zeros
+  void (*unpack)(const std::byte* panel, const PanelSource& to);
+};
+
+// Instructions that only some of a target's CPUs have, as bits.
+using CpuFeatures = uint32_t;
+inline constexpr CpuFeatures kDotExtension = 1;  // see cpu/dot_extension.h
+
+// A row of a KernelTable. The functions fill one in by name.
+struct MatmulKernel {
+  constexpr explicit MatmulKernel(void (*function)(const MatmulArgs&), Layout of = Layout::kRows)
+      : multiply(function), layout(of) {}
+
+  constexpr MatmulKernel& UpToRows(size_t rows) { return max_rows = rows, *this; }
+  constexpr MatmulKernel& Tile(size_t vectors, size_t rows) {
+    return tile_vectors = vectors, tile_rows = rows, *this;
+  }
+  constexpr MatmulKernel& Wide() { return wide = true, *this; }
+  constexpr MatmulKernel& Needs(CpuFeatures bits) { return features = bits, *this; }
+  constexpr MatmulKernel& InputsInMultiplesOf(size_t count) { return input_step = count, *this; }
+  constexpr MatmulKernel& RoundsInputsTo(const InputEncoding& to) { return encoding = to, *this; }
+  constexpr MatmulKernel& PackedBy(const PanelPacking& by) { return packing = by, *this; }
+
   void (*multiply)(const MatmulArgs& args);
-  size_t panel_width;
-  // The bytes in a panel that hold one block (backend/dtype.h) of each of its outputs.
-  size_t panel_block_bytes;
-  TileShape tile;  // for more than one row; a single row needs only whole panels
-  InputEncoding encoding;
+  Layout layout;
+  size_t max_rows = SIZE_MAX;
+  // Tasks are cut at multiples of the register tile: vectors of outputs, and rows.
+  size_t tile_vectors = 2;
+  size_t tile_rows = 1;
+  bool wide = false;  // whether it is faster on several N blocks in one call
+  CpuFeatures features = 0;
+  size_t input_step = 1;
+  InputEncoding encoding;  // any but the default needs fast precision
+  PanelPacking packing{};  // for Layout::kPanels
 };
 
-// Returns the kernels for `matrix`, stored and multiplied as `options` ask.
-using FormatSelector = WeightFormat(const Matrix& matrix, const sluice_weights_options& options);
+// The kernels for one dtype on one target, best first. Weights take the first that their CPU,
+// layout, precision and inputs allow. A batch that is too large for that one takes the next that
+// has room for it. So kernels that differ only in max_rows are neighbours, give the same bits, and
+// end with one that has no limit.
+struct KernelTable {
+  const MatmulKernel* begin() const { return kernels; }
+  const MatmulKernel* end() const { return kernels + size; }
 
-// The selectors of one target's block formats, by the int8 dot product that they use.
-struct BlockKernels {
-  FormatSelector* plain;
-  FormatSelector* extended;  // needs the CPU feature of cpu/dot_extension.h; may be null
+  const MatmulKernel* kernels;
+  size_t size;
 };
+
+using KernelsOf = KernelTable(sluice_dtype dtype);
 
 }  // namespace sluice::cpu
 

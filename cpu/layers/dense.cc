@@ -74,7 +74,7 @@ void RunLinears(const Team& team, Buffer& scratch, const Linear* layers, size_t 
     inputs.Add(OnCpu(*layers[i].weights));
     multiply_adds = SaturatingMulAdd(layers[i].out.cols, x.cols, multiply_adds);
   }
-  const size_t tile_rows = inputs[0].weights->tile_shape(x.rows).rows;
+  const size_t tile_rows = inputs[0].weights->kernel(x.rows).tile_rows;
   const Plan plan(team,
                   {kLimits,
                    {inputs.token_bytes(), 0},
@@ -91,7 +91,7 @@ void RunLinears(const Team& team, Buffer& scratch, const Linear* layers, size_t 
       return OutputJob{inputs[i], 0, layers[i].out.Rows(row, block.rows)};
     };
     inputs.Load(worker, own, block);
-    JobRunner(worker, own, plan.threads(), x.rows).ComputeOutputs({count, job});
+    JobRunner(worker, own, plan.threads()).ComputeOutputs({count, job});
   });
 }
 
@@ -106,7 +106,7 @@ void RunFfn(const Team& team, Buffer& scratch, const Ffn& ffn, const Matrix& x, 
                   {kLimits,
                    {token_bytes, 0},
                    1,
-                   down.tile_shape(x.rows).rows,
+                   down.kernel(x.rows).tile_rows,
                    multiply_adds,
                    CrossesRows(x, out)},
                   x, scratch);
@@ -122,7 +122,7 @@ void RunFfn(const Team& team, Buffer& scratch, const Ffn& ffn, const Matrix& x, 
       return OutputJob{hidden, 0, out.Rows(row, block.rows)};
     };
     inputs.Load(worker, own, block);
-    JobRunner runner(worker, own, plan.threads(), x.rows);
+    JobRunner runner(worker, own, plan.threads());
     runner.ComputeHidden({1, hidden_job}, ffn.f, ffn.gating);
     runner.ComputeOutputs({1, output_job});
   });

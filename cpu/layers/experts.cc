@@ -21,18 +21,12 @@
 namespace sluice::cpu {
 namespace {
 
-// An expert sees only a few of a block's tokens, so a block must be far larger than a dense layer's
-// to repay reading the weights. These hold 512 tokens of DeepSeek-V3 at fast precision.
-constexpr BlockLimits kLimits{kMaxExpertsPerToken, size_t{96} << 20};
 // A block has at least one token, however large. A reservation allows for this many slots in it.
 constexpr size_t kMaxReservedPerToken = 256;
 // The results of one band.
 constexpr size_t kMaxResultBytes = size_t{8} << 20;
 // The columns in one task of Combine, so that even one token's sum is shared among threads.
 constexpr size_t kCombinedCols = 256;
-// The kernel for borrowed floats orders its sums by the size of the batch. An expert's batch
-// depends on the other tokens, so every expert takes the order for one token.
-constexpr size_t kBatchRows = 1;
 
 bool GateHasOwnInputs(const ExpertLayers& expert) {
   return expert.gate != nullptr && !SameEncoding(OnCpu(*expert.gate), OnCpu(*expert.up));
@@ -53,7 +47,7 @@ size_t MaxBandCols(size_t inputs) {
 
 // Bands of about equal width.
 size_t BandCols(size_t slots, size_t inputs, size_t outputs) {
-  const size_t fitting = kMaxResultBytes / sizeof(float) / std::min(slots, kLimits.slots);
+  const size_t fitting = kMaxResultBytes / sizeof(float) / std::min(slots, kStackLimits.slots);
   const size_t most = std::min(fitting / kBlockN * kBlockN, MaxBandCols(inputs));
   return RoundUp(DivCeil(outputs, DivCeil(outputs, most)), kBlockN);
 }
@@ -80,7 +74,7 @@ class RowBlock {
   void Run(const Target& target, size_t threads, const Matrix& x, const Matrix& out) {
     worker_.Phase(x.rows, [&](size_t token) { Scatter(token, x.Rows(token, 1)); });
 
-    JobRunner runner(worker_, own_, threads, kBatchRows);
+    JobRunner runner(worker_, own_, threads);
     const auto hidden_job = [&](size_t batch) { return JobOf(batch); };
     runner.ComputeHidden({batches_.size(), hidden_job}, mixture_.f, mixture_.gating);
 
@@ -101,13 +95,13 @@ class RowBlock {
     const ExpertBatches::Batch& batch = batches_[index];
     const ExpertLayers expert = mixture_.experts[batch.expert];
     std::byte* next = shared_.tokens + batch.first_row * shared_.token_bytes;
-    const Operand up = TakeTokens(OnCpu(*expert.up), batch.rows, next);
-    const Operand down = TakeTokens(OnCpu(*expert.down), batch.rows, next);
+    const Operand up = TakeTokens(OnCpu(*expert.up), batch.rows, next, expert.matrix);
+    const Operand down = TakeTokens(OnCpu(*expert.down), batch.rows, next, expert.matrix);
     if (expert.gate == nullptr) return {{}, up, down, batch.rows};
     const CpuWeights& gate = OnCpu(*expert.gate);
-    return {
-        GateHasOwnInputs(expert) ? TakeTokens(gate, batch.rows, next) : Operand{&gate, up.tokens},
-        up, down, batch.rows};
+    return {GateHasOwnInputs(expert) ? TakeTokens(gate, batch.rows, next, expert.matrix)
+                                     : Operand{&gate, up.tokens, expert.matrix},
+            up, down, batch.rows};
   }
 
   // Stores one token, `x`, in the inputs of each of its slots.
@@ -193,8 +187,8 @@ void RunExperts(const Target& target, const Team& team, Buffer& scratch, const M
   const size_t band_bytes = band_cols * sizeof(float);
   const SlotNeeds slot{SaturatingMulAdd(1, token_bytes, band_bytes), ExpertBatches::kBytesPerSlot};
   const size_t multiply_adds = SaturatingMulAdd(hidden_cols, x.cols + out.cols);
-  const Plan plan(team, {kLimits, slot, slots_per_row, 1, multiply_adds, CrossesRows(x, out)}, x,
-                  scratch);
+  const Plan plan(team, {kStackLimits, slot, slots_per_row, 1, multiply_adds, CrossesRows(x, out)},
+                  x, scratch);
   const size_t slots = plan.block_rows() * slots_per_row;
   const SharedScratch shared{plan.shared() + slots * band_bytes,
                              token_bytes,
@@ -211,7 +205,7 @@ size_t MaxExpertScratch(const Team& team, size_t rows, size_t cols) {
   const SlotNeeds slot{
       SaturatingMulAdd(3, TokenBytes(InputEncoding(), cols), MaxBandCols(cols) * sizeof(float)),
       ExpertBatches::kBytesPerSlot};
-  return Plan::MaxBytes(team, kLimits, slot, kMaxReservedPerToken, rows,
+  return Plan::MaxBytes(team, kStackLimits, slot, kMaxReservedPerToken, rows,
                         SaturatingMulAdd(rows, SaturatingMulAdd(cols, sizeof(float))));
 }
 

@@ -14,50 +14,70 @@ constexpr size_t kRegionsPerThread = 8;
 // Reading a weight from memory takes about as long as multiplying it by this many rows.
 constexpr size_t kRowsPerRead = 8;
 
+// A wide kernel gains more from long rows of weights than from an even finish.
+constexpr size_t kRegionsPerWideRegion = 4;
+
 // The results of a job, of either kind.
 struct Extent {
+  Extent(const Operand& layer, size_t job_rows, size_t first, size_t count)
+      : read_first(layer),
+        rows(job_rows),
+        first_output(first),
+        outputs(count),
+        tile_rows(layer.weights->kernel(rows).tile_rows) {
+    Add(*layer.weights);
+  }
+
+  // Counts one more layer, of which each task computes the same region.
+  void Add(const CpuWeights& layer) {
+    const MatmulKernel& kernel = layer.kernel(rows);
+    inputs += layer.inputs;
+    tile_outputs = std::max(tile_outputs, kernel.tile_vectors * layer.target().lanes);
+    wide = wide && kernel.wide;
+  }
+
   // In proportion to the job's time.
   size_t Cost() const { return (rows + kRowsPerRead) * outputs * (inputs + 1); }
 
-  const CpuWeights* read_first;  // the weights with which a task begins
+  Operand read_first;  // the weights with which a task begins
   size_t rows;
   size_t first_output;
   size_t outputs;
-  size_t inputs;   // for each output, in all the job's layers
-  TileShape tile;  // cuts are at multiples of this
+  size_t tile_rows;  // cuts are at multiples of this and of tile_outputs
+  size_t tile_outputs = 1;
+  size_t inputs = 0;  // for each output, in all the job's layers
+  bool wide = true;
 };
 
+bool HasOwnGate(const HiddenJob& job) { return job.gate && !job.up.weights->interleaved; }
+
 Extent ExtentOf(const OutputJob& job) {
-  const CpuWeights& layer = *job.layer.weights;
-  return {&layer,       job.out.rows, job.first_output,
-          job.out.cols, layer.inputs, layer.tile_shape(job.out.rows)};
+  return {job.layer, job.out.rows, job.first_output, job.out.cols};
 }
 
 Extent ExtentOf(const HiddenJob& job) {
   const CpuWeights& up = *job.up.weights;
-  TileShape tile = up.tile_shape(job.rows);
-  // Gate's kernel may have a wider tile, or come from another target.
-  if (job.gate)
-    tile.outputs = std::max(tile.outputs, job.gate.weights->tile_shape(job.rows).outputs);
+  Extent extent(job.up, job.rows, 0, up.outputs);
+  if (HasOwnGate(job)) extent.Add(*job.gate.weights);
   // A region must be whole Int8Blocks of the hidden vector, as each is encoded by one task.
   if (job.down.weights->encoding().encode != nullptr) {
-    tile.outputs = std::max(tile.outputs, kInt8BlockValues);
+    extent.tile_outputs =
+        std::max(extent.tile_outputs, kInt8BlockValues * (up.interleaved ? 2 : 1));
   }
-  return {&up, job.rows, 0, up.outputs, job.gate ? 2 * up.inputs : up.inputs, tile};
+  return extent;
 }
 
 // Cuts a job's results into about `wanted` regions, or into more if they would be too large. It
 // cuts by outputs first, since a cut by rows reads the weights again.
 class RegionGrid {
  public:
-  RegionGrid(const Extent& extent, size_t wanted, size_t max_rows, size_t batch_rows)
-      : extent_(extent), batch_rows_(batch_rows), height_(extent.rows) {
-    while (width_ > extent.tile.outputs && DivCeil(extent.outputs, width_) < wanted) width_ /= 2;
+  RegionGrid(const Extent& extent, size_t wanted, size_t max_rows)
+      : extent_(extent), width_(WidthFor(extent, wanted)), height_(extent.rows) {
     across_ = DivCeil(extent.outputs, width_);
     size_ = across_;
-    if (extent.rows == 1 || across_ == 0) return;
+    if (extent.rows == 1 || across_ == 0 || width_ > kBlockN) return;
     const size_t slices = std::max(wanted / (2 * across_), DivCeil(extent.rows, max_rows));
-    height_ = std::min(RoundUp(DivCeil(extent.rows, slices), extent.tile.rows), max_rows);
+    height_ = std::min(RoundUp(DivCeil(extent.rows, slices), extent.tile_rows), max_rows);
     size_ *= DivCeil(extent.rows, height_);
   }
 
@@ -67,17 +87,28 @@ class RegionGrid {
     const size_t row = index / across_ * height_;
     const size_t output = index % across_ * width_;
     return {row, std::min(height_, extent_.rows - row), extent_.first_output + output,
-            std::min(width_, extent_.outputs - output), batch_rows_};
+            std::min(width_, extent_.outputs - output), extent_.rows};
   }
 
   const std::byte* WeightsOf(size_t index) const {
-    return extent_.read_first->WeightsOf((*this)[index]);
+    return extent_.read_first.WeightsOf((*this)[index]);
   }
 
  private:
+  static size_t WidthFor(const Extent& extent, size_t wanted) {
+    if (extent.wide && 2 * extent.rows <= kMaxWideRows) {
+      const size_t blocks = DivCeil(extent.outputs, kBlockN);
+      const size_t regions = std::max(DivCeil(wanted, kRegionsPerWideRegion),
+                                      DivCeil(blocks, kMaxWideRows / extent.rows));
+      if (regions < blocks) return DivCeil(blocks, regions) * kBlockN;
+    }
+    size_t width = kBlockN;
+    while (width > extent.tile_outputs && DivCeil(extent.outputs, width) < wanted) width /= 2;
+    return width;
+  }
+
   Extent extent_;
-  size_t batch_rows_;
-  size_t width_ = kBlockN;
+  size_t width_;
   size_t height_;
   size_t across_;
   size_t size_;
@@ -141,7 +172,7 @@ void JobRunner::ForEachRegion(const ListView<Job>& jobs, const Compute& compute)
   const auto cut = [&](const Job& job) {
     const Extent extent = ExtentOf(job);
     return RegionGrid(extent, shared ? DivCeil(extent.Cost(), task_cost) : wanted,
-                      scratch_.region_rows, batch_rows_);
+                      scratch_.region_rows);
   };
 
   TaskCursor cursor(jobs, cut);
@@ -161,6 +192,11 @@ void JobRunner::ForEachRegion(const ListView<Job>& jobs, const Compute& compute)
   });
 }
 
+RegionSums JobRunner::Multiply(const Operand& layer, const OutputRegion& region,
+                               const std::byte* next, float* sums) const {
+  return layer.weights->Multiply(layer.matrix, layer.tokens, region, next, sums, scratch_.buffers);
+}
+
 void JobRunner::ComputeHidden(const ListView<HiddenJob>& jobs, sluice_activation f,
                               const Gating& gating) {
   if (jobs.size() == 0) return;
@@ -168,14 +204,22 @@ void JobRunner::ComputeHidden(const ListView<HiddenJob>& jobs, sluice_activation
     const Target& target = job.up.weights->target();
     const Map activate =
         job.gate ? GateMap(target, f, gating, SLUICE_F32) : ActivationMap(target, f, SLUICE_F32);
-    const Matrix up = job.up.weights->Multiply(
-        job.up.tokens, region, job.gate ? job.gate.weights->WeightsOf(region) : next, scratch_.sums,
-        scratch_.buffers);
-    const Matrix gate = job.gate ? job.gate.weights->Multiply(job.gate.tokens, region, next,
-                                                              scratch_.gate_sums, scratch_.buffers)
-                                 : up;
-    StoreEncoded(job.down.FromRow(region.first_row), region.first_output, up,
-                 [&](const Matrix& to) { activate(gate, up, to); });
+    const RegionSums ups = Multiply(
+        job.up, region, HasOwnGate(job) ? job.gate.WeightsOf(region) : next, scratch_.sums);
+    const RegionSums gates =
+        HasOwnGate(job) ? Multiply(job.gate, region, next, scratch_.gate_sums) : ups;
+    for (size_t output = 0; output < region.outputs; output += kBlockN) {
+      Matrix gate = gates.From(output), up = ups.From(output);
+      size_t col = region.first_output + output;
+      if (job.up.weights->interleaved) {
+        gate = RegionSums{scratch_.gate_sums, up.rows, up.cols / 2}.From(0);
+        Deinterleave(up, gate);
+        up.cols /= 2;
+        col /= 2;
+      }
+      StoreEncoded(job.down.FromRow(region.first_row), col, up,
+                   [&](const Matrix& to) { activate(gate, up, to); });
+    }
   });
 
   // Scaling up tiny rows needs whole rows, so it is a phase of its own.
@@ -192,11 +236,13 @@ void JobRunner::ComputeHidden(const ListView<HiddenJob>& jobs, sluice_activation
 void JobRunner::ComputeOutputs(const ListView<OutputJob>& jobs) {
   if (jobs.size() == 0) return;
   ForEachRegion(jobs, [&](const OutputJob& job, const OutputRegion& region, const std::byte* next) {
-    const CpuWeights& layer = *job.layer.weights;
-    const Map narrow = NarrowMap(layer.target(), job.out.dtype);
-    narrow(layer.Multiply(job.layer.tokens, region, next, scratch_.sums, scratch_.buffers),
-           job.out.Rows(region.first_row, region.rows)
-               .Cols(region.first_output - job.first_output, region.outputs));
+    const Map narrow = NarrowMap(job.layer.weights->target(), job.out.dtype);
+    const RegionSums sums = Multiply(job.layer, region, next, scratch_.sums);
+    const Matrix rows = job.out.Rows(region.first_row, region.rows);
+    for (size_t output = 0; output < region.outputs; output += kBlockN) {
+      const Matrix block = sums.From(output);
+      narrow(block, rows.Cols(region.first_output - job.first_output + output, block.cols));
+    }
   });
 }
 

@@ -18,7 +18,7 @@ namespace sluice::cpu {
 
 // Computes f(gate) * up, or f(up) without a gate, and encodes it as the tokens of `down`. The
 // results of gate and up are never stored whole: a task computes one region of each, and activates
-// it while it is in the core's own cache.
+// it while it is in the core's own cache. Interleaved weights give both in one product.
 struct HiddenJob {
   Operand gate;
   Operand up;
@@ -37,9 +37,8 @@ struct OutputJob {
 // least one row.
 class JobRunner {
  public:
-  // `batch_rows` is as in MatmulArgs.
-  JobRunner(Worker& worker, const WorkerScratch& scratch, size_t threads, size_t batch_rows)
-      : worker_(worker), scratch_(scratch), threads_(threads), batch_rows_(batch_rows) {}
+  JobRunner(Worker& worker, const WorkerScratch& scratch, size_t threads)
+      : worker_(worker), scratch_(scratch), threads_(threads) {}
 
   void ComputeHidden(const ListView<HiddenJob>& jobs, sluice_activation f, const Gating& gating);
   void ComputeOutputs(const ListView<OutputJob>& jobs);
@@ -47,11 +46,12 @@ class JobRunner {
  private:
   template <class Job, class Compute>
   void ForEachRegion(const ListView<Job>& jobs, const Compute& compute);
+  RegionSums Multiply(const Operand& layer, const OutputRegion& region, const std::byte* next,
+                      float* sums) const;
 
   Worker& worker_;
   const WorkerScratch& scratch_;
   size_t threads_;
-  size_t batch_rows_;
 };
 
 }  // namespace sluice::cpu

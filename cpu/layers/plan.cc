@@ -28,8 +28,11 @@ size_t RegionRows(size_t threads, size_t block_slots) {
   return std::min({block_slots, kMaxRegionRows, kMaxSumsBytes / kSumsRowBytes / threads});
 }
 
+// Wide kernels need more than a row of sums for each row of a task.
+size_t SumsRows(size_t region_rows) { return std::max(region_rows, kMaxWideRows); }
+
 size_t WorkerBytes(size_t threads, size_t block_slots, const SlotNeeds& slot) {
-  return sizeof(WeightBuffers) + RegionRows(threads, block_slots) * kSumsRowBytes +
+  return sizeof(WeightBuffers) + SumsRows(RegionRows(threads, block_slots)) * kSumsRowBytes +
          RoundUp(block_slots * slot.private_bytes, kCacheLine);
 }
 
@@ -75,7 +78,7 @@ size_t Plan::MaxBytes(const Team& team, const BlockLimits& limits, const SlotNee
 WorkerScratch Plan::ScratchOf(const Worker& worker) const {
   auto* buffers = reinterpret_cast<WeightBuffers*>(workers_ + worker.index() * worker_bytes_);
   auto* sums = reinterpret_cast<float*>(buffers + 1);
-  const size_t floats = region_rows_ * kBlockN;
+  const size_t floats = SumsRows(region_rows_) * kBlockN;
   return {buffers, sums, sums + floats, region_rows_,
           reinterpret_cast<std::byte*>(sums + 2 * floats)};
 }

@@ -1,7 +1,7 @@
 // Cuts a call into row blocks, and lays out its scratch. sluice_context_reserve asks the same code.
 //
-// A slot is one row of a job: a token in a dense layer, or one choice of a token among experts. The
-// scratch is:
+// A slot is one row of a job: a token in a dense layer, one choice of a token among experts, or one
+// head of a token. The scratch is:
 //
 //   for each worker   WeightBuffers | sums | gate's sums | private bytes for each slot of a block
 //   once              shared bytes for each slot of a block | a copy of x, if the call needs one
@@ -12,6 +12,7 @@
 #include <cstddef>
 
 #include "backend/buffer.h"
+#include "backend/layers.h"
 #include "backend/matrix.h"
 #include "cpu/contracts/matmul.h"
 #include "cpu/team.h"
@@ -27,6 +28,11 @@ struct BlockLimits {
   size_t slots;
   size_t shared_bytes;  // exceeded only if the smallest block needs more
 };
+
+// An expert or a head sees only a few of a block's slots, so a block must be far larger than a
+// dense layer's to repay reading the weights. These hold 512 tokens of DeepSeek-V3's experts at
+// fast precision.
+inline constexpr BlockLimits kStackLimits{kMaxExpertsPerToken, size_t{96} << 20};
 
 // What a call needs for each slot of a row block.
 struct SlotNeeds {
@@ -49,7 +55,7 @@ struct Demand {
 // One thread's part of the scratch.
 struct WorkerScratch {
   WeightBuffers* buffers;
-  float* sums;  // [region_rows][kBlockN]
+  float* sums;  // kBlockN for each of region_rows, or of kMaxWideRows if that is more
   float* gate_sums;
   size_t region_rows;
   std::byte* private_bytes;

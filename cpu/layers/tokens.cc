@@ -15,11 +15,11 @@ size_t TokenBytes(const InputEncoding& encoding, size_t cols) {
          kCacheLine;
 }
 
-Operand TakeTokens(const CpuWeights& reader, size_t rows, std::byte*& next) {
+Operand TakeTokens(const CpuWeights& reader, size_t rows, std::byte*& next, size_t matrix) {
   std::byte* data = std::exchange(next, next + rows * TokenBytes(reader));
   const size_t row_bytes = reader.encoding().row_bytes;
   std::byte* flags = data + DivCeil(reader.inputs, kBlockK) * rows * row_bytes;
-  return {&reader, {data, row_bytes, rows * row_bytes, reinterpret_cast<bool*>(flags)}};
+  return {&reader, {data, row_bytes, rows * row_bytes, reinterpret_cast<bool*>(flags)}, matrix};
 }
 
 void LoadTokens(const Matrix& x, const Operand& to, WeightBuffers* buffers) {

@@ -16,10 +16,14 @@ inline constexpr size_t kRowsPerTask = 8;
 // A layer, and the tokens that it reads.
 struct Operand {
   explicit operator bool() const { return weights != nullptr; }
-  Operand FromRow(size_t row) const { return {weights, tokens.FromRow(row)}; }
+  Operand FromRow(size_t row) const { return {weights, tokens.FromRow(row), matrix}; }
+  const std::byte* WeightsOf(const OutputRegion& region) const {
+    return weights->At(matrix, region.first_output);
+  }
 
   const CpuWeights* weights;  // null for no layer
   Tokens tokens;
+  size_t matrix = 0;  // its index, if the weights are a stack
 };
 
 // Whether two layers with as many inputs can read the same tokens.
@@ -34,7 +38,7 @@ inline size_t TokenBytes(const CpuWeights& reader) {
 }
 
 // Takes room for `rows` tokens of `reader` from `next`, and advances it.
-Operand TakeTokens(const CpuWeights& reader, size_t rows, std::byte*& next);
+Operand TakeTokens(const CpuWeights& reader, size_t rows, std::byte*& next, size_t matrix = 0);
 
 // Widens and encodes x, which has at most kRowsPerTask rows, as the first tokens of `to`. Then
 // scales up those that have tiny values: see cpu/row_scaling.h.

@@ -1,4 +1,4 @@
-// Chooses the matmul kernels for GGUF's block formats.
+// The table of matmul kernels for each of GGUF's block formats.
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/block_formats.cc"
@@ -6,6 +6,7 @@
 
 #include <hwy/highway.h>
 
+#include <array>
 #include <type_traits>
 
 #include "backend/dtype.h"
@@ -13,24 +14,13 @@
 #include "cpu/simd/blocks/encode-inl.h"
 #include "cpu/simd/blocks/formats-inl.h"
 #include "cpu/simd/blocks/full-inl.h"
+#include "cpu/simd/blocks/gemv-inl.h"
 #include "cpu/simd/blocks/instructions-inl.h"
 #include "cpu/simd/blocks/int8_tile-inl.h"
-#include "cpu/simd/blocks/one_row-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
 namespace {
-
-template <class F>
-void Pack(const Matrix& rows, std::byte* panel) {
-  Prefetcher none;
-  PackPanel(kSourceOf<F>.layout, rows, rows.RowBytes(), panel, none);
-}
-
-template <class F>
-void Unpack(const std::byte* panel, const Matrix& rows) {
-  RestoreRows(kSourceOf<F>.layout, panel, rows);
-}
 
 template <class F>
 void MultiplyFull(const MatmulArgs& args) {
@@ -38,49 +28,50 @@ void MultiplyFull(const MatmulArgs& args) {
 }
 
 template <class F, class Instruction>
-struct Fast {
-  using Plan = DotPlan<F, Instruction, true>;
+struct Int8Kernels {
+  using Plan = DotPlan<F, Instruction, Sharing::kUnpacked>;
   using Tiles = ManyRows<typename Plan::Dots>;
 
-  static void Multiply(const MatmulArgs& args) {
-    if (args.rows > 1)
-      return Tiles::Multiply(kSourceOf<F>, Plan::kSubtract, Plan::kZeroPoint, args);
-    MultiplyOneRow(kSourceOf<F>.layout, DecodingDot<F, Instruction>::AddChunk, args);
+  static void MultiplyTiles(const MatmulArgs& args) {
+    Tiles::Multiply(kSourceOf<F>, Plan::kSubtract, Plan::kZeroPoint, args);
   }
+
+  static constexpr MatmulKernel Of(void (*multiply)(const MatmulArgs&)) {
+    return MatmulKernel(multiply)
+        .Needs(std::is_same_v<Instruction, TargetDot> ? 0 : kDotExtension)
+        .RoundsInputsTo(kInt8Encoding<Instruction>);
+  }
+
+  static constexpr MatmulKernel kOne =
+      Of(Gemv<F, Instruction, true>::Multiply).UpToRows(1).Tile(1, 1);
+  static constexpr MatmulKernel kFew =
+      Of(Gemv<F, Instruction, false>::Multiply).UpToRows(kMaxGemvRows).Tile(1, kMaxGemvRows);
+  static constexpr MatmulKernel kMany = Of(MultiplyTiles).Tile(kStripVectors, Tiles::kTileRows);
 };
 
-template <class F, class Instruction>
-WeightFormat FormatFor(sluice_precision precision) {
-  WeightFormat format{Pack<F>,
-                      Unpack<F>,
-                      MultiplyFull<F>,
-                      PanelWidth(),
-                      PanelWidth() * F::Fields::kBytes,
-                      {PanelWidth(), kTileRows},
-                      {}};
-  if (precision == SLUICE_PRECISION_FAST) {
-    format.multiply = Fast<F, Instruction>::Multiply;
-    format.tile = {StripWidth(), Fast<F, Instruction>::Tiles::kTileRows};
-    format.encoding = kInt8Encoding;
-  }
-  return format;
-}
-
-template <class Instruction>
-WeightFormat Select(const Matrix& matrix, const sluice_weights_options& options) {
-#define SLUICE_MATCH(name, values, bytes) \
-  if (matrix.dtype == SLUICE_##name)      \
-    return FormatFor<formats::name, Instruction>(options.precision);
-  SLUICE_BLOCK_FORMATS(SLUICE_MATCH)
-#undef SLUICE_MATCH
-  return {};
+template <class F>
+KernelTable TableOf() {
+  using Plain = Int8Kernels<F, TargetDot>;
+  using Extended = Int8Kernels<F, ExtensionDot>;  // the same, if the target has no extension
+  static constexpr std::array kTable{Extended::kOne,
+                                     Extended::kFew,
+                                     Extended::kMany,
+                                     Plain::kOne,
+                                     Plain::kFew,
+                                     Plain::kMany,
+                                     MatmulKernel(MultiplyFull<F>).Tile(2, kTileRows)};
+  return {kTable.data(), kTable.size()};
 }
 
 }  // namespace
 
-extern const BlockKernels kBlocks;
-const BlockKernels kBlocks{
-    Select<TargetDot>, std::is_same_v<ExtensionDot, TargetDot> ? nullptr : Select<ExtensionDot>};
+KernelTable BlockKernels(sluice_dtype dtype) {
+#define SLUICE_MATCH(name, values, bytes) \
+  if (dtype == SLUICE_##name) return TableOf<formats::name>();
+  SLUICE_BLOCK_FORMATS(SLUICE_MATCH)
+#undef SLUICE_MATCH
+  return {};
+}
 
 }  // namespace sluice::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -1,4 +1,4 @@
-// Chooses the matmul kernels for f32, f16 and bf16 weights.
+// The table of matmul kernels for each of f32, f16 and bf16.
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/float_formats.cc"
@@ -6,11 +6,15 @@
 
 #include <hwy/highway.h>
 
+#include <array>
+#include <tuple>
+
 #include "cpu/contracts/matmul.h"
-#include "cpu/simd/bf16_pairs-inl.h"
-#include "cpu/simd/borrowed_floats-inl.h"
 #include "cpu/simd/dot_instructions-inl.h"
-#include "cpu/simd/packed_floats-inl.h"
+#include "cpu/simd/floats/bf16_pairs-inl.h"
+#include "cpu/simd/floats/columns-inl.h"
+#include "cpu/simd/floats/panels-inl.h"
+#include "cpu/simd/floats/rows-inl.h"
 #include "cpu/simd/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -19,35 +23,47 @@ namespace sluice::cpu::HWY_NAMESPACE {
 namespace {
 
 template <class Type>
-WeightFormat FormatFor(sluice_storage storage) {
-  using Packed = PackedFloats<Type>;
-  return {Packed::Pack,
-          Packed::Unpack,
-          storage == SLUICE_PACK ? Packed::Multiply : BorrowedFloats<Type>::Multiply,
-          PanelWidth(),
-          PanelWidth() * sizeof(typename Type::T),
-          {PanelWidth(), kTileRows},
-          {}};
-}
+struct FloatTable {
+  using Panels = FloatPanels<Type>;
+  using Rows = FloatRows<Type>;
+  using Columns = FloatColumns<Type>;
+
+  template <void (*kMultiply)(const MatmulArgs&)>
+  static constexpr MatmulKernel Of(Layout layout) {
+    if constexpr (hwy::IsSame<Type, Bf16Pairs>()) {
+      return MatmulKernel(Bf16Pairs::OnPairs<kMultiply>, layout)
+          .Tile(2, kTileRows)
+          .InputsInMultiplesOf(2)
+          .RoundsInputsTo({Bf16Pairs::Encode, EncodedFloats::kNone});
+    } else {
+      return MatmulKernel(kMultiply, layout).Tile(2, kTileRows);
+    }
+  }
+
+  static constexpr std::tuple kKernels{
+      Of<Panels::Multiply>(Layout::kPanels).PackedBy({Panels::Pack, Panels::Unpack}),
+      Of<Rows::MultiplyFew>(Layout::kRows).UpToRows(kFewRows),
+      Of<Rows::MultiplyMany>(Layout::kRows),
+      Of<Columns::MultiplyFew>(Layout::kColumns).UpToRows(kFewRows).Wide(),
+      Of<Columns::MultiplyMany>(Layout::kColumns)};
+};
+
+// The kernels of each type, one type after the other.
+template <class... Type>
+struct Ranked {
+  static KernelTable Table() {
+    static constexpr auto kTable = std::apply([](auto... kernel) { return std::array{kernel...}; },
+                                              std::tuple_cat(FloatTable<Type>::kKernels...));
+    return {kTable.data(), kTable.size()};
+  }
+};
 
 }  // namespace
 
-WeightFormat FloatFormat(const Matrix& matrix, const sluice_weights_options& options) {
-  if (matrix.dtype == SLUICE_F32) return FormatFor<F32>(options.storage);
-  if (matrix.dtype == SLUICE_F16) return FormatFor<F16>(options.storage);
-  if constexpr (kHasBf16Dot) {
-    if (options.precision == SLUICE_PRECISION_FAST && options.storage == SLUICE_PACK &&
-        matrix.cols % 2 == 0) {
-      return {Bf16Pairs::Pack,
-              Bf16Pairs::Unpack,
-              Bf16Pairs::Multiply,
-              PanelWidth(),
-              PanelWidth() * sizeof(BF16::T),
-              {PanelWidth(), kTileRows},
-              {Bf16Pairs::Encode, EncodedFloats::kNone}};
-    }
-  }
-  return FormatFor<BF16>(options.storage);
+KernelTable FloatKernels(sluice_dtype dtype) {
+  if (dtype == SLUICE_F32) return Ranked<F32>::Table();
+  if (dtype == SLUICE_F16) return Ranked<F16>::Table();
+  return hwy::If<kHasBf16Dot, Ranked<Bf16Pairs, BF16>, Ranked<BF16>>::Table();
 }
 
 size_t GetLanes() { return hn::Lanes(DF()); }

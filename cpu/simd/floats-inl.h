@@ -22,6 +22,10 @@
 #include "cpu/contracts/common.h"
 #include "sluice/strict_math.h"
 
+// For a lambda in a kernel: HWY_ATTR, and HWY_INLINE. GCC stops inlining in large functions.
+#undef SLUICE_LAMBDA
+#define SLUICE_LAMBDA HWY_ATTR __attribute__((always_inline))
+
 HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
 
@@ -55,13 +59,29 @@ HWY_INLINE void PrefetchToL2(uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const char*>(address), /*write=*/0, /*locality=*/2);
 }
 
+// Keeps the work that leads to `v` between the prefetches around it. GCC would bunch those
+// together, and a burst of them stalls the core, and then leaves memory idle.
+template <class V>
+HWY_INLINE V Pinned(V v) {
+#if HWY_ARCH_X86 && HWY_COMPILER_GCC
+  asm volatile("" : "+v"(v.raw));
+#endif
+  return v;
+}
+
 struct F32;
 
 // What the matmul tiles need of a weight type: its multiply-add, and the type to which a block is
 // widened when many rows will read it.
 struct PlainFloats {
   using Widened = F32;
-  static HWY_INLINE VF MulAdd(VF x, VF weights, VF sum) { return hn::MulAdd(x, weights, sum); }
+  // The weights of one output in each T: see floats/bf16_pairs-inl.h.
+  static constexpr size_t kInputsPerElement = 1;
+
+  template <class V>
+  static HWY_INLINE V MulAdd(V x, V weights, V sum) {
+    return hn::MulAdd(x, weights, sum);
+  }
 };
 
 // For types whose pair is simply one vector after the other in memory.
@@ -120,8 +140,11 @@ struct BF16 : PlainFloats {
 
   template <class D>
   static HWY_INLINE hn::Vec<D> Load(D d, const T* from) {
-    const auto bits = hn::PromoteTo(hn::RebindToUnsigned<D>(), hn::LoadU(hn::Rebind<T, D>(), from));
-    return hn::BitCast(d, hn::ShiftLeft<16>(bits));
+    return FromHalves(d, hn::LoadU(hn::Rebind<T, D>(), from));
+  }
+  template <class D>
+  static HWY_INLINE hn::Vec<D> FromHalves(D d, hn::Vec<hn::Rebind<T, D>> bits) {
+    return hn::BitCast(d, hn::ShiftLeft<16>(hn::PromoteTo(hn::RebindToUnsigned<D>(), bits)));
   }
   static HWY_INLINE void Store(VF v, T* to) {
     // Rounding could carry a NaN's payload into its sign.

@@ -11,6 +11,7 @@
 #include <hwy/highway.h>
 
 #include <cstdint>
+#include <type_traits>
 #include <utility>
 
 #include "cpu/contracts/matmul.h"
@@ -105,13 +106,20 @@ struct MultiplyTile<Type, kRows, kPanels, kPrefetchEvery, std::index_sequence<kI
   }
 };
 
-// Runs the one-panel tile that has `rows` rows, from 1 to kMaxRows.
-template <class Type, size_t kMaxRows = kTileRows>
-HWY_INLINE void MultiplyRows(size_t rows, const Tile& tile) {
+// Calls run(rows), with that number, from 1 to kMaxRows, as a constant.
+template <size_t kMaxRows, class Run>
+HWY_INLINE void WithRows(size_t rows, const Run& run) {
   if constexpr (kMaxRows > 1) {
-    if (rows < kMaxRows) return MultiplyRows<Type, kMaxRows - 1>(rows, tile);
+    if (rows < kMaxRows) return WithRows<kMaxRows - 1>(rows, run);
   }
-  MultiplyTile<Type, kMaxRows>::Run(tile);
+  run(std::integral_constant<size_t, kMaxRows>());
+}
+
+// Runs the one-panel tile that has `rows` rows.
+template <class Type>
+HWY_INLINE void MultiplyRows(size_t rows, const Tile& tile) {
+  WithRows<kTileRows>(rows,
+                      [&](auto count) SLUICE_LAMBDA { MultiplyTile<Type, count>::Run(tile); });
 }
 
 // The kernel for many rows. One K block of one panel stays in L1 while every tile of rows passes

@@ -37,9 +37,9 @@ SLUICE_DEVICE Words LookUpNibbles(Words words, size_t which) {
 }
 
 template <class Grid, class Block>
-SLUICE_DEVICE Words GridCodes(const Block& block, Words pair, size_t which, size_t quad,
-                              Words signs, size_t first_sign) {
-  return block.grid.codes().Signed(pair, which, quad, signs, first_sign);
+SLUICE_DEVICE Words GridCodes(const Block& block, Words index, size_t quad, Words signs,
+                              size_t first_sign) {
+  return block.grid.codes().Signed(index, quad, signs, first_sign);
 }
 
 #define SLUICE_DECODER SLUICE_DEVICE

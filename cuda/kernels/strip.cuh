@@ -64,7 +64,7 @@ class Strip {
   SLUICE_DEVICE Run<F> Decode(const SharedGrid<F>& grid, unsigned index) const {
     const Block block{grid, words_, index / kRunsPerBlock * kBlockBytes};
     const unsigned within = index % kRunsPerBlock;
-    Run<F> run{{F::Scale(block, within), 0}, {}};
+    Run<F> run{{formats::ScaleOf(block, within), 0}, {}};
     if constexpr (F::kHasMin) run.min = F::Min(block, within);
 #pragma unroll
     for (unsigned i = 0; i < Run<F>::kQuads; ++i) run.quads[i] = F::Quad(block, within, i);

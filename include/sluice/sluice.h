@@ -89,6 +89,19 @@ typedef struct sluice_matrix {
   sluice_memory memory;
 } sluice_matrix;
 
+/* A view of one vector for each token and head. The strides may be in either order, so that both
+ * [token][head] and [head][token] layouts are read in place. Alignment is as for sluice_matrix. */
+typedef struct sluice_heads {
+  void* data;
+  int64_t tokens;
+  int64_t heads;
+  int64_t size;        /* values in one vector */
+  int64_t token_bytes; /* from one token to the next; 0 for heads * head_bytes */
+  int64_t head_bytes;  /* from one head to the next; 0 for one dense vector */
+  sluice_dtype dtype;
+  sluice_memory memory;
+} sluice_heads;
+
 /* ---- Backends ---- */
 
 /* The backends that run on this machine, best first: "cuda:N", then Highway's target names in lower
@@ -136,7 +149,7 @@ SLUICE_API const char* sluice_context_warning(const sluice_context* context);
 
 /* Takes scratch and starts threads now, so that no later CPU call from this thread allocates,
  * creates aside, if x has at most `rows` rows, and neither x nor an FFN's hidden vector more than
- * `cols` columns. For sluice_experts, `rows` covers x's rows times a per_token of up to 256.
+ * `cols` columns. For experts and stacks, `rows` covers x's tokens times up to 256 slots or heads.
  * SLUICE_UNSUPPORTED for a CUDA backend, whose scratch grows as each shape first runs. For
  * sluice_attention, see sluice_context_reserve_attention. */
 SLUICE_API sluice_status sluice_context_reserve(sluice_context* context, int64_t rows,
@@ -237,6 +250,9 @@ typedef struct sluice_weights_options {
   const float* bias; /* one per output, in host memory; copied */
   sluice_storage storage;
   sluice_precision precision;
+  /* Each is 0 or 1, and 1 is SLUICE_UNSUPPORTED on CUDA. */
+  int32_t transposed;  /* the matrix is [inputs, outputs], in f32, f16 or bf16 */
+  int32_t interleaved; /* outputs alternate gate and up: an FFN takes these weights as both */
 } sluice_weights_options;
 
 SLUICE_API sluice_status sluice_weights_create(sluice_context* context, const sluice_matrix* matrix,
@@ -252,7 +268,8 @@ SLUICE_API sluice_status sluice_weights_read(const sluice_weights* weights,
 /* Weights for the outputs from `first` to first + outputs - 1, such as gate's half of a tensor that
  * holds gate and up. They share the storage of `weights` and keep it alive, so either may be
  * destroyed first. `bias` has `outputs` floats, which are copied; NULL keeps the bias of `weights`.
- * For packed weights, `first` must be a multiple of 32. SLUICE_UNSUPPORTED on CUDA. */
+ * For packed weights, `first` must be a multiple of 32. For interleaved ones, it and `outputs` are
+ * even. SLUICE_UNSUPPORTED on CUDA. */
 SLUICE_API sluice_status sluice_weights_slice(const sluice_weights* weights, int64_t first,
                                               int64_t outputs, const float* bias,
                                               sluice_weights** out);
@@ -306,20 +323,50 @@ SLUICE_API sluice_status sluice_experts(sluice_context* context, sluice_activati
                                         const sluice_routing* routing, const sluice_matrix* x,
                                         const sluice_matrix* out);
 
-/* ---- Attention ---- */
+/* ---- Stacks ---- */
 
-/* A view of one vector for each token and head. The strides may be in either order, so that both
- * [token][head] and [head][token] layouts are read in place. Alignment is as for sluice_matrix. */
-typedef struct sluice_heads {
-  void* data;
-  int64_t tokens;
-  int64_t heads;
-  int64_t size;        /* values in one vector */
-  int64_t token_bytes; /* from one token to the next; 0 for heads * head_bytes */
-  int64_t head_bytes;  /* from one head to the next; 0 for one dense vector */
-  sluice_dtype dtype;
-  sluice_memory memory;
-} sluice_heads;
+/* Matrices of one shape and dtype, with their biases: a layer's experts, or a matrix for each head.
+ * A stack is one allocation, and lives and is shared as sluice_weights are. Stacks are for the CPU
+ * and host memory, and SLUICE_UNSUPPORTED on CUDA. */
+typedef struct sluice_stack sluice_stack;
+
+typedef struct sluice_stack_options {
+  size_t size;
+  /* [count, outputs] in f32. They are copied if the stack is packed, and else borrowed with it. */
+  const sluice_matrix* biases;
+  sluice_storage storage; /* this and the rest are as in sluice_weights_options */
+  sluice_precision precision;
+  int32_t transposed;
+  int32_t interleaved;
+} sluice_stack_options;
+
+/* There are `count` matrices like `first`, each `matrix_bytes` after the one before; 0 is the rows
+ * of `first` times its row_bytes. Borrowing takes the same short time for any count. */
+SLUICE_API sluice_status sluice_stack_create(sluice_context* context, const sluice_matrix* first,
+                                             int32_t count, int64_t matrix_bytes,
+                                             const sluice_stack_options* options,
+                                             sluice_stack** out);
+SLUICE_API void sluice_stack_destroy(sluice_stack* stack);
+
+/* As sluice_weights_read, for one of the matrices. */
+SLUICE_API sluice_status sluice_stack_read(const sluice_stack* stack, int32_t index,
+                                           const sluice_matrix* out);
+
+/* out[t][h] = x[t][h] * transpose(W[h / group]) + bias[h / group], where group is x's heads over
+ * the stack's count, as in multi-head latent attention. The bits are those of sluice_linear. x and
+ * out are f32, f16 or bf16, and share no byte. */
+SLUICE_API sluice_status sluice_stack_linear(sluice_context* context, const sluice_stack* stack,
+                                             const sluice_heads* x, const sluice_heads* out);
+
+/* As sluice_experts, to the bit. Expert i is matrix i of each stack; `gate` may be NULL. */
+SLUICE_API sluice_status sluice_stack_experts(sluice_context* context, sluice_activation f,
+                                              const sluice_gate_options* options,
+                                              const sluice_stack* gate, const sluice_stack* up,
+                                              const sluice_stack* down,
+                                              const sluice_routing* routing, const sluice_matrix* x,
+                                              const sluice_matrix* out);
+
+/* ---- Attention ---- */
 
 /* The logit of query i, head h and key j is z = scale * dot(q[i][h], k[j][h / group]), then
  * soft-capped, then plus slopes[h] * mask[i][j]. A key is visible only if causal, the range and the

@@ -89,6 +89,13 @@ struct AttentionOptions {
   int64_t key_count = 0;
 };
 
+// As in sluice_weights_options.
+struct Arrangement {
+  bool transposed = false;
+  bool interleaved = false;
+};
+
+class Stack;
 class Weights;
 
 // Movable. One thread uses it at a time.
@@ -169,6 +176,14 @@ class Context {
     Experts(f, experts.data(), static_cast<int32_t>(experts.size()), routing, x, out, gating);
   }
 
+  // Expert i is matrix i of each stack. `gate` is null for ungated experts.
+  void Experts(sluice_activation f, const Stack* gate, const Stack& up, const Stack& down,
+               const sluice_routing& routing, const sluice_matrix& x, const sluice_matrix& out,
+               GateOptions gating = {});
+
+  // A product for each head.
+  void Linear(const Stack& stack, const sluice_heads& x, const sluice_heads& out);
+
  private:
   struct Destroy {
     void operator()(sluice_context* context) const { sluice_context_destroy(context); }
@@ -193,9 +208,10 @@ class Context {
 class Weights {
  public:
   Weights(Context& context, const sluice_matrix& matrix, const float* bias = nullptr,
-          sluice_storage storage = SLUICE_PACK,
-          sluice_precision precision = SLUICE_PRECISION_FULL) {
-    const sluice_weights_options options{sizeof(options), bias, storage, precision};
+          sluice_storage storage = SLUICE_PACK, sluice_precision precision = SLUICE_PRECISION_FULL,
+          Arrangement arrangement = {}) {
+    const sluice_weights_options options{
+        sizeof(options), bias, storage, precision, arrangement.transposed, arrangement.interleaved};
     sluice_weights* created = nullptr;
     Check(sluice_weights_create(context.get(), &matrix, &options, &created));
     weights_.reset(created);
@@ -222,6 +238,49 @@ class Weights {
 
   std::unique_ptr<sluice_weights, Destroy> weights_;
 };
+
+// Movable and immutable, as Weights are.
+class Stack {
+ public:
+  Stack(Context& context, const sluice_matrix& first, int32_t count, int64_t matrix_bytes = 0,
+        const sluice_matrix* biases = nullptr, sluice_storage storage = SLUICE_PACK,
+        sluice_precision precision = SLUICE_PRECISION_FULL, Arrangement arrangement = {}) {
+    const sluice_stack_options options{
+        sizeof(options),        biases, storage, precision, arrangement.transposed,
+        arrangement.interleaved};
+    sluice_stack* created = nullptr;
+    Check(sluice_stack_create(context.get(), &first, count, matrix_bytes, &options, &created));
+    stack_.reset(created);
+  }
+
+  const sluice_stack* get() const noexcept { return stack_.get(); }
+
+  void Read(int32_t index, const sluice_matrix& out) const {
+    Check(sluice_stack_read(get(), index, &out));
+  }
+
+ private:
+  struct Destroy {
+    void operator()(sluice_stack* stack) const { sluice_stack_destroy(stack); }
+  };
+
+  std::unique_ptr<sluice_stack, Destroy> stack_;
+};
+
+inline void Context::Linear(const Stack& stack, const sluice_heads& x, const sluice_heads& out) {
+  Check(sluice_stack_linear(get(), stack.get(), &x, &out));
+}
+
+inline void Context::Experts(sluice_activation f, const Stack* gate, const Stack& up,
+                             const Stack& down, const sluice_routing& routing,
+                             const sluice_matrix& x, const sluice_matrix& out, GateOptions gating) {
+  if (gate != nullptr && gate->get() == nullptr) {
+    throw Error(SLUICE_INVALID_ARGUMENT, "sluice_stack_experts: gate has been moved from");
+  }
+  const sluice_gate_options options = Options(gating);
+  Check(sluice_stack_experts(get(), f, &options, gate != nullptr ? gate->get() : nullptr, up.get(),
+                             down.get(), &routing, &x, &out));
+}
 
 inline void Context::Linear(const Weights& weights, const sluice_matrix& x,
                             const sluice_matrix& out) {

@@ -18,7 +18,6 @@
 #include "cpu/contracts/attention.h"
 #include "cpu/simd/attention/int16-inl.h"
 #include "cpu/simd/blocks/formats-inl.h"
-#include "cpu/simd/blocks/panel-inl.h"
 #include "cpu/simd/register_tile-inl.h"
 #include "cpu/simd/tile-inl.h"
 #include "cpu/simd/transpose-inl.h"
@@ -28,7 +27,7 @@ namespace sluice::cpu::HWY_NAMESPACE {
 
 // One block of a vector's worth of keys, each in a lane.
 template <class F>
-struct TransposedBlock {
+struct TransposedKeys {
   using Format = F;
 
   HWY_INLINE Words Unsigned(size_t at, uint32_t /*element*/) const {
@@ -60,11 +59,11 @@ HWY_NOINLINE void UnpackKeysOf(VectorList keys, size_t count, size_t blocks,
       HWY_UNROLL(2)
       for (size_t word = 0; word < kWords; word += 4) {
         for (size_t i = 0; i < lanes; i += kTransposedRows) {
-          Transpose<AnyWords>(row + i, block * kBytes + kOffsetOf<F, typename F::Codes> + 4 * word,
-                              reinterpret_cast<float*>(words + word * PanelWidth() + i));
+          TransposeIntoPanel(row + i, block * kBytes + kOffsetOf<F, typename F::Codes> + 4 * word,
+                             reinterpret_cast<float*>(words + word * PanelWidth() + i));
         }
       }
-      const TransposedBlock<F> view{words, to[block].halves + first};
+      const TransposedKeys<F> view{words, to[block].halves + first};
       HWY_UNROLL(8)
       for (size_t quad = 0; quad < kCacheBlockValues / 4; ++quad) {
         const Words codes = F::Quad(view, 0, quad);
@@ -74,7 +73,7 @@ HWY_NOINLINE void UnpackKeysOf(VectorList keys, size_t count, size_t blocks,
         hn::StoreU(hn::BitCast(DBits(), hn::ShiftRight<8>(bytes)), DBits(),
                    to[block].pairs[2 * quad + 1] + first);
       }
-      hn::StoreU(F::Scale(view, 0), d, to[block].scales + first);
+      hn::StoreU(F::Scale(view), d, to[block].scales + first);
     }
   }
 }

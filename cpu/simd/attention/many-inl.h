@@ -138,7 +138,7 @@ class ManyQueries {
   static void TransposeRows(const float* const* rows, size_t count, float* to) {
     for (size_t lane = 0; lane < PanelWidth(); lane += kTransposedRows) {
       for (size_t i = 0; i < count; i += 4)
-        Transpose<F32>(rows + lane, i, to + InPanel(i, 0) + lane);
+        TransposeIntoPanel(rows + lane, i, to + InPanel(i, 0) + lane);
     }
   }
 
@@ -294,7 +294,7 @@ class ManyQueries {
       for (size_t i = 0; i < hn::Lanes(d); ++i) from[i] = SumsOf(panel) + InPanel(first + i, 0);
       for (size_t i = 0; i < hn::Lanes(d); i += kTransposedRows) {
         for (size_t lane = 0; lane < PanelWidth(); lane += 4) {
-          Transpose<F32>(from + i, lane, scratch_.scores + InPanel(lane, 0) + i);
+          TransposeIntoPanel(from + i, lane, scratch_.scores + InPanel(lane, 0) + i);
         }
       }
       for (size_t lane = 0; lane < RowsIn(panel); ++lane) {

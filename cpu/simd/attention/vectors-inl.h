@@ -34,7 +34,7 @@ struct BlockReader {
     const along_block::Block<F, along_block::for_floats::DCodes> block(
         vector, first / F::kRun + offset / F::kRun);
     const VBits codes = hn::PromoteTo(DBits(), block.Codes(first % F::kRun + offset % F::kRun));
-    return hn::Mul(hn::ConvertTo(DF(), codes), F::Scale(block, 0));
+    return hn::Mul(hn::ConvertTo(DF(), codes), F::Scale(block));
   }
 };
 

@@ -1,10 +1,15 @@
-// A group of 32 block weights times one token, at fast precision. The group has one run or two:
+// The arithmetic of block weights at fast precision, and its order. A group is 32 inputs, and has
+// one run or two. With x for its Int8Block, and dot = dot(codes - zero_point, x.values) of a run:
 //
-//   product = sum over its runs of scale * dot(codes - zero_point, values) - min * sum(values)
-//   total += token_scale * product
+//   a block of 32    sum += (scale * dot - min * x.total) * x.scale
 //
-// The dot product is exact on every target, for any weights. Every kernel takes these steps in the
-// same order, so the batch size changes no bit.
+//   a block of 256   for each group   dots += (sub_scale * dot, over its runs) * x.scale
+//                    for each run     mins += min * (x.total * x.scale)
+//                                     sum += dots * the block's own scale - mins
+//
+// Each dot is an exact integer, and so is its product with the sub-block's scale. That is below
+// 2^24, so a kernel may form it in integers or in floats. Every kernel takes the other steps
+// through this file, in this order, so the batch size changes no bit.
 
 #if defined(SLUICE_CPU_SIMD_BLOCKS_DOT_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef SLUICE_CPU_SIMD_BLOCKS_DOT_INL_H_
@@ -19,6 +24,7 @@
 #include <cstring>
 
 #include "cpu/contracts/matmul.h"
+#include "cpu/simd/blocks/formats-inl.h"
 #include "cpu/simd/blocks/instructions-inl.h"
 #include "cpu/simd/blocks/operations-inl.h"
 
@@ -34,6 +40,10 @@ enum class DotMethod {
   kMoveSign,     // 4: for signed bytes; multiplies their magnitudes by x with their signs
 };
 
+// For VNNI's tiles, every format's codes are unpacked around this zero point. Dot::Start is then a
+// shift, which leaves the multipliers to the dot products.
+inline constexpr int kVnniZeroPoint = 128;
+
 HWY_INLINE Words Broadcast(const void* word) {
   uint32_t bits;
   std::memcpy(&bits, word, sizeof(bits));
@@ -41,24 +51,36 @@ HWY_INLINE Words Broadcast(const void* word) {
 }
 
 // A run begins with Start, takes one Add for each quad, and ends with EndRun. A group ends with
-// EndGroup. Formats that agree in these parameters share their register tiles.
-template <class Instruction, DotMethod kHow, size_t kRunInputs, bool kWithMin, bool kWithZeroPoint>
+// EndGroup. A block of 256 ends with AddMin for each run, and EndBlock. Formats that
+// agree in these parameters share their register tiles.
+//
+// kShared says that several tokens share each run's scale, which repays RunScale's work.
+template <class Instruction, DotMethod kHow, size_t kRunInputs, bool kWithMin, bool kWithZeroPoint,
+          bool kWithSubBlocks, bool kShared>
 struct Dot {
+  static constexpr DotKind kKind = Instruction::kKind;
   static constexpr DotMethod kMethod = kHow;
   static constexpr size_t kRun = kRunInputs;
   static constexpr size_t kRunsPerGroup = kInt8BlockValues / kRun;
   static constexpr bool kHasMin = kWithMin;
   static constexpr bool kHasZeroPoint = kWithZeroPoint;
+  static constexpr bool kHasSubBlocks = kWithSubBlocks;
+  // Widening the 16-bit sums is a multiplication, which applies a sub-block's scale for free.
+  static constexpr bool kScalesAsIntegers =
+      kHasSubBlocks && kShared && kMethod == DotMethod::kSumIn16Bits;
 
   // dot(codes - zero_point, values) = dot(codes, values) - zero_point * sum(values), and the sum
   // starts at that last term. In 16 bits it may then wrap on the way, but it ends in range.
   static HWY_INLINE VBits Start(const Int8Block& x, size_t part, int zero_point) {
     if constexpr (!kHasZeroPoint) return hn::Zero(DBits());
-    const auto factor = hn::Set(DHalves(), static_cast<int16_t>(-zero_point));
-    if constexpr (kMethod == DotMethod::kSumIn16Bits) {
-      return hn::BitCast(DBits(), hn::Mul(SumsOf(x, part), factor));
+    const Words sums = Splat(kRunsPerGroup == 1 ? x.negated_sum : x.negated_half_sums[part]);
+    const auto factor = hn::Set(DHalves(), static_cast<int16_t>(zero_point));
+    if constexpr (kKind != DotKind::kMaddubs) {
+      return hn::BitCast(DBits(), hn::Mul(sums, Splat(zero_point)));
+    } else if constexpr (kMethod == DotMethod::kSumIn16Bits) {
+      return hn::BitCast(DBits(), hn::Mul(hn::BitCast(DHalves(), sums), factor));
     } else {
-      return hn::WidenMulPairwiseAdd(DBits(), SumsOf(x, part), factor);
+      return hn::WidenMulPairwiseAdd(DBits(), hn::BitCast(DHalves(), sums), factor);
     }
   }
 
@@ -79,37 +101,67 @@ struct Dot {
     }
   }
 
+  // A run's scale, or its sub-block's, in the form that EndRun takes.
+  static HWY_INLINE VF RunScale(VF scale) {
+    if constexpr (!kScalesAsIntegers) return scale;
+    return hn::BitCast(DF(),
+                       hn::DupEven(hn::BitCast(DHalves(), hn::ConvertInRangeTo(DBits(), scale))));
+  }
+
   // The group's product so far. `earlier` is that of the run before, and is ignored in the first.
+  // `min` is ignored with sub-blocks.
   static HWY_INLINE VF EndRun(VF earlier, VBits sum, VF scale, VF min, const Int8Block& x,
                               size_t part) {
     const DF d;
+    if constexpr (kScalesAsIntegers) {
+      sum = hn::WidenMulPairwiseAdd(DBits(), hn::BitCast(DHalves(), sum),
+                                    hn::BitCast(DHalves(), scale));
+      if (part != 0) sum = hn::Add(sum, Bits(earlier));
+      return part + 1 == kRunsPerGroup ? hn::ConvertTo(d, sum) : FromBits(sum);
+    }
     if constexpr (kMethod == DotMethod::kSumIn16Bits) sum = Widen(hn::BitCast(DHalves(), sum));
     const VF dot = hn::ConvertTo(d, sum);
     const VF product = part == 0 ? hn::Mul(dot, scale) : hn::MulAdd(dot, scale, earlier);
-    if constexpr (!kHasMin) return product;
-    const VF x_sum =
-        kRunsPerGroup == 1 ? hn::Set(d, x.total) : hn::ConvertTo(d, Widen(SumsOf(x, part)));
-    return hn::NegMulAdd(min, x_sum, product);
+    if constexpr (!kHasMin || kHasSubBlocks) return product;
+    return hn::NegMulAdd(min, hn::Set(d, x.total), product);
   }
 
-  // The token's scale is applied last: it may be huge, and could overflow an intermediate product.
+  // `total` is the output's sum, or with sub-blocks the block's `dots`, which start at zero. The
+  // token's scale may be huge, so it is applied last, or else with headroom.
   static HWY_INLINE VF EndGroup(VF total, VF product, const Int8Block& x) {
-    return hn::MulAdd(product, hn::Set(DF(), x.scale), total);
+    return hn::MulAdd(product, hn::Set(DF(), kHasSubBlocks ? x.reduced_scale : x.scale), total);
+  }
+
+  // The block's own scale, in the form that EndBlock takes.
+  static HWY_INLINE VF BlockFactor(VF block_scale) {
+    return hn::Mul(block_scale, hn::Set(DF(), Int8Block::kDotHeadroom / kHeadroomLeft));
+  }
+
+  // `mins` start at zero. `x` is the block's first group.
+  static HWY_INLINE VF AddMin(VF mins, VF min, const Int8Block* x, size_t run) {
+    const float total =
+        kRunsPerGroup == 1 ? x[run].scaled_total : x[run / 2].scaled_half_totals[run % 2];
+    return hn::MulAdd(min, hn::Set(DF(), total), mins);
+  }
+
+  static HWY_INLINE VF EndBlock(VF sum, VF dots, VF factor, VF mins) {
+    if constexpr (!kHasMin) return hn::MulAdd(dots, factor, sum);
+    return hn::MulAdd(hn::MulSub(dots, factor, mins), hn::Set(DF(), kHeadroomLeft), sum);
   }
 
   // The min that makes up for giving a zero point to a format that has none:
   //   scale * code - min = scale * (code - zero_point) - (min - scale * zero_point)
-  static HWY_INLINE VF AdjustedMin(VF scale, VF min, int zero_point) {
-    if constexpr (!kHasZeroPoint) return min;
-    return hn::NegMulAdd(scale, hn::Set(DF(), static_cast<float>(zero_point)), min);
+  static HWY_INLINE VF AdjustedMin(VF block_scale, VF scale, VF min, int zero_point) {
+    if constexpr (!kHasZeroPoint || !kHasMin) return min;
+    return hn::NegMulAdd(scale, hn::Mul(block_scale, hn::Set(DF(), static_cast<float>(zero_point))),
+                         min);
   }
 
  private:
   using DHalves = hn::Repartition<int16_t, DF>;
 
-  static HWY_INLINE hn::Vec<DHalves> SumsOf(const Int8Block& x, size_t part) {
-    return hn::BitCast(DHalves(), Broadcast(kRunsPerGroup == 1 ? &x.sums : &x.half_sums[part]));
-  }
+  // Until the mins are subtracted, a block's dots are kept this much too small.
+  static constexpr float kHeadroomLeft = kHasMin ? Int8Block::kMinHeadroom : 1;
 
   template <class V>
   static HWY_INLINE hn::Vec<DHalves> Pairs(V magnitudes, hn::Vec<DSignedBytes> x) {
@@ -130,28 +182,38 @@ struct Dot {
   }
 };
 
+// How many tokens share the work on each decoded weight.
+enum class Sharing { kOneRow, kFewRows, kUnpacked };
+
 // How an instruction multiplies format F. Its operand is code - kSubtract, whose zero point is
-// kZeroPoint. kUnpacked says that many rows share each operand, so subtracting is nearly free.
-template <class F, class Instruction, bool kUnpacked>
+// kZeroPoint.
+template <class F, class Instruction, Sharing kSharing>
 class DotPlan {
   static constexpr DotKind kKind = Instruction::kKind;
+  static constexpr bool kShared = kSharing != Sharing::kOneRow;
 
   static constexpr bool Fits16Bits(int zero_point) {
     return F::kRun / 2 * 127 * HWY_MAX(zero_point, F::kMaxCode - zero_point) <= INT16_MAX;
   }
   static constexpr bool kSigned =
-      kKind != DotKind::kVnni && (F::kMaxCode > 127 || (kKind == DotKind::kSdot && kUnpacked));
+      kKind != DotKind::kVnni && (F::kMaxCode > 127 || (kKind == DotKind::kSdot && kShared));
   // Five-bit codes fit 16-bit sums only around their middle. See AdjustedMin.
   static constexpr bool kCentred = kKind == DotKind::kMaddubs && F::kHasMin && !Fits16Bits(0);
+  static constexpr bool kRaised =
+      kKind == DotKind::kVnni && kSharing == Sharing::kUnpacked && F::kZeroPoint != 0;
 
  public:
-  static constexpr int kSubtract = kSigned ? F::kZeroPoint : 0;
+  static constexpr int kSubtract = kSigned   ? F::kZeroPoint
+                                   : kRaised ? F::kZeroPoint - kVnniZeroPoint
+                                             : 0;
   static constexpr int kZeroPoint = kCentred ? (F::kMaxCode + 1) / 2 : F::kZeroPoint - kSubtract;
   static constexpr DotMethod kMethod = kKind != DotKind::kMaddubs ? DotMethod::kInstruction
                                        : kSigned                  ? DotMethod::kMoveSign
                                        : Fits16Bits(kZeroPoint)   ? DotMethod::kSumIn16Bits
                                                                   : DotMethod::kWidenEach;
-  using Dots = Dot<Instruction, kMethod, F::kRun, F::kHasMin, kZeroPoint != 0>;
+  using Dots =
+      Dot<Instruction, kMethod, F::kRun, F::kHasMin, kZeroPoint != 0, kHasSubBlocks<F>, kShared>;
+  static_assert(!Dots::kScalesAsIntegers || F::kMaxCode <= 63, "its sub-scales must be integers");
 };
 
 }  // namespace sluice::cpu::HWY_NAMESPACE

@@ -13,13 +13,16 @@
 #include <cmath>
 #include <cstdint>
 
-#include "cpu/contracts/matmul.h"
+#include "cpu/contracts/tokens.h"
+#include "cpu/simd/dot_kind.h"
 #include "cpu/simd/floats-inl.h"
 #include "cpu/simd/subnormals-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
 
+// kInHalves is for x86 without VNNI: see Int8Block.
+template <bool kInHalves>
 class Int8Encoder {
  public:
   // An InputEncoding's `encode`.
@@ -42,11 +45,12 @@ class Int8Encoder {
     }
     max_bits = hn::MaxOfLanes(DBits(), max_bits);
     const int32_t bits = hn::GetLane(max_bits);
-    if (HWY_LIKELY(bits >= PowerBits(-100) && bits < PowerBits(128))) {
-      Quantize(x, FromBits(max_bits), block);
+    if (HWY_LIKELY(bits >= PowerBits(-92) && bits < PowerBits(128))) {
+      block.SetScale(Quantize(x, FromBits(max_bits), block));
     } else if (bits == 0 || bits >= PowerBits(128)) {
       // No scale can represent an infinity beside finite values, so it is treated as NaN.
-      block = {{}, bits == 0 ? 0 : NAN, {}, {}, 0};
+      block = {};
+      block.SetScale(bits == 0 ? 0 : NAN);
     } else {
       QuantizeTiny(x, FromBits(max_bits), block);
     }
@@ -54,29 +58,30 @@ class Int8Encoder {
 
   // The scale may be subnormal. ScaleDown makes it without the CPU's slow path for those, and even
   // if the CPU is set to flush subnormals; cpu/row_scaling.h then brings it back into range before
-  // it is used.
+  // it is used, and only then sets the fields that follow from it.
   static HWY_NOINLINE void QuantizeTiny(const float* x, VF largest, Int8Block& block) {
     const DF d;
     float scaled[kInt8BlockValues];
     for (size_t i = 0; i < kInt8BlockValues; i += hn::Lanes(d)) {
       hn::StoreU(ScaleUp(hn::LoadU(d, x + i)), d, scaled + i);
     }
-    Quantize(scaled, ScaleUp(largest), block);
-    block.scale = hn::GetLane(ScaleDown(hn::Set(d, block.scale)));
+    const VF scale = ScaleDown(hn::Set(d, Quantize(scaled, ScaleUp(largest), block)));
+    block.SetScale(hn::GetLane(ZeroWhere(IsBelow(scale, -100), scale)));
+    block.scale = hn::GetLane(scale);
   }
 
-  // `largest` is the greatest magnitude in x, in every lane.
-  static HWY_INLINE void Quantize(const float* x, VF largest, Int8Block& block) {
+  // `largest` is the greatest magnitude in x, in every lane. Returns the scale.
+  static HWY_INLINE float Quantize(const float* x, VF largest, Int8Block& block) {
     const DF d;
     const DBits di;
     const size_t lanes = hn::Lanes(d);
-    block.scale = hn::GetLane(largest) * (1.0f / 127);
     // Values below largest / 2^9 round to 0. Zeroing them first keeps subnormals from the division.
     const VBits negligible = hn::Sub(Bits(largest), hn::Set(di, 9 << 23));
 
     // Weighting values 2 and 3 of each quad by 2^16 lets one reduction give both of their sums.
     const auto upper = hn::TestBit(hn::Iota(di, 0), hn::Set(di, 2));
 
+    int32_t totals[2], lowers[2];
     for (size_t half = 0; half < 2; ++half) {
       VBits sum = hn::Zero(di);
       for (size_t i = half * kHalf; i < (half + 1) * kHalf; i += lanes) {
@@ -90,20 +95,29 @@ class Int8Encoder {
         sum = hn::Add(sum, rounded);
       }
       const int32_t both = hn::ReduceSum(di, hn::IfThenElse(upper, hn::ShiftLeft<16>(sum), sum));
-      const auto lower = static_cast<int16_t>(both);
-      block.half_sums[half] = {lower, static_cast<int16_t>((both - lower) / 0x10000)};
+      lowers[half] = static_cast<int16_t>(both);
+      totals[half] = lowers[half] + (both - lowers[half]) / 0x10000;
+      block.negated_half_sums[half] = Negated(totals[half], lowers[half]);
     }
-    const auto [first, second] = block.half_sums;
-    block.sums = {static_cast<int16_t>(first.lower + second.lower),
-                  static_cast<int16_t>(first.upper + second.upper)};
-    block.total = static_cast<float>(block.sums.lower + block.sums.upper);
+    block.negated_sum = Negated(totals[0] + totals[1], lowers[0] + lowers[1]);
+    block.first_half_total = static_cast<float>(totals[0]);
+    block.total = static_cast<float>(totals[0] + totals[1]);
+    return hn::GetLane(largest) * (1.0f / 127);
+  }
+
+  // `lower` is the part of `total` that comes from values 0 and 1 of every four.
+  static HWY_INLINE uint32_t Negated(int32_t total, int32_t lower) {
+    if (!kInHalves) return static_cast<uint32_t>(-total);
+    return static_cast<uint32_t>(lower - total) << 16 | static_cast<uint16_t>(-lower);
   }
 
   static constexpr size_t kHalf = kInt8BlockValues / 2;
 };
 
-inline constexpr InputEncoding kInt8Encoding{Int8Encoder::Encode, EncodedFloats::kInt8Scales,
-                                             kInt8RowBytes};
+template <class Instruction>
+inline constexpr InputEncoding kInt8Encoding{
+    Int8Encoder<Instruction::kKind == DotKind::kMaddubs>::Encode, EncodedFloats::kInt8Scales,
+    kInt8RowBytes};
 
 }  // namespace sluice::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -1,4 +1,4 @@
-// The formats of backend/blocks/, read from the panels of panel-inl.h.
+// The formats of backend/blocks/, read from the chunks of chunks-inl.h.
 
 #if defined(SLUICE_CPU_SIMD_BLOCKS_FORMATS_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef SLUICE_CPU_SIMD_BLOCKS_FORMATS_INL_H_
@@ -10,11 +10,15 @@
 #include <hwy/highway.h>
 
 #include <cstdint>
+#include <type_traits>
+#include <utility>
 
 #include "backend/blocks/codebooks.h"
 #include "backend/blocks/fields.h"
 #include "backend/dtype.h"
 #include "cpu/contracts/matmul.h"
+#include "cpu/simd/blocks/chunks-inl.h"
+#include "cpu/simd/blocks/grids-inl.h"
 #include "cpu/simd/blocks/operations-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -23,63 +27,170 @@ namespace sluice::cpu::HWY_NAMESPACE {
 namespace formats {
 using Floats = VF;
 using hn::Mul, hn::Neg, hn::Or, hn::Xor;
+template <class Grid, class... Arguments>
+Words GridCodes(Arguments...);  // never called: Group looks entries up four at a time
 #define SLUICE_DECODER HWY_INLINE
 #include "backend/blocks/all.h"
 #undef SLUICE_DECODER
 }  // namespace formats
 
-// One packed block of format F, for the outputs in one of the panel's two vectors.
+using formats::kHasSubBlocks;
+
 template <class F>
-struct PackedBlock {
+constexpr ChunkShape ShapeOf() {
+  static_assert(F::Fields::kBytes == BlockOf(F::kDtype).bytes);
+  const size_t bytes = BytesOf(F::kDtype, kBlockK);
+  if constexpr (kHasSubBlocks<F>) {
+    if (bytes % 4 == 2 && kOffsetOf<F, typename F::D> == 0) return {bytes, 2};
+  }
+  return {bytes, 0};
+}
+
+// The block of format F that starts at that byte of a chunk's rows.
+template <class F>
+struct TransposedBlock {
   using Format = F;
 
   template <class T>
-  HWY_INLINE Words Unsigned(size_t at, T /*element*/) const {
-    const hn::Rebind<T, DF> d;
-    if constexpr (sizeof(T) == sizeof(uint32_t)) {
-      return hn::LoadU(d, Lanes<T>(at));
-    } else {
-      return hn::PromoteTo(DWords(), hn::LoadU(d, Lanes<T>(at)));
-    }
-  }
-  HWY_INLINE VF Half(size_t at) const { return F16::Load(DF(), Lanes<uint16_t>(at)); }
-
-  template <class T>
-  HWY_INLINE const T* Lanes(size_t at) const {
-    return reinterpret_cast<const T*>(start + at * PanelWidth()) + vector * hn::Lanes(DF());
+  HWY_INLINE Words Unsigned(size_t offset, T /*element*/) const {
+    const Words low = FromByte(offset, sizeof(T));
+    return sizeof(T) == 4 ? low : hn::And(low, Splat(T(~0u)));
   }
 
-  const std::byte* start;
-  size_t vector;
+  HWY_INLINE VF Half(size_t offset) const {
+    return F16::FromHalves(DF(), hn::TruncateTo(hn::Rebind<uint16_t, DF>(), FromByte(offset, 2)));
+  }
+
+  // That many bytes from `offset` on, under any others.
+  HWY_INLINE Words FromByte(size_t offset, size_t bytes) const {
+    constexpr size_t kLead = ShapeOf<F>().lead_bytes;
+    const size_t at = start + offset + (offset < kLead ? 0 : kLead);
+    const int shift = static_cast<int>(at % 4 * 8);
+    const Words first = Line(at / 4);
+    if (shift == 0) return first;
+    if (at % 4 + bytes <= 4) return hn::ShiftRightSame(first, shift);
+    return Funnel(first, Line(at / 4 + 1), shift);
+  }
+
+  HWY_INLINE Words Line(size_t index) const {
+    return hn::BitCast(DWords(), hn::Load(DF(), chunk + index * hn::Lanes(DF())));
+  }
+
+  const float* chunk;
+  size_t start;
 };
 
-// A group is the 32 inputs of one Int8Block, and a chunk is one K block of a panel.
-inline constexpr size_t kGroupQuads = kInt8BlockValues / 4;
-inline constexpr size_t kChunkGroups = kBlockK / kInt8BlockValues;
-
-// One group of a packed chunk, for one vector of outputs. `part` counts the group's runs.
+template <class F, class = void>
+inline constexpr bool kHasGrid = false;
 template <class F>
-class PackedGroup {
+inline constexpr bool kHasGrid<F, std::void_t<typename F::Grid>> = true;
+
+// Calls visit(group) for each of a chunk's first `groups`. Unrolling makes every shift and offset a
+// constant. That is not worth its time to compile for a grid, whose lookups take far longer than
+// those, nor for CPUs without AVX2.
+template <class F, class Visit, size_t... kGroup>
+HWY_INLINE void ForEachGroup(size_t groups, const Visit& visit,
+                             std::index_sequence<kGroup...> /*all*/) {
+  if (kHasSubBlocks<F>) groups = kChunkGroups;
+  if constexpr (kHasGrid<F> || (HWY_ARCH_X86 && HWY_TARGET > HWY_AVX2) || HWY_IS_DEBUG_BUILD) {
+    HWY_UNROLL(1)
+    for (size_t group = 0; group < groups; ++group) visit(group);
+  } else {
+    static_cast<void>(((kGroup < groups && (visit(kGroup), true)) && ...));
+  }
+}
+
+using AllGroups = std::make_index_sequence<kChunkGroups>;
+
+// What the groups of a chunk share.
+template <class F>
+struct Chunk {
+  struct NoLookup {
+    explicit NoLookup(const TransposedBlock<F>& /*block*/) {}
+  };
+
+  HWY_INLINE explicit Chunk(const float* transposed)
+      : words(transposed), grid(TransposedBlock<F>{transposed, 0}) {}
+
+  // The scale that all its sub-blocks share, or 1 if it has none.
+  HWY_INLINE VF BlockScale() const {
+    if constexpr (kHasSubBlocks<F>) {
+      return formats::Read<typename F::D>(TransposedBlock<F>{words, 0});
+    } else {
+      return hn::Set(DF(), 1.0f);
+    }
+  }
+
+  const float* words;
+  hwy::If<kHasGrid<F>, GridLookup<F>, NoLookup> grid;
+};
+
+// One group of a chunk. `part` counts the group's runs.
+template <class F>
+class Group {
  public:
   static constexpr size_t kRuns = kInt8BlockValues / F::kRun;
 
-  HWY_INLINE PackedGroup(const std::byte* chunk, size_t group, size_t vector)
-      : block_{chunk + (kWholeChunk ? 0 : group * F::Fields::kBytes * PanelWidth()), vector},
-        first_run_(kWholeChunk ? group * kRuns : 0) {}
+  HWY_INLINE Group(const Chunk<F>& chunk, size_t group)
+      : chunk_(chunk),
+        block_{chunk.words, kHasSubBlocks<F> ? 0 : group * F::Fields::kBytes},
+        group_(kHasSubBlocks<F> ? group : 0) {}
 
-  HWY_INLINE Words Quad(size_t quad) const {
-    return F::Quad(block_, first_run_ + quad / (F::kRun / 4), quad % (F::kRun / 4));
+  // Calls use with its eight quads.
+  template <class Use>
+  HWY_INLINE void Decode(const Use& use) const {
+    Decode(use, std::make_index_sequence<kGroupQuads / 2>());
   }
-  HWY_INLINE VF Scale(size_t part) const { return F::Scale(block_, first_run_ + part); }
-  HWY_INLINE VF Min(size_t part) const { return F::Min(block_, first_run_ + part); }
+
+  // What multiplies the run's codes. With sub-blocks, BlockScale does too.
+  HWY_INLINE VF Scale(size_t part) const {
+    if constexpr (kHasSubBlocks<F>) {
+      return F::SubScale(block_, group_ * kRuns + part);
+    } else {
+      return F::Scale(block_);
+    }
+  }
+
+  HWY_INLINE VF Min(size_t part) const {
+    if constexpr (F::kHasMin) {
+      return F::Min(block_, group_ * kRuns + part);
+    } else {
+      return hn::Zero(DF());
+    }
+  }
 
  private:
-  static constexpr bool kWholeChunk = BlockOf(F::kDtype).values == kBlockK;
-  static_assert(kWholeChunk || BlockOf(F::kDtype).values == kInt8BlockValues);
-  static_assert(F::Fields::kBytes == BlockOf(F::kDtype).bytes);
+  // Quads kQuad are the first four, and kQuad + 4 the others.
+  template <class Use, size_t... kQuad>
+  HWY_INLINE void Decode(const Use& use, std::index_sequence<kQuad...> /*four*/) const {
+    if constexpr (!kHasGrid<F>) {
+      constexpr size_t kRunQuads = F::kRun / 4;
+      use(F::Quad(block_, group_ * kRuns, kQuad)...,
+          F::Quad(block_, group_ * kRuns + kRuns - 1, (kQuad + 4) % kRunQuads)...);
+    } else {
+      const Words signs = F::Signs(block_, group_);
+      if constexpr (F::kQuadsPerEntry == 2) {
+        chunk_.grid.Four(block_, group_, [&](const auto& levels) SLUICE_LAMBDA {
+          const auto codes = [&](size_t quad) SLUICE_LAMBDA {
+            const size_t byte = F::ByteOf(quad / 2);
+            return SignedCodes<F>(levels(byte, quad % 2), signs, 8 * byte + quad % 2 * 4);
+          };
+          use(codes(kQuad)..., codes(kQuad + 4)...);
+        });
+      } else {
+        chunk_.grid.Four(block_, 2 * group_, [&](const auto& first) SLUICE_LAMBDA {
+          chunk_.grid.Four(block_, 2 * group_ + 1, [&](const auto& second) SLUICE_LAMBDA {
+            use(SignedCodes<F>(first(kQuad, 0), signs, 4 * kQuad)...,
+                SignedCodes<F>(second(kQuad, 0), signs, 4 * kQuad + 16)...);
+          });
+        });
+      }
+    }
+  }
 
-  PackedBlock<F> block_;
-  size_t first_run_;
+  const Chunk<F>& chunk_;
+  TransposedBlock<F> block_;
+  size_t group_;  // within the block
 };
 
 }  // namespace sluice::cpu::HWY_NAMESPACE

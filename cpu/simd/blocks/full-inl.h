@@ -29,8 +29,8 @@ namespace sluice::cpu::HWY_NAMESPACE {
 template <bool kAnyScale>
 struct Decoder {
   static HWY_INLINE VF Scale(UnpackedStrip strip, size_t run, size_t vector) {
-    const VF scale = strip.Scale(run, vector);
-    return kAnyScale ? scale : hn::Mul(scale, hn::Set(DF(), 0x1p-24f));
+    const VF scale = hn::Mul(strip.BlockScale(vector), strip.Scale(run, vector));
+    return kAnyScale ? strip.Scale(run, vector) : hn::Mul(scale, hn::Set(DF(), 0x1p-24f));
   }
 
   static HWY_INLINE VF Min(const BlockSource& source, UnpackedStrip strip, size_t run,
@@ -77,19 +77,12 @@ struct DecodingTile<Decode, kPanels, std::index_sequence<kIndex...>> {
 
   static HWY_INLINE void Sum(const BlockSource& source, const MatmulArgs& args, size_t output,
                              size_t input, Accumulator<kIndex>... sum) {
-    const ChunkReader chunks(source.layout, args);
-    const size_t groups = chunks.Groups(input);
-    const size_t runs = groups * kInt8BlockValues / source.run;
-    Prefetcher ahead = chunks.PrefetchNextSpan(output, input, kPanels * PanelWidth());
-    ahead.Pace(kPanels * groups + runs * source.run / 4);
+    const size_t runs = ChunkReader::GroupsFrom(args, input) * kInt8BlockValues / source.run;
+    Prefetcher ahead = PrefetchNextRows(source.shape, args, output, input, kPanels * PanelWidth());
+    ahead.Pace(2 * kPanels + runs * source.run / 4);
+    source.UnpackStrips(args, output, input, 2 * kPanels, source.zero_point, ahead);
     UnpackedStrip strip[kPanels];
-    for (size_t panel = 0; panel < kPanels; ++panel) {
-      const size_t at = panel * PanelWidth();
-      strip[panel] = {args.buffers->codes +
-                      at / StripWidth() * StripWidth() * UnpackedStrip::kLines + at % StripWidth()};
-      source.unpack(chunks.Get(output + at, input, ahead), 0, groups,
-                    static_cast<uint8_t>(source.zero_point), strip[panel], ahead);
-    }
+    for (size_t panel = 0; panel < kPanels; ++panel) strip[panel] = VectorOfStrips(args, 2 * panel);
     Prefetcher rest = ahead;  // a copy whose address is not taken stays in registers
     HWY_UNROLL(1)
     for (size_t run = 0; run < runs; ++run) {
@@ -134,19 +127,16 @@ class FullBlocks {
     if (output < args.outputs) DecodingTile<Decode, 1>::Run(source, args, output);
   }
 
-  // For MultiplyManyRows. The floats fill most of L1, so this unpacks only a group at a time.
+  // For MultiplyManyRows.
   HWY_NOINLINE const float* BlockAsF32(const MatmulArgs& args, size_t output, size_t input,
                                        size_t block_k) const {
-    const ChunkReader chunks(source_.layout, args);
     const size_t groups = block_k / kInt8BlockValues;
-    Prefetcher ahead = chunks.PrefetchNextK(output, input, PanelWidth());
-    const std::byte* chunk = chunks.Get(output, input, ahead);
-    ahead.Pace(groups);
-    const UnpackedStrip strip{args.buffers->codes};
+    Prefetcher ahead = PrefetchNextK(source_.shape, args, output, input, PanelWidth());
+    ahead.Pace(2 + groups);
+    source_.UnpackStrips(args, output, input, 2, source_.zero_point, ahead);
     for (size_t group = 0; group < groups; ++group) {
-      source_.unpack(chunk, group, group + 1, static_cast<uint8_t>(source_.zero_point), strip,
-                     ahead);
-      DecodeGroup(strip, args.buffers->unpacked + group * kInt8BlockValues * PanelWidth());
+      ahead.Step();
+      DecodeGroup(VectorOfStrips(args, 0), group, args.buffers->unpacked);
     }
     return args.buffers->unpacked;
   }
@@ -160,12 +150,12 @@ class FullBlocks {
  private:
   explicit FullBlocks(const BlockSource& source) : source_(source) {}
 
-  HWY_INLINE void DecodeGroup(UnpackedStrip strip, float* HWY_RESTRICT to) const {
+  HWY_INLINE void DecodeGroup(UnpackedStrip strip, size_t group, float* HWY_RESTRICT to) const {
     constexpr size_t kQuads = kGroupQuads / 2;
     HWY_UNROLL(1)
     for (size_t part = 0; part < 4; ++part) {
-      const size_t half = part / 2, vector = part % 2;
-      const size_t run = source_.run == kInt8BlockValues ? 0 : half;
+      const size_t half = 2 * group + part / 2, vector = part % 2;
+      const size_t run = source_.run == kInt8BlockValues ? group : half;
       const VF scale = Decode::Scale(strip, run, vector);
       const VF min = Decode::Min(source_, strip, run, vector);
       for (size_t quad = half * kQuads; quad < (half + 1) * kQuads; ++quad) {

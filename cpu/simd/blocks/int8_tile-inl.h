@@ -1,4 +1,4 @@
-// Block weights at fast precision, for more than one row. A K block of them is unpacked into L1,
+// Block weights at fast precision, for many rows. A K block of them is unpacked into L1,
 // and register tiles of int8 dot products pass over it.
 
 #if defined(SLUICE_CPU_SIMD_BLOCKS_INT8_TILE_INL_H_) == defined(HWY_TARGET_TOGGLE)
@@ -17,13 +17,14 @@
 #include "cpu/simd/blocks/chunks-inl.h"
 #include "cpu/simd/blocks/dot-inl.h"
 #include "cpu/simd/blocks/unpacked-inl.h"
+#include "cpu/simd/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
 
 // sums += tokens * weights, for kRows tokens and one K block of a strip. Accumulator kIndex belongs
-// to row kIndex / kStripVectors and vector kIndex % kStripVectors. The integer accumulators fill
-// the registers, so the f32 sums, which change only once a group, stay in L1.
+// to row kIndex / kStripVectors and vector kIndex % kStripVectors. Each has an integer sum for the
+// run, and an f32 total, which changes only once a group and so is the one that compilers spill.
 template <class Dots, size_t kRows, class Indices = std::make_index_sequence<kStripVectors * kRows>>
 struct Int8Tile;
 
@@ -33,69 +34,99 @@ struct Int8Tile<Dots, kRows, std::index_sequence<kIndex...>> {
   static HWY_NOINLINE void Run(UnpackedStrip weights, size_t groups, int zero_point,
                                const Int8Block* x, float* HWY_RESTRICT sums,
                                Prefetcher& prefetcher) {
-    Prefetcher ahead = prefetcher;
-    HWY_ALIGN float products[sizeof...(kIndex) * kMaxLanes];  // of a group's first run, of two
-    HWY_UNROLL(1)
-    for (size_t group = 0; group < groups; ++group, ++x) {
-      ahead.Step();
-      AddRun<0>(weights, group, x, products, sums, Dots::Start(Token<kIndex>(x), 0, zero_point)...);
-      if constexpr (Dots::kRunsPerGroup == 2) {
-        HWY_FENCE;  // or compilers mix the two runs, and spill the accumulators
-        AddRun<1>(weights, group, x, products, sums,
-                  Dots::Start(Token<kIndex>(x), 1, zero_point)...);
-      }
-    }
-    prefetcher = ahead;
+    Sum(weights, groups, Dots::kKind == DotKind::kVnni ? kVnniZeroPoint : zero_point, x, sums,
+        prefetcher,
+        (Dots::kHasSubBlocks ? hn::Zero(DF()) : hn::LoadU(DF(), Sums<kIndex>(sums)))...);
   }
 
  private:
   template <size_t>
   using IntSum = VBits;
 
-  // The block that accumulator kWhich reads, where `x` is that of row 0.
+  // Accumulator kWhich's place in the tokens, where `x` is that of row 0, and in the sums.
   template <size_t kWhich>
-  static HWY_INLINE const Int8Block& Token(const Int8Block* x) {
-    return x[kWhich / kStripVectors * kChunkGroups];
+  static HWY_INLINE const Int8Block* Token(const Int8Block* x) {
+    return x + kWhich / kStripVectors * kChunkGroups;
+  }
+  template <size_t kWhich>
+  static HWY_INLINE float* Sums(float* sums) {
+    return sums + kWhich / kStripVectors * kBlockN + kWhich % kStripVectors * hn::Lanes(DF());
+  }
+
+  static HWY_INLINE void Sum(UnpackedStrip weights, size_t groups, int zero_point,
+                             const Int8Block* x, float* HWY_RESTRICT sums, Prefetcher& prefetcher,
+                             Accumulator<kIndex>... total) {
+    Prefetcher ahead = prefetcher;
+    HWY_ALIGN float products[sizeof...(kIndex) * kMaxLanes];  // of a group's first run, of two
+    HWY_UNROLL(1)
+    for (size_t group = 0; group < groups; ++group) {
+      ahead.Step();
+      AddRun<0>(weights, group, x + group, products, total...,
+                Dots::Start(*Token<kIndex>(x + group), 0, zero_point)...);
+      if constexpr (Dots::kRunsPerGroup == 2) {
+        HWY_FENCE;  // or compilers mix the two runs, and spill the accumulators
+        AddRun<1>(weights, group, x + group, products, total...,
+                  Dots::Start(*Token<kIndex>(x + group), 1, zero_point)...);
+      }
+    }
+    prefetcher = ahead;
+    if constexpr (Dots::kHasSubBlocks) EndBlock(weights, x, sums, total..., ZeroFor<kIndex>()...);
+    (hn::StoreU(total, DF(), Sums<kIndex>(sums)), ...);
   }
 
   template <size_t kPart>
   static HWY_INLINE void AddRun(UnpackedStrip weights, size_t group, const Int8Block* x,
-                                float* HWY_RESTRICT products, float* HWY_RESTRICT sums,
+                                float* HWY_RESTRICT products, Accumulator<kIndex>&... total,
                                 IntSum<kIndex>... sum) {
     constexpr size_t kQuads = Dots::kRun / 4;
     const size_t run = group * Dots::kRunsPerGroup + kPart;
     HWY_UNROLL(8)
     for (size_t quad = 0; quad < kQuads; ++quad) {
       ((sum = Dots::Add(sum, weights.Quad(run * kQuads + quad, kIndex % kStripVectors),
-                        Broadcast(Token<kIndex>(x).values + kPart * Dots::kRun + 4 * quad))),
+                        Broadcast(Token<kIndex>(x)->values + kPart * Dots::kRun + 4 * quad))),
        ...);
     }
-    (EndRun<kPart>(weights, run, kIndex % kStripVectors, Token<kIndex>(x), sum,
-                   products + kIndex * hn::Lanes(DF()), sums + kIndex / kStripVectors * kBlockN),
+    (EndRun<kPart>(weights, run, kIndex % kStripVectors, *Token<kIndex>(x), sum,
+                   products + kIndex * hn::Lanes(DF()), total),
      ...);
   }
 
   template <size_t kPart>
   static HWY_INLINE void EndRun(UnpackedStrip weights, size_t run, size_t vector,
                                 const Int8Block& x, VBits sum, float* HWY_RESTRICT saved,
-                                float* HWY_RESTRICT row_sums) {
+                                VF& total) {
     const DF d;
     const VF product =
         Dots::EndRun(kPart == 0 ? hn::Zero(d) : hn::Load(d, saved), sum, weights.Scale(run, vector),
                      Dots::kHasMin ? weights.Min(run, vector) : hn::Zero(d), x, kPart);
     if constexpr (kPart + 1 < Dots::kRunsPerGroup) return hn::Store(product, d, saved);
-    float* total = row_sums + vector * hn::Lanes(d);
-    hn::StoreU(Dots::EndGroup(hn::LoadU(d, total), product, x), d, total);
+    total = Dots::EndGroup(total, product, x);
+  }
+
+  // Turns the block's dots into the new sums.
+  static HWY_INLINE void EndBlock(UnpackedStrip weights, const Int8Block* x, float* sums,
+                                  Accumulator<kIndex>&... total, Accumulator<kIndex>... mins) {
+    HWY_UNROLL(2)
+    for (size_t run = 0; run < (Dots::kHasMin ? kBlockK / Dots::kRun : 0); ++run) {
+      ((mins = Dots::AddMin(mins, weights.Min(run, kIndex % kStripVectors), Token<kIndex>(x), run)),
+       ...);
+    }
+    ((total = Dots::EndBlock(hn::LoadU(DF(), Sums<kIndex>(sums)), total,
+                             weights.BlockScale(kIndex % kStripVectors), mins)),
+     ...);
   }
 };
 
 template <class Dots>
 class ManyRows {
  public:
-  // With two runs to a group, half of the registers hold the first run's products. Every method
-  // but the instruction needs registers for its temporaries, and does better to spill the products.
+  // Measured. With 32 registers, three rows keep their totals in registers too, and x86 then has
+  // enough independent dot products. Runs of 16, and every method but the instruction, need
+  // registers for their temporaries.
   static constexpr size_t kTileRows =
-      Dots::kMethod == DotMethod::kInstruction ? 6 / Dots::kRunsPerGroup : 4;
+      Dots::kMethod != DotMethod::kInstruction || Dots::kRunsPerGroup == 2 ? 4
+      : HWY_ARCH_X86 && kVectorRegisters == 32                             ? 3
+                                                                           : 6;
 
   // `subtract` and `zero_point` are the DotPlan's.
   //
@@ -103,28 +134,25 @@ class ManyRows {
   // all the strips at once, so that each tile of tokens is loaded from L2 once for them all.
   static HWY_NOINLINE void Multiply(const BlockSource& source, int subtract, int zero_point,
                                     const MatmulArgs& args) {
-    const ChunkReader chunks(source.layout, args);
     const size_t span = args.rows <= kFewRows ? StripWidth() : kBlockN;
     for (size_t first = 0; first < args.outputs; first += span) {
       const size_t outputs = HWY_MIN(span, args.outputs - first);
       const size_t strips = DivCeil(outputs, StripWidth());
       for (size_t input = 0; input < args.inputs; input += kBlockK) {
-        const size_t groups = chunks.Groups(input);
-        Prefetcher ahead = args.rows <= kFewRows ? chunks.PrefetchNextSpan(first, input, span)
-                                                 : chunks.PrefetchNextK(first, input, span);
-        ahead.Pace(strips * groups * (kStripVectors / 2 + DivCeil(args.rows, kTileRows)));
-        for (size_t output = 0; output < strips * StripWidth(); output += PanelWidth()) {
-          const UnpackedStrip to{Strip(args, output / StripWidth()).data + output % StripWidth()};
-          // Past the last panel, a strip repeats it.
-          const size_t from = output < outputs ? output : output - PanelWidth();
-          source.unpack(chunks.Get(first + from, input, ahead), 0, groups,
-                        static_cast<uint8_t>(subtract), to, ahead);
-          if constexpr (Dots::kHasMin && Dots::kHasZeroPoint) AdjustMins(to, groups, zero_point);
+        const size_t groups = ChunkReader::GroupsFrom(args, input);
+        Prefetcher ahead = args.rows <= kFewRows
+                               ? PrefetchNextRows(source.shape, args, first, input, span)
+                               : PrefetchNextK(source.shape, args, first, input, span);
+        ahead.Pace(strips * (kStripVectors + groups * DivCeil(args.rows, kTileRows)));
+        source.UnpackStrips(args, first, input, strips * kStripVectors, subtract, ahead);
+        for (size_t vector = 0; vector < strips * kStripVectors; ++vector) {
+          PrepareScales(VectorOfStrips(args, vector), groups, zero_point);
         }
         for (size_t row = 0; row < args.rows;) {
           const auto [rows, tile] = LargestTile(args.rows - row);
           for (size_t strip = 0; strip < strips; ++strip) {
-            tile(Strip(args, strip), groups, zero_point, args.tokens.Int8BlockAt(row, input),
+            tile(VectorOfStrips(args, strip * kStripVectors), groups, zero_point,
+                 args.tokens.Int8BlockAt(row, input),
                  args.sums + row * kBlockN + first + strip * StripWidth(), ahead);
           }
           row += rows;
@@ -151,16 +179,21 @@ class ManyRows {
     return {kHeight, Int8Tile<Dots, kHeight>::Run};
   }
 
-  static HWY_INLINE UnpackedStrip Strip(const MatmulArgs& args, size_t index) {
-    return {args.buffers->codes + index * StripWidth() * UnpackedStrip::kLines};
-  }
-
-  static HWY_INLINE void AdjustMins(UnpackedStrip panel, size_t groups, int zero_point) {
-    for (size_t i = 0; i < 2 * groups * Dots::kRunsPerGroup; ++i) {
-      const size_t run = i / 2, vector = i % 2;
-      hn::Store(Dots::AdjustedMin(panel.Scale(run, vector), panel.Min(run, vector), zero_point),
-                DF(), panel.At(UnpackedStrip::kMinLine + run, vector));
+  // Puts the scales and mins of one vector of outputs into the forms that Dots takes.
+  static HWY_INLINE void PrepareScales(UnpackedStrip strip, size_t groups, int zero_point) {
+    const DF d;
+    const VF block_scale = strip.BlockScale(0);
+    for (size_t run = 0; run < groups * Dots::kRunsPerGroup; ++run) {
+      const VF scale = strip.Scale(run, 0);
+      if constexpr (Dots::kHasMin && Dots::kHasZeroPoint) {
+        hn::Store(Dots::AdjustedMin(block_scale, scale, strip.Min(run, 0), zero_point), d,
+                  strip.At(UnpackedStrip::kMinLine + run, 0));
+      }
+      if constexpr (Dots::kScalesAsIntegers) {
+        hn::Store(Dots::RunScale(scale), d, strip.At(UnpackedStrip::kScaleLine + run, 0));
+      }
     }
+    hn::Store(Dots::BlockFactor(block_scale), d, strip.At(UnpackedStrip::kBlockScaleLine, 0));
   }
 };
 

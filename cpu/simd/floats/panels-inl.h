@@ -1,12 +1,12 @@
-// Packed f32, f16 and bf16 weights. A panel is [input][output], in the weights' own type. A kernel
+// Floats in Layout::kPanels. A panel is [input][output], in the weights' own type. A kernel
 // reads it from front to back, and multiplies each input's two vectors of weights by that input,
 // broadcast. So it never sums across lanes.
 
-#if defined(SLUICE_CPU_SIMD_PACKED_FLOATS_INL_H_) == defined(HWY_TARGET_TOGGLE)
-#ifdef SLUICE_CPU_SIMD_PACKED_FLOATS_INL_H_
-#undef SLUICE_CPU_SIMD_PACKED_FLOATS_INL_H_
+#if defined(SLUICE_CPU_SIMD_FLOATS_PANELS_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef SLUICE_CPU_SIMD_FLOATS_PANELS_INL_H_
+#undef SLUICE_CPU_SIMD_FLOATS_PANELS_INL_H_
 #else
-#define SLUICE_CPU_SIMD_PACKED_FLOATS_INL_H_
+#define SLUICE_CPU_SIMD_FLOATS_PANELS_INL_H_
 #endif
 
 #include <hwy/highway.h>
@@ -21,25 +21,26 @@ HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
 
 template <class Type>
-struct PackedFloats {
+struct FloatPanels {
   using T = typename Type::T;
 
-  static void Pack(const Matrix& rows, std::byte* panel) {
-    if (rows.rows < PanelWidth()) std::memset(panel, 0, rows.cols * BytesPerInput());
-    ForEachWeight(rows, [&](const std::byte* weight, size_t offset) {
-      std::memcpy(panel + offset, weight, sizeof(T));
+  static void Pack(const PanelSource& from, std::byte* panel) {
+    if (from.outputs < PanelWidth())
+      std::memset(panel, 0, from.inputs * PanelWidth() * kWeightBytes);
+    ForEachWeight(from, [&](const std::byte* weight, size_t offset) {
+      std::memcpy(panel + offset, weight, kWeightBytes);
     });
   }
 
-  static void Unpack(const std::byte* panel, const Matrix& rows) {
-    ForEachWeight(rows, [&](std::byte* weight, size_t offset) {
-      std::memcpy(weight, panel + offset, sizeof(T));
+  static void Unpack(const std::byte* panel, const PanelSource& to) {
+    ForEachWeight(to, [&](std::byte* weight, size_t offset) {
+      std::memcpy(weight, panel + offset, kWeightBytes);
     });
   }
 
   static void Multiply(const MatmulArgs& args) {
     if (args.rows <= kMaxStreamingTiles * kTileRows) return MultiplyFewRows(args);
-    MultiplyManyRows<PackedFloats, typename Type::Widened>(args);
+    MultiplyManyRows<FloatPanels, typename Type::Widened>(args);
   }
 
   // For MultiplyManyRows.
@@ -66,6 +67,7 @@ struct PackedFloats {
   }
 
  private:
+  static constexpr size_t kWeightBytes = sizeof(T) / Type::kInputsPerElement;
   static constexpr size_t kPrefetchBytes = 2048;
   // Panels that a single row reads at once.
   static constexpr size_t kStreams = HWY_MIN(4, kBlockN / (2 * hn::MaxLanes(DF())));
@@ -112,16 +114,18 @@ struct PackedFloats {
     }
   }
 
-  // Calls visit(weight, its offset in the panel), a cache line of each row at a time.
+  // Calls visit(weight, its offset in the panel), a cache line's worth of inputs at a time.
   template <class Visit>
-  static HWY_INLINE void ForEachWeight(const Matrix rows, const Visit& visit) {
-    constexpr size_t kCols = kCacheLine / sizeof(T);
-    for (size_t first = 0; first < rows.cols; first += kCols) {
-      const size_t end = HWY_MIN(first + kCols, rows.cols);
-      for (size_t row = 0; row < rows.rows; ++row) {
-        const size_t slot = Type::Slot(row) * sizeof(T);
-        for (size_t col = first; col < end; ++col) {
-          visit(rows.Row(row) + col * sizeof(T), col * BytesPerInput() + slot);
+  static HWY_INLINE void ForEachWeight(const PanelSource source, const Visit& visit) {
+    constexpr size_t kInputs = kCacheLine / kWeightBytes;
+    constexpr size_t kPerElement = Type::kInputsPerElement;
+    for (size_t first = 0; first < source.inputs; first += kInputs) {
+      const size_t end = HWY_MIN(first + kInputs, source.inputs);
+      for (size_t output = 0; output < source.outputs; ++output) {
+        const size_t slot = Type::Slot(output) * sizeof(T);
+        for (size_t input = first; input < end; ++input) {
+          visit(source.data + output * source.output_bytes + input * source.input_bytes,
+                input / kPerElement * BytesPerInput() + slot + input % kPerElement * kWeightBytes);
         }
       }
     }
@@ -131,4 +135,4 @@ struct PackedFloats {
 }  // namespace sluice::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#endif  // SLUICE_CPU_SIMD_PACKED_FLOATS_INL_H_
+#endif  // SLUICE_CPU_SIMD_FLOATS_PANELS_INL_H_

@@ -1,12 +1,12 @@
-// Packed bf16 weights at fast precision, for CPUs with a bf16 dot product. That instruction takes
+// bf16 weights at fast precision, for CPUs with a bf16 dot product. That instruction takes
 // two consecutive inputs in each 32-bit lane. So the float kernels can treat these weights, and the
 // tokens, as f32 matrices with half as many columns. Only the multiply-add differs.
 
-#if defined(SLUICE_CPU_SIMD_BF16_PAIRS_INL_H_) == defined(HWY_TARGET_TOGGLE)
-#ifdef SLUICE_CPU_SIMD_BF16_PAIRS_INL_H_
-#undef SLUICE_CPU_SIMD_BF16_PAIRS_INL_H_
+#if defined(SLUICE_CPU_SIMD_FLOATS_BF16_PAIRS_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef SLUICE_CPU_SIMD_FLOATS_BF16_PAIRS_INL_H_
+#undef SLUICE_CPU_SIMD_FLOATS_BF16_PAIRS_INL_H_
 #else
-#define SLUICE_CPU_SIMD_BF16_PAIRS_INL_H_
+#define SLUICE_CPU_SIMD_FLOATS_BF16_PAIRS_INL_H_
 #endif
 
 #include <hwy/highway.h>
@@ -16,7 +16,6 @@
 
 #include "cpu/contracts/matmul.h"
 #include "cpu/simd/floats-inl.h"
-#include "cpu/simd/packed_floats-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
@@ -24,25 +23,24 @@ namespace sluice::cpu::HWY_NAMESPACE {
 class Bf16Pairs : public F32 {
  public:
   using Widened = Bf16Pairs;
+  static constexpr size_t kInputsPerElement = 2;
 
-  static HWY_INLINE VF MulAdd(VF x, VF weights, VF sum) {
-    const hn::Repartition<hwy::bfloat16_t, DF> d;
-    VF other = hn::Zero(DF());
+  template <class V>
+  static HWY_INLINE V MulAdd(V x, V weights, V sum) {
+    const hn::DFromV<V> wide;
+    const hn::Repartition<hwy::bfloat16_t, decltype(wide)> d;
+    V other = hn::Zero(wide);
     sum =
-        hn::ReorderWidenMulAccumulate(DF(), hn::BitCast(d, x), hn::BitCast(d, weights), sum, other);
+        hn::ReorderWidenMulAccumulate(wide, hn::BitCast(d, x), hn::BitCast(d, weights), sum, other);
     return hn::RearrangeToOddPlusEven(sum, other);
   }
 
-  static void Pack(const Matrix& rows, std::byte* panel) {
-    PackedFloats<F32>::Pack(AsPairs(rows), panel);
-  }
-  static void Unpack(const std::byte* panel, const Matrix& rows) {
-    PackedFloats<F32>::Unpack(panel, AsPairs(rows));
-  }
-  static void Multiply(const MatmulArgs& args) {
+  // Calls a float kernel for this type, which counts pairs as its inputs.
+  template <void (*kMultiply)(const MatmulArgs&)>
+  static void OnPairs(const MatmulArgs& args) {
     MatmulArgs pairs = args;
     pairs.inputs /= 2;
-    PackedFloats<Bf16Pairs>::Multiply(pairs);
+    kMultiply(pairs);
   }
 
   static void Encode(const Matrix& floats, const Tokens& to, size_t first_col) {
@@ -61,12 +59,9 @@ class Bf16Pairs : public F32 {
       }
     }
   }
-
- private:
-  static Matrix AsPairs(const Matrix& m) { return {m.data, m.rows, m.cols / 2, m.stride}; }
 };
 
 }  // namespace sluice::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#endif  // SLUICE_CPU_SIMD_BF16_PAIRS_INL_H_
+#endif  // SLUICE_CPU_SIMD_FLOATS_BF16_PAIRS_INL_H_

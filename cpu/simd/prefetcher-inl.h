@@ -1,18 +1,18 @@
 // Prefetches some weights while others are being multiplied. Asking for all their lines at once
 // would fill the core's miss queue and stall it, so kernels ask for a few now and then.
 
-#if defined(SLUICE_CPU_SIMD_BLOCKS_PREFETCHER_INL_H_) == defined(HWY_TARGET_TOGGLE)
-#ifdef SLUICE_CPU_SIMD_BLOCKS_PREFETCHER_INL_H_
-#undef SLUICE_CPU_SIMD_BLOCKS_PREFETCHER_INL_H_
+#if defined(SLUICE_CPU_SIMD_PREFETCHER_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef SLUICE_CPU_SIMD_PREFETCHER_INL_H_
+#undef SLUICE_CPU_SIMD_PREFETCHER_INL_H_
 #else
-#define SLUICE_CPU_SIMD_BLOCKS_PREFETCHER_INL_H_
+#define SLUICE_CPU_SIMD_PREFETCHER_INL_H_
 #endif
 
 #include <hwy/highway.h>
 
 #include <cstdint>
 
-#include "backend/matrix.h"
+#include "cpu/contracts/matmul.h"
 #include "cpu/simd/floats-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -55,7 +55,15 @@ class Prefetcher {
   size_t lines_per_step_ = 0;
 };
 
+// In Layout::kRows: the rows that follow `span` outputs from `output` on, which may be the next
+// call's. If those are unknown, it gives the same rows again.
+HWY_INLINE uintptr_t NextRows(const MatmulArgs& args, size_t output, size_t span) {
+  if (output + span < args.outputs) return Address(args.weights) + (output + span) * args.stride;
+  return Address(args.next_weights != nullptr ? args.next_weights
+                                              : args.weights + output * args.stride);
+}
+
 }  // namespace sluice::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#endif  // SLUICE_CPU_SIMD_BLOCKS_PREFETCHER_INL_H_
+#endif  // SLUICE_CPU_SIMD_PREFETCHER_INL_H_
