@@ -19,9 +19,10 @@ struct Group {
   bool v2;
 };
 
-// The process's group for `controller`, and all its ancestors. Some directories may not exist: a
-// container can see the host's path for its group, while the group itself is mounted at the top.
-std::vector<Group> GroupsOf(const std::string& controller, const std::string& root) {
+// The process's group for the CPU controller, and all its ancestors. Some directories may not
+// exist: a container can see the host's path for its group, while the group itself is mounted at
+// the top.
+std::vector<Group> CpuGroups(const std::string& root) {
   std::vector<Group> groups;
   // Each line is "id:controllers:path". Under v2 the list of controllers is empty.
   std::ifstream memberships = Open(root + "/proc/self/cgroup");
@@ -29,10 +30,9 @@ std::vector<Group> GroupsOf(const std::string& controller, const std::string& ro
   while (std::getline(memberships, id, ':') && std::getline(memberships, controllers, ':') &&
          std::getline(memberships, path)) {
     const bool v2 = controllers.empty();
-    if (!v2 && ("," + controllers + ",").find("," + controller + ",") == std::string::npos)
-      continue;
+    if (!v2 && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
     std::string mount = root + "/sys/fs/cgroup";
-    if (!v2) mount += "/" + controller;
+    if (!v2) mount += "/cpu";
     path += '/';
     for (size_t slash = 0; (slash = path.find('/', slash)) != std::string::npos; ++slash) {
       groups.push_back({mount + path.substr(0, slash), v2});
@@ -44,7 +44,7 @@ std::vector<Group> GroupsOf(const std::string& controller, const std::string& ro
 }  // namespace
 
 int32_t WithinCgroupQuota(int32_t threads, const std::string& root) {
-  for (const Group& group : GroupsOf("cpu", root)) {
+  for (const Group& group : CpuGroups(root)) {
     // No quota reads as 0 or -1: the file is missing, or says "max" (v2) or -1 (v1).
     int64_t quota = 0;
     int64_t period = 0;
@@ -58,23 +58,6 @@ int32_t WithinCgroupQuota(int32_t threads, const std::string& root) {
     threads = static_cast<int32_t>(std::min<int64_t>(threads, (quota - 1) / period + 1));
   }
   return threads;
-}
-
-uint64_t WithinCgroupMemory(uint64_t bytes, const std::string& root) {
-  // With no limit the file is missing, or says "max" (v2) or a number near 2^63 (v1).
-  const auto apply = [&](const std::string& file) {
-    uint64_t limit = 0;
-    if (Open(file) >> limit) bytes = std::min(bytes, limit);
-  };
-  for (const Group& group : GroupsOf("memory", root)) {
-    if (group.v2) {
-      apply(group.directory + "/memory.max");   // above this, the process is killed
-      apply(group.directory + "/memory.high");  // and above this, stalled
-    } else {
-      apply(group.directory + "/memory.limit_in_bytes");
-    }
-  }
-  return bytes;
 }
 
 }  // namespace sluice::cpu

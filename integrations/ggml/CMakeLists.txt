@@ -1,11 +1,9 @@
 # libggml-sluice.so, for the ggml in SLUICE_LLAMA_SOURCE.
 
-# The library does not export its cgroup reader, so the backend compiles that file too.
 add_library(ggml-sluice MODULE
-  abi.cc accelerator.cc attention.cc buffers.cc claims.cc compute.cc cpu_settings.cc device.cc
-  experts.cc ffn_pattern.cc gates.cc hints.cc host_threads.cc library.cc memory.cc order.cc
-  products.cc registry.cc report.cc stand_in.cc weights.cc
-  ${PROJECT_SOURCE_DIR}/cpu/cgroup.cc)
+  abi.cc attention.cc claims.cc compute.cc cpu_settings.cc entry.cc experts.cc ffn_pattern.cc
+  gates.cc hints.cc host_threads.cc library.cc order.cc products.cc registry.cc repacking.cc
+  report.cc stand_in.cc weights.cc)
 sluice_own_target(ggml-sluice)
 target_link_libraries(ggml-sluice PRIVATE sluice::sluice ${CMAKE_DL_LIBS})
 target_include_directories(ggml-sluice SYSTEM PRIVATE ${SLUICE_GGML_INCLUDES})

@@ -77,6 +77,12 @@ void CheckTensors(ggml_context* context) {
               view->op == GGML_OP_VIEW && view->src[0] == t && view->view_src == t &&
               view->view_offs == 4,
           "the fields of ggml_tensor");
+
+  const ggml_backend_buffer_ptr buffer(
+      ggml_backend_buft_alloc_buffer(ggml_backend_cpu_buffer_type(), ggml_nbytes(t)));
+  void* memory = ggml_backend_buffer_get_base(buffer.get());
+  ggml_backend_tensor_alloc(buffer.get(), t, memory);
+  Require(t->buffer == buffer.get() && t->data == memory, "the fields of ggml_tensor");
 }
 
 // Where attention.cc and gates.cc find their operands and parameters.
@@ -159,7 +165,6 @@ void CheckRegistry() {
   ggml_backend_reg_t self = registry.get();
   registry.Expect(self->iface.get_name, [&] { ggml_backend_reg_name(self); });
   registry.Expect(self->iface.get_device_count, [&] { ggml_backend_reg_dev_count(self); });
-  registry.Expect(self->iface.get_device, [&] { ggml_backend_reg_dev_get(self, 0); });
   registry.Expect(self->iface.get_proc_address,
                   [&] { ggml_backend_reg_get_proc_address(self, ""); });
 }
@@ -170,26 +175,8 @@ void CheckDevice() {
   ggml_backend_device_i& calls = self->iface;
   self->reg = nullptr;
   device.ExpectThat(ggml_backend_dev_backend_reg(self) == nullptr);
-  size_t bytes = 0;
-  device.Expect(calls.get_name, [&] { ggml_backend_dev_name(self); });
-  device.Expect(calls.get_description, [&] { ggml_backend_dev_description(self); });
-  device.Expect(calls.get_memory, [&] { ggml_backend_dev_memory(self, &bytes, &bytes); });
-  device.Expect(calls.get_type, [&] { ggml_backend_dev_type(self); });
   device.Expect(calls.init_backend, [&] { ggml_backend_dev_init(self, nullptr); });
-  device.Expect(calls.get_buffer_type, [&] { ggml_backend_dev_buffer_type(self); });
-  device.Expect(calls.buffer_from_host_ptr,
-                [&] { ggml_backend_dev_buffer_from_host_ptr(self, nullptr, 0, 0); });
   device.Expect(calls.supports_op, [&] { ggml_backend_dev_supports_op(self, nullptr); });
-  device.Expect(calls.supports_buft, [&] { ggml_backend_dev_supports_buft(self, nullptr); });
-
-  // ggml clears the properties before it asks for them, which shows their size.
-  alignas(ggml_backend_dev_props) std::array<char, 4 * sizeof(ggml_backend_dev_props)> properties;
-  properties.fill(1);
-  device.Expect(calls.get_props, [&] {
-    ggml_backend_dev_get_props(self, reinterpret_cast<ggml_backend_dev_props*>(properties.data()));
-  });
-  Require(std::count(properties.begin(), properties.end(), 0) == sizeof(ggml_backend_dev_props),
-          "the size of ggml_backend_dev_props");
 }
 
 void CheckBackend() {
@@ -207,38 +194,6 @@ void CheckBackend() {
   backend.Expect(calls.event_wait, [&] { ggml_backend_event_wait(self, nullptr); });
 }
 
-void CheckBuffers(ggml_context* context) {
-  Decoy<ggml_backend_buffer_type> type("ggml_backend_buffer_type");
-  type->device = nullptr;
-  type.ExpectThat(ggml_backend_buft_get_device(type.get()) == nullptr);
-  type.Expect(type->iface.get_name, [&] { ggml_backend_buft_name(type.get()); });
-  type.Expect(type->iface.alloc_buffer, [&] { ggml_backend_buft_alloc_buffer(type.get(), 1); });
-  type.Expect(type->iface.get_alignment, [&] { ggml_backend_buft_get_alignment(type.get()); });
-  type.Expect(type->iface.is_host, [&] { ggml_backend_buft_is_host(type.get()); });
-
-  Decoy<ggml_backend_buffer> buffer("ggml_backend_buffer");
-  ggml_backend_buffer_t self = buffer.get();
-  ggml_backend_buffer_i& calls = self->iface;
-  static float value = 0;
-  self->buft = type.get();
-  self->size = sizeof(value);
-  self->usage = GGML_BACKEND_BUFFER_USAGE_COMPUTE;
-  buffer.ExpectThat(ggml_backend_buffer_get_type(self) == type.get() &&
-                    ggml_backend_buffer_get_size(self) == sizeof(value) &&
-                    ggml_backend_buffer_get_usage(self) == self->usage);
-  ggml_tensor* t = ggml_new_tensor_1d(context, GGML_TYPE_F32, 1);
-  t->buffer = self;
-  t->data = &value;
-  Require(ggml_get_data(t) == &value, "the fields of ggml_tensor");
-  buffer.Expect(calls.init_tensor, [&] { ggml_backend_buffer_init_tensor(self, t); });
-  buffer.Expect(calls.memset_tensor, [&] { ggml_backend_tensor_memset(t, 0, 0, 1); });
-  buffer.Expect(calls.set_tensor, [&] { ggml_backend_tensor_set(t, &value, 0, 1); });
-  buffer.Expect(calls.get_tensor, [&] { ggml_backend_tensor_get(t, &value, 0, 1); });
-  buffer.Expect(calls.clear, [&] { ggml_backend_buffer_clear(self, 0); });
-  calls.get_base = [](auto /*buffer*/) -> void* { return &value; };
-  buffer.ExpectThat(ggml_backend_buffer_get_base(self) == &value);
-}
-
 }  // namespace
 
 void CheckAbi() {
@@ -252,7 +207,6 @@ void CheckAbi() {
   CheckRegistry();
   CheckDevice();
   CheckBackend();
-  CheckBuffers(context.get());
 }
 
 }  // namespace sluice::ggml

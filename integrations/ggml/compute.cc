@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <optional>
-#include <stdexcept>
 #include <string>
 
 #include "integrations/ggml/claims.h"
@@ -41,9 +40,6 @@ std::optional<FfnPattern> FusableFfn(const ggml_cgraph& graph, int first) {
   if (!ffn) return decline("an eval callback may read its input");
   if (!NeedsCompute(*ffn->result)) return std::nullopt;
   if (UniformRowStride(ffn->x()) == 0) return decline("the tokens are not evenly spaced");
-  if (!CanSlice(ffn->up) || (ffn->gate.product != nullptr && !CanSlice(ffn->gate))) {
-    return decline("gate and up do not divide their packed tensor at a multiple of 32");
-  }
   return ffn;
 }
 
@@ -93,15 +89,17 @@ void Runner::RunFfn(Context& context, const FfnPattern& ffn) {
     ++report.expert_blocks;
     if (ffn.router_weights != nullptr) ++report.expert_sums;
   } else {
-    std::optional<MatmulWeights> gate;
-    if (gated) gate.emplace(context, ffn.gate);
-    context.Ffn(ffn.gating.activation, gate ? &**gate : nullptr, *MatmulWeights(context, ffn.up),
-                *MatmulWeights(context, ffn.down), AllRows(ffn.x()), AllRows(*ffn.result),
+    std::optional<Weights> gate;
+    if (gated) gate = BorrowMatrix(context, ffn.gate);
+    context.Ffn(ffn.gating.activation, gate ? &*gate : nullptr, BorrowMatrix(context, ffn.up),
+                BorrowMatrix(context, ffn.down), AllRows(ffn.x()), AllRows(*ffn.result),
                 ffn.gating.options);
     ++report.fused;
   }
-  // Up, the activation, down, and a gate that is a product of its own.
-  report.operations += gated && ffn.gate.product != ffn.up.product ? 4 : 3;
+  if (gated && ffn.gate.product != ffn.up.product) report.CountProduct(*ffn.gate.product);
+  report.CountProduct(*ffn.up.product);
+  report.CountProduct(*ffn.down.product);
+  ++report.operations;  // the activation
 }
 
 int Runner::RunGroup(Context& context, const ggml_cgraph& graph, int first) {
@@ -116,7 +114,7 @@ int Runner::RunGroup(Context& context, const ggml_cgraph& graph, int first) {
     experts_.RunProducts(context, group_);
   }
   Report& report = Report::Get();
-  report.operations += group_.size();
+  for (const ggml_tensor* product : group_) report.CountProduct(*product);
   if (group_.size() > 1) ++report.groups;
   return end;
 }
@@ -128,9 +126,6 @@ int Runner::RunFrom(Context& context, const ggml_cgraph& graph, int first) {
     return ffn->end;
   }
   if (IsProduct(op)) return RunGroup(context, graph, first);
-  if (op.op != GGML_OP_GLU || !GatingOfGlu(op)) {
-    throw std::invalid_argument(std::string("cannot run ") + ggml_op_desc(&op));
-  }
   RunGlu(context, op);
   ++Report::Get().operations;
   return first + 1;

@@ -1,4 +1,4 @@
-// Runs the operations that claims.h takes, for the device named Sluice and for the stand-in.
+// Runs the operations that claims.h takes.
 #ifndef SLUICE_INTEGRATIONS_GGML_COMPUTE_H_
 #define SLUICE_INTEGRATIONS_GGML_COMPUTE_H_
 
@@ -31,7 +31,7 @@ ggml_status ReportingErrors(const Compute& compute) {
 class Contexts {
  public:
   // Without a host, the threads are OpenMP's.
-  explicit Contexts(HostThreads* host = nullptr) : host_(host) {}
+  explicit Contexts(HostThreads* host) : host_(host) {}
 
   // Takes any count that ggml's CPU backend does.
   Context& WithThreads(int threads);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <numeric>
+#include <optional>
 #include <stdexcept>
 #include <string>
 
@@ -30,9 +31,6 @@ const float* InputRow(const ggml_tensor& x, int64_t route, int64_t slots) {
 void ExpertRunner::ReadChoices(const ggml_tensor& product) {
   const ggml_tensor& experts = *product.src[0];
   const ggml_tensor& choices = *product.src[2];
-  for (const int32_t expert : chosen_) index_of_[expert] = kSkipped;
-  index_of_.resize(std::max<size_t>(index_of_.size(), experts.ne[2]), kSkipped);
-  chosen_.clear();
   routes_.clear();
   for (int64_t token = 0; token < choices.ne[1]; ++token) {
     const char* row = static_cast<const char*>(choices.data) + token * choices.nb[1];
@@ -42,11 +40,7 @@ void ExpertRunner::ReadChoices(const ggml_tensor& product) {
       if (expert < kSkipped || expert >= experts.ne[2]) {
         throw std::out_of_range(experts.name + (" has no expert " + std::to_string(expert)));
       }
-      if (expert != kSkipped && index_of_[expert] == kSkipped) {
-        chosen_.push_back(expert);
-        index_of_[expert] = static_cast<int32_t>(chosen_.size()) - 1;
-      }
-      routes_.push_back(expert == kSkipped ? kSkipped : index_of_[expert]);
+      routes_.push_back(expert);
     }
   }
 }
@@ -64,26 +58,6 @@ sluice_matrix ExpertRunner::RowPerSlot(const ggml_tensor& x, int64_t slots) {
 // The choices and the router's weights are copied first, since the result may lie over them.
 void ExpertRunner::RunBlock(Context& context, const FfnPattern& block) {
   ReadChoices(*block.up.product);
-  const sluice_matrix out = AllRows(*block.result);
-  if (chosen_.empty()) {
-    for (int64_t row = 0; row < out.rows; ++row) {
-      std::memset(static_cast<char*>(out.data) + row * out.row_bytes, 0, out.cols * sizeof(float));
-    }
-    return;
-  }
-
-  std::vector<MatmulWeights> weights;
-  std::vector<sluice_expert> experts;
-  weights.reserve(3 * chosen_.size());
-  experts.reserve(chosen_.size());
-  for (const int32_t expert : chosen_) {
-    const auto make = [&](const Projection& projection) -> const sluice_weights* {
-      if (projection.product == nullptr) return nullptr;
-      return weights.emplace_back(context, projection, expert).get();
-    };
-    experts.push_back({make(block.gate), make(block.up), make(block.down)});
-  }
-
   // Without the sum, as when a GPU computes that, each slot runs as a token with one expert.
   const int64_t slots = block.choices()->ne[0];
   const bool summed = block.router_weights != nullptr;
@@ -96,7 +70,11 @@ void ExpertRunner::RunBlock(Context& context, const FfnPattern& block) {
     }
     routing = {slots, routes_.data(), dense};
   }
-  context.Experts(block.gating.activation, experts, routing, x, out, block.gating.options);
+  std::optional<Stack> gate;
+  if (block.gate.product != nullptr) gate = BorrowStack(context, block.gate);
+  context.Experts(block.gating.activation, gate ? &*gate : nullptr, BorrowStack(context, block.up),
+                  BorrowStack(context, block.down), routing, x, AllRows(*block.result),
+                  block.gating.options);
 }
 
 // For each expert: gathers its tokens, multiplies them at once, and scatters the results.
@@ -129,8 +107,7 @@ void ExpertRunner::RunProducts(Context& context, const std::vector<const ggml_te
       for (int64_t i = 0; i < rows; ++i) {
         std::copy_n(InputRow(x, first[i], slots), inputs, gathered + i * inputs);
       }
-      Multiply(context, products, chosen_[routes_[*first]], View(gathered, rows, inputs),
-               outs.data());
+      Multiply(context, products, routes_[*first], View(gathered, rows, inputs), outs.data());
     }
     for (size_t p = 0; p < products.size(); ++p) {
       for (int64_t i = 0; i < rows; ++i) {

@@ -25,16 +25,13 @@ class ExpertRunner {
   void RunProducts(Context& context, const std::vector<const ggml_tensor*>& products);
 
  private:
-  // Sets chosen_ and routes_ from the choices of a MUL_MAT_ID. Throws if one is out of range.
+  // Sets routes_ from the choices of a MUL_MAT_ID. Throws if one is out of range.
   void ReadChoices(const ggml_tensor& product);
 
   // The input with one row for each slot of each token.
   sluice_matrix RowPerSlot(const ggml_tensor& x, int64_t slots);
 
-  std::vector<int32_t> chosen_;  // each expert that is named, once
-  std::vector<int32_t> routes_;  // [tokens, slots]: an index into chosen_, or -1 to skip the slot
-  // For each expert, its index in chosen_ or -1. Only the entries of chosen_ are ever reset.
-  std::vector<int32_t> index_of_;
+  std::vector<int32_t> routes_;  // [tokens, slots]: an expert, or -1 to skip the slot
   std::vector<int64_t> sorted_routes_;
   std::vector<float> router_weights_, gathered_, results_;
 };

@@ -6,17 +6,18 @@
 namespace sluice::ggml {
 namespace {
 
+// Dimension 2 counts heads, and dimension 1 tokens.
+sluice_heads HeadsAt(const ggml_tensor& t, int64_t i3) {
+  return HeadsView(RowAt(t, 0, 0, i3), t.ne[1], t.ne[2], t.ne[0], static_cast<int64_t>(t.nb[1]),
+                   static_cast<int64_t>(t.nb[2]));
+}
+
+// ggml's broadcast: each matrix of the weight serves several consecutive matrices of x.
 void RunBroadcastMatmul(Context& context, const ggml_tensor& op) {
-  const ggml_tensor& weight = *op.src[0];
   const ggml_tensor& x = *op.src[1];
   for (int64_t i3 = 0; i3 < x.ne[3]; ++i3) {
-    for (int64_t i2 = 0; i2 < x.ne[2]; ++i2) {
-      // ggml's broadcast: each matrix of the weight serves several consecutive matrices of x.
-      const int64_t index =
-          i3 / (x.ne[3] / weight.ne[3]) * weight.ne[2] + i2 / (x.ne[2] / weight.ne[2]);
-      context.Linear(*MatmulWeights(context, WholeProduct(op), index), MatrixAt(x, i2, i3),
-                     MatrixAt(op, i2, i3));
-    }
+    context.Linear(BorrowStack(context, WholeProduct(op), i3 / (x.ne[3] / op.src[0]->ne[3])),
+                   HeadsAt(x, i3), HeadsAt(op, i3));
   }
 }
 
@@ -29,14 +30,15 @@ bool IsSingleMatmul(const ggml_tensor& op) {
 void Multiply(Context& context, const std::vector<const ggml_tensor*>& products, int64_t index,
               const sluice_matrix& x, const sluice_matrix* outs) {
   if (products.size() == 1) {
-    return context.Linear(*MatmulWeights(context, WholeProduct(*products[0]), index), x, outs[0]);
+    return context.Linear(BorrowMatrix(context, WholeProduct(*products[0]), index), x, outs[0]);
   }
-  std::vector<MatmulWeights> weights;
+  std::vector<Weights> weights;
   std::vector<const sluice_weights*> handles;
   weights.reserve(products.size());
   handles.reserve(products.size());
   for (const ggml_tensor* product : products) {
-    handles.push_back(weights.emplace_back(context, WholeProduct(*product), index).get());
+    handles.push_back(
+        weights.emplace_back(BorrowMatrix(context, WholeProduct(*product), index)).get());
   }
   Check(sluice_linear_group(context.get(), handles.data(), static_cast<int32_t>(handles.size()), &x,
                             outs));

@@ -24,11 +24,6 @@ ggml_backend_dev_t FindDevice(const char* name) {
   return Find<ggml_backend_dev_t>("ggml_backend_dev_by_name", name);
 }
 
-bool HasGpu() {
-  return FindDevice(GGML_BACKEND_DEVICE_TYPE_GPU) != nullptr ||
-         FindDevice(GGML_BACKEND_DEVICE_TYPE_IGPU) != nullptr;
-}
-
 bool IsSluiceRegistered() {
   return Find<ggml_backend_reg_t>("ggml_backend_reg_by_name", kName) != nullptr;
 }

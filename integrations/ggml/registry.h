@@ -7,14 +7,13 @@
 
 namespace sluice::ggml {
 
-// The name of Sluice's entry in the registry, of its device and of that device's backends.
+// The name of Sluice's entry in the registry.
 inline constexpr const char* kName = "Sluice";
 
 // The first device of this type or name, or null.
 ggml_backend_dev_t FindDevice(enum ggml_backend_dev_type type);
 ggml_backend_dev_t FindDevice(const char* name);
 
-bool HasGpu();
 bool IsSluiceRegistered();
 
 }  // namespace sluice::ggml

@@ -21,12 +21,18 @@ Report::~Report() {
   if (!verbose_ || backend_ == nullptr) return;
   std::fprintf(
       stderr,
-      "sluice: %s took %zu operations, fused %zu FFNs and packed %zu MiB; "
+      "sluice: %s took %zu operations and fused %zu FFNs; "
       "it ran attention %zu times (%zu on several streams, %zu on lists of keys); "
       "it fused %zu blocks of experts (%zu with their sums) and ran %zu groups of products\n",
-      backend_, operations.load(), fused.load(), packed_bytes.load() >> 20, attentions.load(),
-      attentions_of_streams.load(), attentions_of_key_lists.load(), expert_blocks.load(),
-      expert_sums.load(), groups.load());
+      backend_, operations.load(), fused.load(), attentions.load(), attentions_of_streams.load(),
+      attentions_of_key_lists.load(), expert_blocks.load(), expert_sums.load(), groups.load());
+  std::string formats;
+  for (size_t type = 0; type < products_.size(); ++type) {
+    if (products_[type] == 0) continue;
+    formats.append(formats.empty() ? "" : ", ").append(std::to_string(products_[type]));
+    formats.append(" by ").append(ggml_type_name(static_cast<ggml_type>(type)));
+  }
+  if (!formats.empty()) std::fprintf(stderr, "sluice: its products were %s\n", formats.c_str());
   for (const auto& [what, names] : declined_) {
     std::fprintf(stderr, "sluice: declined %s (%zu, such as on \"%s\")\n", what.c_str(),
                  names.size(), names.begin()->c_str());

@@ -5,6 +5,7 @@
 
 #include <ggml.h>
 
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <map>
@@ -31,12 +32,17 @@ class Report {
   // the distinct names of first operands.
   void Decline(const ggml_tensor& op, const std::string& reason);
 
+  // Counts a product that has run, among `operations` and by its weights' format.
+  void CountProduct(const ggml_tensor& product) {
+    ++operations;
+    ++products_[product.src[0]->type];
+  }
+
   std::atomic<size_t> operations{0};
   std::atomic<size_t> fused{0};
   std::atomic<size_t> expert_blocks{0};  // that were fused; `fused` counts dense FFNs
   std::atomic<size_t> expert_sums{0};    // those of them that included the weighted sum
   std::atomic<size_t> groups{0};         // of products that shared an input
-  std::atomic<size_t> packed_bytes{0};
   // Counted apart from `operations`. The last two are parts of the first.
   std::atomic<size_t> attentions{0};
   std::atomic<size_t> attentions_of_streams{0};
@@ -47,6 +53,7 @@ class Report {
 
   const char* backend_ = nullptr;  // set by Start
   bool verbose_;
+  std::array<std::atomic<size_t>, GGML_TYPE_COUNT> products_{};
   std::mutex mutex_;
   std::map<std::string, std::set<std::string>> declined_;  // reason -> names
   std::set<std::string> warnings_;

@@ -15,10 +15,6 @@ inline float* RowAt(const ggml_tensor& t, int64_t i1, int64_t i2 = 0, int64_t i3
                                   i3 * t.nb[3]);
 }
 
-inline sluice_matrix MatrixAt(const ggml_tensor& t, int64_t i2, int64_t i3) {
-  return View(RowAt(t, 0, i2, i3), t.ne[1], t.ne[0], t.ne[1] == 1 ? 0 : t.nb[1]);
-}
-
 // The bytes from each row to the next, if that is the same across dimensions 1 to 3 and no rows
 // overlap; else 0.
 inline int64_t UniformRowStride(const ggml_tensor& t) {

@@ -8,7 +8,7 @@
 #include <atomic>
 #include <mutex>
 #include <optional>
-#include <string>
+#include <stdexcept>
 #include <utility>
 
 #include "integrations/ggml/attention.h"
@@ -19,6 +19,7 @@
 #include "integrations/ggml/nodes.h"
 #include "integrations/ggml/order.h"
 #include "integrations/ggml/registry.h"
+#include "integrations/ggml/repacking.h"
 #include "integrations/ggml/report.h"
 #include "integrations/ggml/versions.h"
 
@@ -26,11 +27,11 @@ namespace sluice::ggml {
 namespace {
 
 using StartFunction = decltype(ggml_backend_device_i::init_backend);
+using SupportsFunction = decltype(ggml_backend_device_i::supports_op);
 
 std::atomic<StartFunction> start_stock_backend{nullptr};
-std::atomic<const char*> why_not_installed{"Sluice has not been loaded"};
+std::atomic<SupportsFunction> stock_supports_op{nullptr};
 std::atomic<int> live_stand_ins{0};
-thread_local Partner next_partner;
 
 // It has the stock backend's guid, device and context. So ggml takes it for a CPU backend, and
 // every ggml_backend_cpu_set_* function sets the stock backend through it.
@@ -52,7 +53,6 @@ class StandIn : public ggml_backend {
         wrapped->iface.graph_optimize(wrapped, graph, parameters...);
       }
     };
-    if (next_partner) partnership_ = std::exchange(next_partner, nullptr)(this);
     ++live_stand_ins;
   }
   StandIn(const StandIn&) = delete;
@@ -60,14 +60,6 @@ class StandIn : public ggml_backend {
   ~StandIn() { --live_stand_ins; }
 
  private:
-  static bool Takes(const ggml_tensor& op) {
-    if (!NeedsCompute(op)) return false;
-    if (op.op != GGML_OP_FLASH_ATTN_EXT) return StandInTakes(op);
-    const std::string reason = WhyDeclineAttention(op);
-    if (!reason.empty()) Report::Get().Decline(op, reason);
-    return reason.empty();
-  }
-
   ggml_status Compute(ggml_cgraph& graph) {
     const CpuSettings settings = ReadCpuSettings(stock_.get());
     std::optional<ScopedThreadPool> pool;
@@ -75,7 +67,7 @@ class StandIn : public ggml_backend {
     int pending = 0;  // the first node that has not run
     for (int i = 0; i < graph.n_nodes && !settings.use_ref; i = std::max(i + 1, pending)) {
       const ggml_tensor& op = *graph.nodes[i];
-      if (!Takes(op)) continue;
+      if (!NeedsCompute(op) || !Takes(op)) continue;
       const ggml_status status = ComputeOnStock(graph, pending, i);
       if (status != GGML_STATUS_SUCCESS) return status;
       Context& threaded = contexts_.WithThreads(settings.threads);
@@ -126,12 +118,22 @@ class StandIn : public ggml_backend {
   std::unique_ptr<HostThreads> host_;  // null if ggml shares OpenMP with Sluice
   Contexts contexts_;
   Runner runner_;
-  std::shared_ptr<void> partnership_;
 };
 
 ggml_backend_t StartStandIn(ggml_backend_dev_t device, const char* parameters) {
   ggml_backend_ptr stock(start_stock_backend.load()(device, parameters));
   return !stock || !IsSluiceRegistered() ? stock.release() : new StandIn(std::move(stock));
+}
+
+bool SupportsOp(ggml_backend_dev_t device, const ggml_tensor* op) {
+  // A scheduler is placing a product, and its CPU backend is no stand-in.
+  if (live_stand_ins == 0 && IsProduct(*op) && op->src[0]->data != nullptr &&
+      IsSluiceRegistered()) {
+    Report::Get().WarnOnce(
+        "nothing runs on Sluice, because the CPU backend was started before Sluice was loaded, "
+        "or by ggml_backend_cpu_init and not through its device");
+  }
+  return stock_supports_op.load()(device, op) && !RefusesRepacking(device, *op);
 }
 
 // The CPU device will point into this library, which ggml_backend_unload must then not close.
@@ -144,47 +146,36 @@ bool KeepThisLibraryLoaded() {
 // ggml's scheduler prefers its BLAS device to the CPU, and would give it every product of a prompt.
 // It converts the weights to f32 for each. So that device is made to leave Sluice's products alone.
 void TakeProductsFromBlas() {
-  static decltype(ggml_backend_device_i::supports_op) stock_supports = nullptr;
+  static SupportsFunction stock_supports = nullptr;
   ggml_backend_dev_t blas = FindDevice("BLAS");
   if (blas == nullptr || stock_supports != nullptr) return;
   stock_supports = std::exchange(blas->iface.supports_op, [](auto device, const ggml_tensor* op) {
-    return stock_supports(device, op) && !(live_stand_ins > 0 && StandInTakes(*op));
+    return stock_supports(device, op) && !(live_stand_ins > 0 && Takes(*op));
   });
-}
-
-// Returns why it could not, or null.
-const char* Install() {
-  static ggml_backend_dev_t installed_in = nullptr;
-  ggml_backend_dev_t device = FindDevice(GGML_BACKEND_DEVICE_TYPE_CPU);
-  if (device == nullptr) return "Sluice cannot find ggml's CPU device";
-  // A CPU library that was closed and opened again may have the same address, and is stock again.
-  if (device == installed_in && device->iface.init_backend != start_stock_backend) return nullptr;
-  if (device->iface.init_backend == StartStandIn) return nullptr;
-  if (!CanReadCpuSettings(device)) return "Sluice cannot read the settings of ggml's CPU backend";
-  if (!KeepThisLibraryLoaded()) return "Sluice cannot keep its own library loaded";
-  start_stock_backend = device->iface.init_backend;
-  device->iface.init_backend = StartStandIn;
-  installed_in = device;
-  TakeProductsFromBlas();
-  return nullptr;
 }
 
 }  // namespace
 
-const char* StandInForCpu() {
+void StandInForCpu() {
   static std::mutex mutex;
   const std::lock_guard<std::mutex> lock(mutex);
-  return why_not_installed = Install();
-}
-
-void PartnerWithNextStandIn(Partner partner) { next_partner = std::move(partner); }
-
-const char* WhyNoStandIn() {
-  if (live_stand_ins > 0) return nullptr;
-  const char* reason = why_not_installed;
-  return reason != nullptr ? reason
-                           : "the CPU backend was started before Sluice was loaded, or by "
-                             "ggml_backend_cpu_init and not through its device";
+  static ggml_backend_dev_t installed_in = nullptr;
+  ggml_backend_dev_t device = FindDevice(GGML_BACKEND_DEVICE_TYPE_CPU);
+  if (device == nullptr)
+    throw std::runtime_error("ggml has no CPU device yet; load Sluice after it");
+  // A CPU library that was closed and opened again may have the same address, and is stock again.
+  if (device == installed_in && device->iface.init_backend != start_stock_backend) return;
+  if (device->iface.init_backend == StartStandIn) return;
+  if (!CanReadCpuSettings(device)) {
+    throw std::runtime_error("it cannot read the settings of ggml's CPU backend");
+  }
+  if (!KeepThisLibraryLoaded()) throw std::runtime_error("it cannot keep its own library loaded");
+  start_stock_backend = device->iface.init_backend;
+  stock_supports_op = device->iface.supports_op;
+  device->iface.init_backend = StartStandIn;
+  device->iface.supports_op = SupportsOp;
+  installed_in = device;
+  TakeProductsFromBlas();
 }
 
 }  // namespace sluice::ggml

@@ -1,4 +1,5 @@
-set(sources attention_test.cc fusion_test.cc graph_test.cc loading_test.cc stand_in_test.cc)
+set(sources
+  attention_test.cc calls.cc fusion_test.cc graph_test.cc loading_test.cc stand_in_test.cc)
 sluice_test(sluice_ggml_test ${sources})
 add_dependencies(sluice_ggml_test ggml-sluice ggml-fake-gpu)
 target_compile_definitions(sluice_ggml_test PRIVATE SLUICE_GGML_BACKEND="$<TARGET_FILE:ggml-sluice>")

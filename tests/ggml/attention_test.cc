@@ -21,12 +21,11 @@ namespace sluice::test {
 namespace {
 
 void ExpectRunsOnSluice(const Attention& attention, int calls = 1) {
-  Graph stock(Place::kStock), graph(Place::kAllocated);
+  Graph stock(Place::kStock), graph(Place::kCpuBuffer);
   EXPECT_LT(Distance(graph.Run(attention.Build(graph)), stock.Run(attention.Build(stock))),
             kAttentionBound);
   EXPECT_EQ(stock.attended, 0);
   EXPECT_EQ(graph.attended, calls);
-  EXPECT_EQ(graph.on_device, 0) << "llama.cpp turns attention off if it leaves the CPU device";
 }
 
 // It must give ggml's bits, and the exit report must have the reason.
@@ -34,7 +33,7 @@ void ExpectDeclined(const std::function<ggml_tensor*(Graph&)>& build, const std:
   const auto run = [&] {
     setenv("SLUICE_VERBOSE", "1", 1);
     {
-      Graph stock(Place::kStock), graph(Place::kAllocated);
+      Graph stock(Place::kStock), graph(Place::kCpuBuffer);
       EXPECT_EQ(graph.Run(build(graph)), stock.Run(build(stock)));
     }
     std::exit(testing::Test::HasFailure());
@@ -89,7 +88,7 @@ TEST(GgmlAttention, TakesNoMaskOrAPaddedOne) {
 TEST(GgmlAttention, GivesZerosWhereEveryKeyIsHidden) {
   Attention a;
   a.window = 0;
-  Graph graph(Place::kAllocated);
+  Graph graph(Place::kCpuBuffer);
   EXPECT_EQ(graph.Run(a.Build(graph)), Row(a.v_size * a.heads * a.queries, 0));
   EXPECT_EQ(graph.attended, 1);
 }
@@ -149,22 +148,6 @@ TEST(GgmlAttention, FollowsEachStreamsListOfKeys) {
       ExpectRunsOnSluice(a, 3);
     }
   }
-}
-
-// test_backend_ops.py checks the results of those.
-TEST(GgmlAttention, IsClaimedByTheDeviceNamedSluiceOnlyIfItHoldsTheQueries) {
-  const Attention a;
-  Graph g(Place::kAllocated);
-  const auto claims = [&](ggml_tensor* q) {
-    return ggml_backend_dev_supports_op(SluiceDevice(), a.Build(g, q));
-  };
-  ggml_tensor* unallocated = ggml_new_tensor_3d(g, GGML_TYPE_F32, a.size, a.heads, a.queries);
-  EXPECT_TRUE(claims(unallocated));
-  EXPECT_TRUE(claims(g.Weight(GGML_TYPE_F32, a.size, a.heads, a.queries)));
-  EXPECT_FALSE(claims(g.Leaf(GGML_TYPE_F32, a.size, a.heads, a.queries)));
-  EXPECT_FALSE(claims(ggml_scale(g, unallocated, 2)));
-  ggml_set_input(unallocated);
-  EXPECT_FALSE(claims(unallocated));
 }
 
 TEST(GgmlAttention, LeavesOtherCacheTypesToGgml) {

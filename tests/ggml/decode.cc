@@ -1,7 +1,7 @@
 // decode MODEL [ACTION [ARGUMENT...]]
 // A small llama.cpp program for the tests of sluice-llama. Like llama-server, it leaves it to
 // llama_backend_init to load the backends. It prints its arguments, runs a prompt and a token, and
-// prints the logits. ACTION is an exit status, "wait" to wait for a signal, or "-dev".
+// prints the logits. ACTION is an exit status, or "wait" to wait for a signal.
 
 #include <llama.h>
 #include <unistd.h>
@@ -17,11 +17,9 @@ int main(int argc, char** argv) {
   for (int i = 0; i < argc; ++i) std::printf("argument: %s\n", argv[i]);
   const std::string action = argc > 2 ? argv[2] : "0";
   llama_backend_init();
-  llama_model_params model_settings = llama_model_default_params();
-  ggml_backend_dev_t devices[] = {ggml_backend_dev_by_name("Sluice"), nullptr};
-  if (action == "-dev") model_settings.devices = devices;
-  llama_model* model = llama_model_load_from_file(argv[1], model_settings);
+  llama_model* model = llama_model_load_from_file(argv[1], llama_model_default_params());
   llama_context_params settings = llama_context_default_params();
+  settings.n_ubatch = 128;
   settings.n_threads = settings.n_threads_batch = 3;
   llama_context* context = llama_init_from_model(model, settings);
 
@@ -39,5 +37,5 @@ int main(int argc, char** argv) {
   if (action == "wait") pause();
   llama_free(context);
   llama_model_free(model);
-  return action == "-dev" ? 0 : std::stoi(action);
+  return std::stoi(action);
 }

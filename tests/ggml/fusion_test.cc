@@ -9,38 +9,6 @@
 
 #include "tests/ggml/graph.h"
 
-// These stand before the shared libraries' own, to record the calls.
-
-ggml_status ggml_graph_compute(ggml_cgraph* graph, ggml_cplan* plan) {
-  for (int i = 0; i < ggml_graph_n_nodes(graph); ++i) {
-    sluice::test::computed_by_ggml.insert(ggml_graph_node(graph, i));
-  }
-  return SLUICE_ORIGINAL(ggml_graph_compute)(graph, plan);
-}
-
-sluice_status sluice_ffn(sluice_context* context, sluice_activation f,
-                         const sluice_gate_options* options, const sluice_weights* gate,
-                         const sluice_weights* up, const sluice_weights* down,
-                         const sluice_matrix* x, const sluice_matrix* out) {
-  ++sluice::test::ffn_calls;
-  return SLUICE_ORIGINAL(sluice_ffn)(context, f, options, gate, up, down, x, out);
-}
-
-sluice_status sluice_linear_group(sluice_context* context, const sluice_weights* const* weights,
-                                  int32_t count, const sluice_matrix* x,
-                                  const sluice_matrix* outs) {
-  sluice::test::group_sizes.push_back(count);
-  return SLUICE_ORIGINAL(sluice_linear_group)(context, weights, count, x, outs);
-}
-
-sluice_status sluice_experts(sluice_context* context, sluice_activation f,
-                             const sluice_gate_options* options, const sluice_expert* experts,
-                             int32_t count, const sluice_routing* routing, const sluice_matrix* x,
-                             const sluice_matrix* out) {
-  sluice::test::experts_calls.push_back({count, routing->weights != nullptr});
-  return SLUICE_ORIGINAL(sluice_experts)(context, f, options, experts, count, routing, x, out);
-}
-
 namespace sluice::test {
 namespace {
 
@@ -48,7 +16,7 @@ constexpr int64_t kWidth = 64;
 
 using Build = std::function<ggml_tensor*(Graph&)>;
 
-// Compares with stock, on packed weights and on those in ggml's own buffer.
+// Compares with stock, on mapped weights and on those in ggml's own buffer.
 void Check(const Build& build, const std::function<void(const Graph&)>& expect,
            double bound = kLayerBound) {
   Graph stock(Place::kStock);
@@ -222,7 +190,7 @@ void ExpectFused(const Block& block, double bound = kLayerBound) {
   const auto expect = [&](const Graph& graph) {
     EXPECT_EQ(graph.fused, block.choices.empty());
     EXPECT_EQ(graph.blocks.size(), !block.choices.empty());
-    for (const ExpertsCall& call : graph.blocks) EXPECT_TRUE(call.summed);
+    for (const bool summed : graph.blocks) EXPECT_TRUE(summed);
     for (const ggml_tensor* node : *block.inner) EXPECT_EQ(computed_by_ggml.count(node), 0u);
   };
   Check(block, expect, bound);
@@ -231,7 +199,7 @@ void ExpectFused(const Block& block, double bound = kLayerBound) {
 void ExpectFusedButForTheSum(const Build& build) {
   Check(build, [](const Graph& graph) {
     ASSERT_EQ(graph.blocks.size(), 1u);
-    EXPECT_FALSE(graph.blocks[0].summed);
+    EXPECT_FALSE(graph.blocks[0]);
   });
 }
 
@@ -288,13 +256,12 @@ TEST(GgmlFusion, GroupsGateAndUpWhereItHasNoSuchGate) {
   }
 }
 
-TEST(GgmlFusion, FusesHalvesThatAreNoMultipleOf32UnlessTheyArePacked) {
-  Block block;
-  block.form = Form::kMergedGlu;
-  block.hidden = 40;
-  Check(block, [&](const Graph& graph) {
-    EXPECT_EQ(graph.fused, block.inner->front()->src[0]->extra == nullptr);
-  });
+TEST(GgmlFusion, FusesHalvesThatAreNoMultipleOf32) {
+  for (Block block : {Block(), Experts()}) {
+    block.form = Form::kMergedGlu;
+    block.hidden = 40;
+    ExpectFused(block);
+  }
 }
 
 TEST(GgmlFusion, WritesEveryNodeThatSomethingElseReads) {
@@ -387,12 +354,13 @@ TEST(GgmlExperts, LeavesAnyOtherSumToGgml) {
   for (const Block& block : {weighted_first, partial, repeated}) ExpectFusedButForTheSum(block);
 }
 
-TEST(GgmlExperts, PreparesOnlyTheExpertsThatAreChosen) {
+// 36,000 matrices, as in Qwen3-235B. Linux would not give each two mappings.
+TEST(GgmlExperts, MayBeAsManyAsInTheLargestModels) {
   Block block = Experts();
-  block.experts = 200;
-  block.hidden = 8;
-  block.choices = {199, 4};
-  Check(block, [](const Graph& graph) { EXPECT_EQ(graph.blocks.at(0).experts, 2); });
+  block.experts = 12'000;
+  block.hidden = 1;
+  block.choices = {11'999, 4};
+  ExpectFused(block);
 }
 
 TEST(GgmlExperts, FailsWithAMessageOnAnExpertThatDoesNotExist) {

@@ -27,15 +27,12 @@
 
 namespace sluice::test {
 
-// fusion_test.cc and attention_test.cc set these, from functions that stand before the libraries'
-// own.
+// calls.cc and attention_test.cc set these, from functions that stand before the libraries' own.
 inline std::set<const ggml_tensor*> computed_by_ggml;
 inline std::vector<int> group_sizes;  // of each sluice_linear_group
-struct ExpertsCall {
-  int experts;
-  bool summed;
-};
-inline std::vector<ExpertsCall> experts_calls;
+inline std::vector<bool>
+    experts_calls;                 // whether each sluice_stack_experts had the router's weights
+inline int stack_calls = 0;        // of sluice_stack_linear
 inline int ffn_calls = 0;          // of sluice_ffn
 inline int attention_calls = 0;    // of sluice_attention, that succeeded
 inline int attention_threads = 0;  // in the context of the last one
@@ -59,13 +56,17 @@ inline std::string MessagesOf(const std::function<void()>& run) {
   return ours;
 }
 
-inline ggml_backend_dev_t SluiceDevice() {
+inline ggml_backend_reg_t LoadSluice() {
   static ggml_backend_reg_t registry = ggml_backend_load(SLUICE_GGML_BACKEND);
-  return ggml_backend_reg_dev_get(registry, 0);
+  return registry;
 }
 
-// Where the weights are. kCpuBuffer is ggml's own host memory, as beside a GPU.
-enum class Place { kStock, kAllocated, kMappedFile, kCpuBuffer };
+inline ggml_backend_dev_t CpuDevice() {
+  return ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
+}
+
+// Where the weights are. kStock is kCpuBuffer without Sluice.
+enum class Place { kStock, kMappedFile, kCpuBuffer };
 
 // ggml takes seconds to set up and search these types' code books. Random bytes reach every code.
 // Each block starts with an f16 scale, which is set to give this root mean square.
@@ -143,21 +144,16 @@ class Graph {
   Row Run(ggml_tensor* result) {
     ggml_set_output(result);
     Expand(result);
-    const ggml_backend_ptr sluice(ggml_backend_dev_init(SluiceDevice(), nullptr));
-    if (!cpu) {  // as llama.cpp starts it, or directly, which gives a stock one
-      cpu.reset(place_ == Place::kStock || !stand_in
-                    ? ggml_backend_cpu_init()
-                    : ggml_backend_init_by_type(GGML_BACKEND_DEVICE_TYPE_CPU, nullptr));
+    LoadSluice();
+    if (!cpu) {  // directly, which gives a stock one, or as llama.cpp starts it
+      cpu.reset(place_ == Place::kStock ? ggml_backend_cpu_init()
+                                        : ggml_backend_dev_init(CpuDevice(), nullptr));
     }
-    ggml_backend_t backends[] = {sluice.get(), cpu.get()};
-    const int skipped = place_ == Place::kStock;
-    ggml_backend_cpu_set_n_threads(cpu.get(), threads);
-    if (configure_cpu) configure_cpu(cpu.get());
-    reinterpret_cast<ggml_backend_set_n_threads_t>(ggml_backend_reg_get_proc_address(
-        ggml_backend_dev_backend_reg(SluiceDevice()), "ggml_backend_set_n_threads"))(sluice.get(),
-                                                                                     threads);
+    ggml_backend_t backend = cpu.get();
+    ggml_backend_cpu_set_n_threads(backend, threads);
+    if (configure_cpu) configure_cpu(backend);
     const ggml_backend_sched_ptr scheduler(
-        ggml_backend_sched_new(backends + skipped, nullptr, 2 - skipped, 256, false, true));
+        ggml_backend_sched_new(&backend, nullptr, 1, 256, false, true));
     EXPECT_TRUE(ggml_backend_sched_alloc_graph(scheduler.get(), graph_));
 
     ggml_backend_sched_set_eval_callback(scheduler.get(), callback, callback_data);
@@ -167,10 +163,9 @@ class Graph {
       ggml_tensor* node = ggml_graph_node(graph_, i);
       if (node->view_src != nullptr) continue;
       ggml_backend_buffer_clear(node->buffer, 0xFF);  // what is never written reads as NaN
-      on_device += ggml_backend_sched_get_tensor_backend(scheduler.get(), node) == sluice.get();
       if (node->op != GGML_OP_FLASH_ATTN_EXT) work.push_back(node);
     }
-    ffn_calls = attention_calls = 0;
+    stack_calls = ffn_calls = attention_calls = 0;
     computed_by_ggml.clear();
     group_sizes.clear();
     experts_calls.clear();
@@ -185,19 +180,17 @@ class Graph {
   }
 
   int threads = 2;
-  bool stand_in = true;  // without one, the products run on the device named Sluice
   ggml_backend_ptr cpu;  // started by Run, unless it is given
   std::function<void(ggml_backend_t)> configure_cpu;
   ggml_status expected_status = GGML_STATUS_SUCCESS;
   ggml_backend_sched_eval_callback callback = nullptr;
   void* callback_data = nullptr;
 
-  int taken = 0;      // nodes that ggml did not compute, other than attention
-  int on_device = 0;  // nodes that the scheduler gave to the device named Sluice
-  int fused = 0;      // FFNs that ran as one call
-  int attended = 0;   // calls of sluice_attention
+  int taken = 0;     // nodes that ggml did not compute, other than attention
+  int fused = 0;     // FFNs that ran as one call
+  int attended = 0;  // calls of sluice_attention
   std::vector<int> groups;
-  std::vector<ExpertsCall> blocks;
+  std::vector<bool> blocks;
 
  private:
   void Store(ggml_tensor* tensor, const void* bytes, Place place = Place::kStock) {
@@ -209,13 +202,9 @@ class Graph {
       void* data = mmap(nullptr, size, PROT_READ, MAP_SHARED, fileno(file), 0);
       std::fclose(file);
       mappings_.emplace_back(data, [size](void* mapping) { munmap(mapping, size); });
-      buffers_.emplace_back(
-          ggml_backend_dev_buffer_from_host_ptr(SluiceDevice(), data, size, size));
+      buffers_.emplace_back(ggml_backend_dev_buffer_from_host_ptr(CpuDevice(), data, size, size));
     } else {
-      buffers_.emplace_back(ggml_backend_buft_alloc_buffer(
-          place == Place::kAllocated ? ggml_backend_dev_buffer_type(SluiceDevice())
-                                     : ggml_backend_cpu_buffer_type(),
-          size));
+      buffers_.emplace_back(ggml_backend_buft_alloc_buffer(ggml_backend_cpu_buffer_type(), size));
     }
     ggml_backend_buffer_t buffer = buffers_.back().get();
     ggml_backend_tensor_alloc(buffer, tensor, ggml_backend_buffer_get_base(buffer));

@@ -12,15 +12,11 @@ namespace {
 void ExpectAgreement(int taken, int fused, const std::function<ggml_tensor*(Graph&)>& build) {
   Graph stock(Place::kStock);
   const Row expected = stock.Run(build(stock));
-  for (const auto& [place, stand_in] : {std::pair{Place::kAllocated, true},
-                                        {Place::kMappedFile, true},
-                                        {Place::kMappedFile, false}}) {
+  for (const Place place : {Place::kCpuBuffer, Place::kMappedFile}) {
     Graph graph(place);
-    graph.stand_in = stand_in;
     // Both round their inputs, each in its own way.
     EXPECT_LT(Distance(graph.Run(build(graph)), expected), kInt8LayerBound / 2);
     EXPECT_EQ(graph.taken, taken);
-    EXPECT_EQ(graph.on_device, stand_in ? 0 : taken);
     EXPECT_EQ(graph.fused, fused);
   }
 }
@@ -51,6 +47,19 @@ TEST_P(EachType, BroadcastsOverUpperDimensions) {
       ggml_tensor* weight = g.Weight(GetParam(), 256, 20, ne2, ne3);
       return ggml_mul_mat(g, weight, g.Input(256, 3, 4, 6));
     });
+  }
+}
+
+// As llama.cpp multiplies by attn_k_b in latent attention.
+TEST(Ggml, RunsAProductForEachHeadAsOneCall) {
+  for (const int64_t tokens : {1, 4}) {
+    ExpectAgreement(1, 0, [&](Graph& g) {
+      ggml_tensor* weight = g.Weight(GGML_TYPE_Q8_0, 128, 64, 128);
+      ggml_tensor* q = g.Input(192, 128, tokens);
+      q = ggml_view_3d(g, q, 128, 128, tokens, q->nb[1], q->nb[2], 0);
+      return ggml_mul_mat(g, weight, ggml_permute(g, q, 0, 2, 1, 3));
+    });
+    EXPECT_EQ(stack_calls, 1);
   }
 }
 
@@ -100,7 +109,7 @@ TEST_P(EachType, FusesAnFfn) {
   }
 }
 
-// With gate and up in one tensor, and biases, so that packed weights are sliced.
+// With gate and up in one tensor, and biases.
 TEST_P(EachType, FusesABlockOfExperts) {
   const auto build = [](Graph& g) {
     ggml_tensor* chosen = g.Indices({1, 0, 0, 1, 1, 1}, 2);
@@ -265,7 +274,7 @@ TEST_P(EachType, RoundsInputsNoFurtherThanAskedFor) {
         return result;
       };
       const Row expected = run(Place::kStock);
-      for (const Place place : {Place::kAllocated, Place::kMappedFile}) {
+      for (const Place place : {Place::kCpuBuffer, Place::kMappedFile}) {
         EXPECT_LT(Distance(run(place), expected), kLayerBound) << least << ", kind " << kind;
       }
     }
@@ -284,7 +293,6 @@ TEST(Ggml, TakesAnyThreadCountThatGgmlTakes) {
   for (const int threads : {-1, 0, 1, 5000}) EXPECT_EQ(run(threads), expected) << threads;
 }
 
-// ggml then reads pages that Sluice has packed and released.
 TEST(Ggml, LeavesToGgmlWhatItDoesNotHave) {
   ExpectAgreement(0, 0, [](Graph& g) {
     ggml_tensor* weight = g.Weight(GGML_TYPE_TQ2_0, 256, 20);

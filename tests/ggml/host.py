@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,37 +32,33 @@ class Report:
     expert_blocks: int
     expert_sums: int
     groups: int
+    products: dict[str, int]  # by the format of their weights
 
 
 def read_report(log: str) -> Report:
     found = re.search(
-        r"sluice: \w+ took (\d+) operations, fused (\d+) FFNs .* ran attention (\d+) times "
+        r"sluice: \w+ took (\d+) operations and fused (\d+) FFNs; it ran attention (\d+) times "
         r"\((\d+) on several streams, (\d+) on lists of keys\); "
         r"it fused (\d+) blocks of experts \((\d+) with their sums\) and ran (\d+) groups",
         log,
     )
     assert found, log
-    return Report(*map(int, found.groups()))
+    listed = "".join(re.findall(r"sluice: its products were (.*)", log))
+    products = {format: int(count) for count, format in re.findall(r"(\d+) by (\w+)", listed)}
+    return Report(*map(int, found.groups()), products)
 
 
-def run_backend_ops(
-    device: str, op: str, cases: str = "", formats: Sequence[str] = ()
-) -> tuple[int, int]:
-    """Runs the cases of test-backend-ops that match a regex, and asserts that Sluice passed them.
+def run_backend_ops(op: str, cases: str = "") -> tuple[int, Report]:
+    """Runs the cases of test-backend-ops that match a regex, and asserts that they passed.
 
-    Each of `formats` must be the weights of some case that ran. Returns how many ran,
-    and how many the device declined.
+    Returns their number, and Sluice's report. A case that Sluice declines passes too,
+    on ggml, so only the report shows what was tested.
     """
-    command = [str(PROGRAMS / "test-backend-ops"), "-b", device, "-o", op, "-p", cases]
+    command = [str(PROGRAMS / "test-backend-ops"), "-b", "CPU", "-o", op, "-p", cases]
     result = subprocess.run(command, env=WITH_SLUICE, capture_output=True, text=True)
     failures = [line for line in result.stdout.splitlines() if "FAIL" in line]
     assert result.returncode == 0 and not failures, "\n".join(failures) or result.stderr
-    ran = int(re.findall(r"(\d+)/\1 tests passed", result.stdout)[0])
-    passed = re.findall(rf"^  {op}\(type_a=(\w+),.*OK", result.stdout, re.MULTILINE)
-    assert set(formats) <= set(passed)
-    report = read_report(result.stderr)
-    assert (report.attentions if op == "FLASH_ATTN_EXT" else report.operations) >= ran
-    return ran, len(re.findall(rf"^  {op}\(.*not supported", result.stdout, re.MULTILINE))
+    return int(re.findall(r"(\d+)/\1 tests passed", result.stdout)[0]), read_report(result.stderr)
 
 
 def check_long_perplexity(cache: str, windows: int) -> None:

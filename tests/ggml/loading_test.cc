@@ -1,23 +1,17 @@
 // What the backend does as ggml loads it, and as a model's weights arrive.
 
-#include <unistd.h>
-
-#include <cstring>
-#include <filesystem>
-#include <iterator>
 #include <string>
+#include <vector>
 
-#include "tests/file_tree.h"
 #include "tests/ggml/graph.h"
 
 namespace {
 const char* pretended_version = nullptr;
 const char* pretended_warning = nullptr;
-const char* pretended_root = nullptr;  // of the cgroup files
 bool last_context_was_named = false;
 }  // namespace
 
-// These four stand before the shared libraries' own, so that a test can be on another machine.
+// These three stand before the shared libraries' own, so that a test can be on another machine.
 
 const char* ggml_version() {
   return pretended_version != nullptr ? pretended_version : SLUICE_ORIGINAL(ggml_version)();
@@ -34,124 +28,89 @@ const char* sluice_context_warning(const sluice_context* /*context*/) {
   return last_context_was_named ? nullptr : pretended_warning;
 }
 
-// std::ifstream opens files with this.
-std::FILE* fopen64(const char* path, const char* mode) {
-  using Open = std::FILE* (*)(const char*, const char*);
-  const auto open = reinterpret_cast<Open>(dlsym(RTLD_NEXT, "fopen64"));
-  const bool redirect = pretended_root != nullptr && std::strstr(path, "cgroup") != nullptr;
-  return open(redirect ? (pretended_root + std::string(path)).c_str() : path, mode);
-}
-
 namespace sluice::test {
 namespace {
 
-TEST(Ggml, PacksOnlyWhatAFileBacks) {
-  Graph mapped(Place::kMappedFile);
-  EXPECT_NE(mapped.Weight(GGML_TYPE_Q4_0, 256, 64)->extra, nullptr);
-
-  // Releasing these pages would zero them.
-  const Values memory(SLUICE_F32, 64, 256);
-  const ggml_backend_buffer_ptr buffer(
-      ggml_backend_dev_buffer_from_host_ptr(SluiceDevice(), memory.Row(0), 65536, 65536));
-  ggml_tensor* tensor = ggml_new_tensor_2d(mapped, GGML_TYPE_F32, 256, 64);
-  ggml_backend_tensor_alloc(buffer.get(), tensor, memory.Row(0));
-  EXPECT_EQ(tensor->extra, nullptr);
-  EXPECT_TRUE(memory.Untouched());
-}
-
-TEST(Ggml, LeavesInItsFileWhatMemoryCannotHold) {
-  const int64_t rows = sysconf(_SC_PHYS_PAGES);
-  const int64_t cols = sysconf(_SC_PAGESIZE) / 2;
-  const size_t bytes = rows * cols * 2;
-  std::FILE* file = std::tmpfile();  // empty: touching the mapping would fault
-  void* data = mmap(nullptr, bytes, PROT_READ, MAP_SHARED, fileno(file), 0);
-  std::fclose(file);
-  const ggml_backend_buffer_ptr buffer(
-      ggml_backend_dev_buffer_from_host_ptr(SluiceDevice(), data, bytes, bytes));
-  const Graph graph(Place::kStock);
-  ggml_tensor* tensor = ggml_new_tensor_2d(graph, GGML_TYPE_F16, cols, rows);
-  ggml_backend_tensor_alloc(buffer.get(), tensor, data);
-  EXPECT_EQ(tensor->extra, nullptr);
-  munmap(data, bytes);
-}
-
-// test_gpu.py has the rest, in llama.cpp.
-TEST(Ggml, AddsNoDeviceBesideAGpuButStandsInForTheCpu) {
-  InNewProcess([] {
-    static ggml_backend_device gpu = *ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
-    gpu.iface.get_type = [](ggml_backend_dev_t) { return GGML_BACKEND_DEVICE_TYPE_GPU; };
-    ggml_backend_device_register(&gpu);
-    const size_t devices = ggml_backend_dev_count();
-    EXPECT_NE(ggml_backend_load(SLUICE_GGML_BACKEND), nullptr);
-    EXPECT_EQ(ggml_backend_dev_count(), devices);
-    const ggml_backend_ptr stock(ggml_backend_cpu_init());
-    const ggml_backend_ptr cpu(ggml_backend_init_by_type(GGML_BACKEND_DEVICE_TYPE_CPU, nullptr));
-    EXPECT_NE(cpu->iface.graph_compute, stock->iface.graph_compute);
-  });
-}
-
-// A file of 1 MiB tensors, mapped as llama.cpp maps a model. It is sparse, so a page is in memory
-// only once something has read it.
-class MappedModel {
+// A CPU whose ggml has an extra buffer type of that name, which takes every product, and these
+// features. Plant it before Sluice is loaded.
+class PlantedBuffer {
  public:
-  static constexpr size_t kTensorBytes = 1 << 20;
+  PlantedBuffer(const char* name, const std::vector<const char*>& features) {
+    for (const char* feature : features) features_.push_back({feature, "1"});
+    features_.push_back({nullptr, nullptr});
+    type_.context = const_cast<char*>(name);
+    type_.iface.get_name = [](auto self) { return static_cast<const char*>(self->context); };
+    type_.iface.is_host = nullptr;
 
-  MappedModel(int tensors, bool prefetch) : bytes_(tensors * kTensorBytes) {
-    std::FILE* file = std::tmpfile();
-    EXPECT_EQ(ftruncate(fileno(file), static_cast<off_t>(bytes_)), 0);
-    const int flags = MAP_SHARED | (prefetch ? MAP_POPULATE : 0);
-    data_ = static_cast<char*>(mmap(nullptr, bytes_, PROT_READ, flags, fileno(file), 0));
-    std::fclose(file);
-    buffer_.reset(ggml_backend_dev_buffer_from_host_ptr(SluiceDevice(), data_, bytes_, bytes_));
+    ggml_backend_dev_t cpu = CpuDevice();
+    cpu->iface.supports_op = [](auto /*device*/, auto /*op*/) { return true; };
+    cpu->reg->iface.get_proc_address = [](ggml_backend_reg_t registry, const char* wanted) {
+      const ggml_backend_get_features_t list = [](auto /*registry*/) { return features_.data(); };
+      return wanted == std::string("ggml_backend_get_features") ? reinterpret_cast<void*>(list)
+                                                                : stock_(registry, wanted);
+    };
   }
-  MappedModel(const MappedModel&) = delete;
-  MappedModel& operator=(const MappedModel&) = delete;
-  ~MappedModel() { munmap(data_, bytes_); }
 
-  // Loads the next tensor, and returns whether it was packed. Reading it is fatal, unless allowed.
-  bool Load(const char* name, bool may_read) {
-    char* at = data_ + kTensorBytes * loaded_++;
-    mprotect(at, kTensorBytes, may_read ? PROT_READ : PROT_NONE);
-    ggml_tensor* tensor = ggml_new_tensor_3d(graph_, GGML_TYPE_F32, 256, 256, 4);
-    ggml_backend_tensor_alloc(buffer_.get(), ggml_set_name(tensor, name), at);
-    return tensor->extra != nullptr;
+  // Asks as llama.cpp does, before it places a weight: with no data, in an empty buffer.
+  bool Takes(ggml_type type, int64_t experts = 0) {
+    const Graph g(Place::kStock);
+    const ggml_backend_buffer_ptr buffer(ggml_backend_buft_alloc_buffer(&type_, 0));
+    ggml_tensor* weight = ggml_new_tensor_3d(g, type, 256, 64, experts != 0 ? experts : 1);
+    weight->buffer = buffer.get();
+    ggml_tensor* x = ggml_new_tensor_3d(g, GGML_TYPE_F32, 256, 2, experts != 0 ? 512 : 1);
+    return ggml_backend_dev_supports_op(
+        CpuDevice(),
+        experts != 0 ? ggml_mul_mat_id(g, weight, x, ggml_new_tensor_2d(g, GGML_TYPE_I32, 2, 512))
+                     : ggml_mul_mat(g, weight, x));
   }
 
  private:
-  size_t bytes_;
-  char* data_;
-  int loaded_ = 0;
-  Graph graph_{Place::kStock};
-  ggml_backend_buffer_ptr buffer_;
+  static inline std::vector<ggml_backend_feature> features_;
+  static inline const auto stock_ = ggml_backend_cpu_reg() -> iface.get_proc_address;
+  ggml_backend_buffer_type type_ = *ggml_backend_cpu_buffer_type();
 };
 
-TEST(Ggml, PacksExpertsOnlyIfLlamaCppHasReadThem) {
+TEST(Ggml, KeepsGgmlFromRepackingWhatSluiceRuns) {
   InNewProcess([] {
-    EXPECT_TRUE(MappedModel(1, true).Load("blk.0.ffn_up_exps.weight", true));
-    MappedModel unread(2, false);
-    EXPECT_EQ(MessagesOf([&] { EXPECT_FALSE(unread.Load("blk.0.ffn_up_exps.weight", false)); }),
-              "sluice: warning: llama.cpp has not read the model into memory, so its experts are "
-              "read in place, which is slower");
-    EXPECT_TRUE(unread.Load("blk.0.attn_q.weight", true));
+    PlantedBuffer repacking("CPU_REPACK", {"AVX2", "DOTPROD"});
+    EXPECT_TRUE(repacking.Takes(GGML_TYPE_Q4_0));
+    ggml_backend_reg_t sluice = LoadSluice();
+    EXPECT_EQ(MessagesOf([&] {
+                EXPECT_FALSE(repacking.Takes(GGML_TYPE_Q4_0));
+                EXPECT_FALSE(repacking.Takes(GGML_TYPE_MXFP4, 8));
+                EXPECT_TRUE(repacking.Takes(GGML_TYPE_TQ2_0));
+              }),
+              "");
+    ggml_backend_unload(sluice);
+    EXPECT_TRUE(repacking.Takes(GGML_TYPE_Q4_0));
   });
 }
 
-TEST(Ggml, LeavesTheExpertsOfAModelLargerThanMemoryInItsFiles) {
-  InNewProcess([] {
-    const FileTree tree;
-    tree.Write("/proc/self/cgroup", "0::/\n");
-    tree.Write("/sys/fs/cgroup/memory.max", std::to_string(5 << 20) + "\n");
-    pretended_root = tree.root().c_str();
-    {
-      MappedModel first(3, true), second(3, true);
-      EXPECT_EQ(MessagesOf([&] { EXPECT_FALSE(first.Load("blk.0.ffn_up_exps.weight", false)); }),
-                "sluice: warning: the model is larger than the memory that this process may use, "
-                "so its experts are read in place, which is slower");
-      EXPECT_TRUE(second.Load("blk.1.attn_q.weight", true));
-    }
-    EXPECT_TRUE(MappedModel(3, true).Load("blk.0.ffn_up_exps.weight", true));
-    pretended_root = nullptr;
-  });
+TEST(Ggml, LeavesWeightsWithMatrixKernelsThatSluiceLacksAndSaysSoOnce) {
+  struct Cpu {
+    const char* buffer;
+    std::vector<const char*> features;
+    std::string kernels;
+    ggml_type without_kernel;
+  };
+  for (const Cpu& cpu : {Cpu{"AMX", {"AMX_INT8"}, "AMX", GGML_TYPE_F16},
+                         Cpu{"CPU_REPACK", {"NEON", "MATMUL_INT8"}, "i8mm", GGML_TYPE_IQ4_NL},
+                         Cpu{"CPU_KLEIDIAI", {"MATMUL_INT8", "SME"}, "SME", GGML_TYPE_COUNT}}) {
+    SCOPED_TRACE(cpu.kernels);
+    InNewProcess([&] {
+      PlantedBuffer planted(cpu.buffer, cpu.features);
+      LoadSluice();
+      EXPECT_EQ(MessagesOf([&] {
+                  EXPECT_TRUE(planted.Takes(GGML_TYPE_Q4_0));
+                  EXPECT_TRUE(planted.Takes(GGML_TYPE_Q8_0, 8));
+                  EXPECT_FALSE(cpu.without_kernel != GGML_TYPE_COUNT &&
+                               planted.Takes(cpu.without_kernel));
+                }),
+                "sluice: warning: ggml has " + cpu.kernels +
+                    " kernels for this CPU, which Sluice lacks, so the weights in their formats "
+                    "stay with ggml; --no-repack gives them to Sluice");
+    });
+  }
 }
 
 TEST(Ggml, DeclinesAnotherVersionWithAMessage) {
@@ -167,51 +126,13 @@ TEST(Ggml, PassesOnTheLibrarysWarningOnce) {
     InNewProcess([&] {
       pretended_warning = warning;
       const std::string ours = MessagesOf([] {
-        EXPECT_NE(SluiceDevice(), nullptr);
+        EXPECT_NE(LoadSluice(), nullptr);
         EXPECT_NE(ggml_backend_load(SLUICE_GGML_BACKEND), nullptr);
         Graph graph(Place::kMappedFile);
         ggml_tensor* weight = graph.Weight(GGML_TYPE_Q8_0, 256, 20);
         graph.Run(ggml_mul_mat(graph, weight, graph.Input(256, 3)));
       });
       EXPECT_EQ(ours, warning != nullptr ? "sluice: warning: avx3 was not built" : "");
-    });
-  }
-}
-
-// llama.cpp names its thread count only after the model has loaded, and it may be 1.
-TEST(Ggml, StartsNoThreadToPack) {
-  InNewProcess([] {
-    Graph graph(Place::kMappedFile);
-    EXPECT_NE(graph.Weight(GGML_TYPE_F32, 1024, 1024)->extra, nullptr);
-    EXPECT_EQ(std::distance(std::filesystem::directory_iterator("/proc/self/task"), {}), 1);
-  });
-}
-
-TEST(Ggml, PacksUpToHalfOfItsCgroupsMemory) {
-  struct Limit {
-    const char* membership;
-    const char* file;
-  };
-  for (const Limit& limit : {
-           Limit{"0::/\n", "/memory.max"},
-           Limit{"0::/system.slice/llama.service\n", "/system.slice/llama.service/memory.max"},
-           Limit{"0::/system.slice/llama.service\n", "/system.slice/memory.high"},
-           Limit{"4:memory:/jobs/7\n3:cpu:/\n0::/\n", "/memory/jobs/7/memory.limit_in_bytes"},
-           Limit{"4:memory:/docker/4f2a\n", "/memory/memory.limit_in_bytes"},
-       }) {
-    SCOPED_TRACE(limit.file);
-    InNewProcess([&] {
-      const FileTree tree;
-      tree.Write("/proc/self/cgroup", limit.membership);
-      // Looser limits, in each version's way to say "none".
-      tree.Write("/sys/fs/cgroup/system.slice/llama.service/memory.max", "max\n");
-      tree.Write("/sys/fs/cgroup/memory/jobs/memory.limit_in_bytes", "9223372036854771712\n");
-      tree.Write(std::string("/sys/fs/cgroup") + limit.file, std::to_string(3 << 20) + "\n");
-      pretended_root = tree.root().c_str();
-      Graph graph(Place::kMappedFile);
-      EXPECT_NE(graph.Weight(GGML_TYPE_F32, 512, 512)->extra, nullptr);  // 1 MiB
-      EXPECT_EQ(graph.Weight(GGML_TYPE_F32, 512, 512)->extra, nullptr);
-      pretended_root = nullptr;
     });
   }
 }

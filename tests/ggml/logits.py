@@ -21,11 +21,23 @@ def run(
     batches: Sequence[int] = (PROMPT, TOKEN),
     gpus: int = 1,
     cpu_moe: bool = False,
+    late: bool = False,
     **model_settings: int,
 ) -> tuple[np.ndarray, str]:
-    """Loads the backends in order. `model_settings` are fields of llama_model_params."""
+    """Loads the backends in order: before the model, or if `late`, after it.
+
+    `model_settings` are fields of llama_model_params.
+    """
     out = model.with_suffix(".npy")
-    request = [str(model), str(out), list(map(str, backends)), batches, cpu_moe, model_settings]
+    request = [
+        str(model),
+        str(out),
+        list(map(str, backends)),
+        batches,
+        cpu_moe,
+        late,
+        model_settings,
+    ]
     result = subprocess.run(
         [sys.executable, __file__, json.dumps(request)],
         env={**os.environ, "SLUICE_VERBOSE": "1", "FAKE_GPUS": str(gpus)},
@@ -44,12 +56,11 @@ def assert_agree(ours: np.ndarray, stock: np.ndarray) -> None:
 def main() -> None:
     import llama_cpp as llama
 
-    path, out, backends, batches, cpu_moe, model_settings = json.loads(sys.argv[1])
+    path, out, backends, batches, cpu_moe, late, model_settings = json.loads(sys.argv[1])
     library: Any = llama.llama_cpp._lib
     library.ggml_backend_load.restype = ctypes.c_void_p
     library.ggml_backend_cpu_buffer_type.restype = ctypes.c_void_p
-    for backend in backends:
-        assert library.ggml_backend_load(backend.encode())
+    assert late or all(library.ggml_backend_load(backend.encode()) for backend in backends)
 
     settings = llama.llama_model_default_params()
     for name, value in model_settings.items():
@@ -62,6 +73,7 @@ def main() -> None:
         settings.tensor_buft_overrides = ctypes.addressof(overrides)
     model = llama.llama_model_load_from_file(path.encode(), settings)
     assert model
+    assert not late or all(library.ggml_backend_load(backend.encode()) for backend in backends)
     context_settings = llama.llama_context_default_params()
     context_settings.n_threads = context_settings.n_threads_batch = 2
     context = llama.llama_init_from_model(model, context_settings)

@@ -8,8 +8,6 @@
 namespace sluice::test {
 namespace {
 
-ggml_backend_dev_t CpuDevice() { return ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU); }
-
 // Two layers of a product and attention, with nodes of ggml's before, between and after them.
 ggml_tensor* TwoLayers(Graph& g, ggml_tensor** first_attention = nullptr) {
   const Attention a;
@@ -21,23 +19,23 @@ ggml_tensor* TwoLayers(Graph& g, ggml_tensor** first_attention = nullptr) {
   return ggml_scale(g, a.Build(g, x), 2);
 }
 
-// Expects the product on Sluice, and this many of the two attentions.
+// Expects all on Sluice if `attended` is 2, and nothing if it is 0.
 void ExpectTwoLayers(Graph& graph, int attended) {
   Graph stock(Place::kStock);
   EXPECT_LT(Distance(graph.Run(TwoLayers(graph)), stock.Run(TwoLayers(stock))), kAttentionBound);
-  EXPECT_EQ(graph.taken, 1);
+  EXPECT_EQ(graph.taken, attended / 2);
   EXPECT_EQ(graph.attended, attended);
 }
 
 void ExpectTwoLayers(int attended) {
-  Graph graph(Place::kAllocated);
+  Graph graph(Place::kCpuBuffer);
   ExpectTwoLayers(graph, attended);
 }
 
 TEST(GgmlStandIn, RunsTheNodesRoundAttentionInOrder) { ExpectTwoLayers(2); }
 
 TEST(GgmlStandIn, IsStockWhenAskedForAReference) {
-  Graph stock(Place::kStock), graph(Place::kAllocated);
+  Graph stock(Place::kStock), graph(Place::kCpuBuffer);
   stock.configure_cpu =
       graph.configure_cpu = [](ggml_backend_t cpu) { ggml_backend_cpu_set_use_ref(cpu, true); };
   EXPECT_EQ(graph.Run(Attention().Build(graph)), stock.Run(Attention().Build(stock)));
@@ -46,7 +44,7 @@ TEST(GgmlStandIn, IsStockWhenAskedForAReference) {
 
 TEST(GgmlStandIn, StopsWhereTheAbortCallbackSays) {
   for (int attended : {0, 1, 2}) {
-    Graph graph(Place::kAllocated);
+    Graph graph(Place::kCpuBuffer);
     graph.expected_status = GGML_STATUS_ABORTED;
     graph.configure_cpu = [&](ggml_backend_t cpu) {
       const auto abort = [](void* limit) { return attention_calls >= *static_cast<int*>(limit); };
@@ -67,7 +65,7 @@ TEST(GgmlStandIn, HasAsManyThreadsAsGgml) {
                                                 {-1, none, GGML_DEFAULT_N_THREADS},
                                                 {2, three, 2},
                                                 {0, three, 3}}) {
-    Graph graph(Place::kAllocated);
+    Graph graph(Place::kCpuBuffer);
     graph.threads = threads;
     graph.configure_cpu = [pool = pool](ggml_backend_t cpu) {
       ggml_backend_cpu_set_threadpool(cpu, pool);
@@ -96,16 +94,16 @@ TEST(GgmlStandIn, ShowsAnEvalCallbackTheResultOfAttention) {
     g.Run(TwoLayers(g, &observer.wanted));
     return observer.result;
   };
-  Graph stock(Place::kStock), graph(Place::kAllocated);
+  Graph stock(Place::kStock), graph(Place::kCpuBuffer);
   const Row expected = observe(stock);
   ASSERT_FALSE(expected.empty());
   EXPECT_LT(Distance(observe(graph), expected), kAttentionBound);
   EXPECT_EQ(graph.attended, 2);
 }
 
-// llama.cpp gives ggml's repacking the weights that no other buffer takes. Only ggml can read them.
+// As those of a model that was loaded before Sluice. Only ggml can read them.
 TEST(GgmlStandIn, MultipliesByWeightsInGgmlsExtraBuffers) {
-  SluiceDevice();
+  LoadSluice();
   const auto extra_types = reinterpret_cast<ggml_backend_dev_get_extra_bufts_t>(
       ggml_backend_reg_get_proc_address(CpuDevice()->reg, "ggml_backend_dev_get_extra_bufts"));
   ggml_backend_buffer_type_t* type = extra_types(CpuDevice());
@@ -124,42 +122,14 @@ TEST(GgmlStandIn, MultipliesByWeightsInGgmlsExtraBuffers) {
     return g.Run(
         a.Build(g, ggml_reshape_3d(g, ggml_scale(g, q, 0.125f), a.size, a.heads, a.queries)));
   };
-  Graph stock(Place::kStock), graph(Place::kAllocated);
+  Graph stock(Place::kStock), graph(Place::kCpuBuffer);
   EXPECT_LT(Distance(run(graph), run(stock)), kAttentionBound);
   EXPECT_EQ(graph.attended, 1);
   EXPECT_EQ(graph.taken, 0);
 }
 
-TEST(GgmlStandIn, LeavesTheProductsOfAnotherSchedulerOnTheDevice) {
-  const ggml_backend_ptr other_sluice(ggml_backend_dev_init(SluiceDevice(), nullptr));
-  const ggml_backend_ptr other_cpu(ggml_backend_dev_init(CpuDevice(), nullptr));
-  Graph graph(Place::kAllocated);
-  graph.stand_in = false;
-  ExpectTwoLayers(graph, 0);
-  EXPECT_EQ(graph.on_device, 1);
-}
-
-TEST(GgmlStandIn, GivesTheProductsBackWhenItIsFreed) {
-  const ggml_backend_ptr sluice(ggml_backend_dev_init(SluiceDevice(), nullptr));
-  ggml_backend_ptr cpu(ggml_backend_dev_init(CpuDevice(), nullptr));
-  Graph g(Place::kAllocated);
-  const ggml_tensor* product = ggml_mul_mat(g, g.Weight(GGML_TYPE_F32, 32, 4), g.Input(32, 1));
-  EXPECT_FALSE(ggml_backend_supports_op(sluice.get(), product));
-  cpu.reset();
-  EXPECT_TRUE(ggml_backend_supports_op(sluice.get(), product));
-}
-
-TEST(GgmlStandIn, TakesNoProductsFromABackendThatIsAlreadyAtWork) {
-  const ggml_backend_ptr sluice(ggml_backend_dev_init(SluiceDevice(), nullptr));
-  Graph g(Place::kAllocated);
-  ASSERT_EQ(ggml_backend_graph_compute(sluice.get(), ggml_new_graph(g)), GGML_STATUS_SUCCESS);
-  const ggml_backend_ptr cpu(ggml_backend_dev_init(CpuDevice(), nullptr));
-  const ggml_tensor* product = ggml_mul_mat(g, g.Weight(GGML_TYPE_F32, 32, 4), g.Input(32, 1));
-  EXPECT_TRUE(ggml_backend_supports_op(sluice.get(), product));
-}
-
 TEST(GgmlStandIn, AsksTheAbortCallbackAfterAProduct) {
-  Graph g(Place::kAllocated);
+  Graph g(Place::kCpuBuffer);
   g.expected_status = GGML_STATUS_ABORTED;
   g.configure_cpu = [](ggml_backend_t cpu) {
     ggml_backend_cpu_set_abort_callback(
@@ -176,22 +146,25 @@ TEST(GgmlStandIn, KeepsTheCpuDeviceHoweverOftenItIsLoaded) {
     const size_t devices = ggml_backend_dev_count();
     for (int i = 0; i < 2; ++i) {
       EXPECT_NE(ggml_backend_load(SLUICE_GGML_BACKEND), nullptr);
-      Graph graph(Place::kAllocated);
+      Graph graph(Place::kCpuBuffer);
+      graph.cpu.reset(ggml_backend_dev_init(CpuDevice(), nullptr));
       EXPECT_EQ(MessagesOf([&] { ExpectTwoLayers(graph, 2); }), "");
       EXPECT_EQ(ggml_backend_get_device(graph.cpu.get()), before);
       EXPECT_EQ(CpuDevice(), before);
-      EXPECT_EQ(ggml_backend_dev_count(), devices + 1);
+      EXPECT_EQ(ggml_backend_dev_count(), devices);
     }
   });
 }
 
 // As a program may order them in a GGML_BACKEND_DL build.
-TEST(GgmlStandIn, WorksIfTheCpuDeviceIsLoadedAfterSluice) {
+TEST(GgmlStandIn, AsksToBeLoadedAfterTheCpuDevice) {
   InNewProcess([] {
     ggml_backend_unload(ggml_backend_cpu_reg());
-    SluiceDevice();
+    EXPECT_EQ(
+        MessagesOf([] { EXPECT_EQ(ggml_backend_load(SLUICE_GGML_BACKEND), nullptr); }),
+        "sluice: the backend is not in use: ggml has no CPU device yet; load Sluice after it");
     ggml_backend_register(ggml_backend_cpu_reg());
-    EXPECT_EQ(MessagesOf([] { ExpectTwoLayers(2); }), "");
+    ExpectTwoLayers(2);
   });
 }
 
@@ -205,12 +178,12 @@ TEST(GgmlStandIn, StepsDownWhenSluiceIsUnloaded) {
   });
 }
 
-TEST(GgmlStandIn, SaysOnceThatAnEarlierCpuBackendKeepsAttention) {
+TEST(GgmlStandIn, SaysOnceThatAnEarlierCpuBackendIsStock) {
   InNewProcess([] {
-    Graph graph(Place::kAllocated);
+    Graph graph(Place::kCpuBuffer);
     graph.cpu.reset(ggml_backend_dev_init(CpuDevice(), nullptr));
     EXPECT_EQ(MessagesOf([&] { ExpectTwoLayers(graph, 0); }),
-              "sluice: warning: attention does not run on Sluice, because the CPU backend was "
+              "sluice: warning: nothing runs on Sluice, because the CPU backend was "
               "started before Sluice was loaded, or by ggml_backend_cpu_init and not through its "
               "device");
   });
@@ -229,7 +202,7 @@ TEST(GgmlStandIn, StaysOutOfACpuBackendWhoseSettingsItCannotRead) {
       return backend;
     };
     EXPECT_EQ(MessagesOf([] { ExpectTwoLayers(0); }),
-              "sluice: warning: attention does not run on Sluice, because Sluice cannot read the "
+              "sluice: the backend is not in use: it cannot read the "
               "settings of ggml's CPU backend");
   });
 }

@@ -17,16 +17,17 @@ FORMATS = (
 )
 
 
+def test_a_slice_of_attention_passes():
+    _, report = run_backend_ops("FLASH_ATTN_EXT", ATTENTION)
+    assert report.attentions >= 110
+
+
 @pytest.mark.parametrize(
-    ("device", "op", "cases", "least"),
-    [
-        ("Sluice", "FLASH_ATTN_EXT", ATTENTION, 110),
-        ("CPU", "FLASH_ATTN_EXT", HEAD_SIZES, 48),  # the stand-in, against itself with use_ref
-        ("Sluice", "MUL_MAT", ",m=16,", 250),
-        ("Sluice", "MUL_MAT_ID", "n_mats=4,n_used=2,", 50),
-    ],
-    ids=["attention", "stand-in", "products", "experts"],
+    ("op", "cases", "least"),
+    [("MUL_MAT", ",m=16,", 250), ("MUL_MAT_ID", "n_mats=4,n_used=2,", 50)],
+    ids=["products", "experts"],
 )
-def test_a_slice_passes(device, op, cases, least):
-    ran, _ = run_backend_ops(device, op, cases, FORMATS if "MUL_MAT" in op else ())
-    assert ran >= least
+def test_a_slice_of_products_passes_in_every_format(op, cases, least):
+    _, report = run_backend_ops(op, cases)
+    assert set(report.products) == set(FORMATS)
+    assert sum(report.products.values()) >= least

@@ -35,7 +35,8 @@ def load_on_another_thread():
 def start_sluices_threads():
     class Options(ctypes.Structure):
         _fields_ = [("size", ctypes.c_size_t), ("backend", ctypes.c_char_p),
-                    ("threads", ctypes.c_int32), ("offload_mib", ctypes.c_int32)]
+                    ("threads", ctypes.c_int32), ("offload_mib", ctypes.c_int32),
+                    ("parallel_for", ctypes.c_void_p), ("pool", ctypes.c_void_p)]
     options, context = Options(ctypes.sizeof(Options), b"cpu", 3), ctypes.c_void_p()
     assert sluice.sluice_context_create(ctypes.byref(options), ctypes.byref(context)) == 0
     assert sluice.sluice_context_threads(context) == 3

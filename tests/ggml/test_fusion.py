@@ -21,6 +21,7 @@ BATCHES = (logits.PROMPT, logits.TOKEN, 5)
         ("gpt-oss", 0, 1, 4 + 1 + 4),
         ("deepseek", 1, 1, 4 + 1 + 4 + 4),  # a shared expert
         ("deepseek2", 1, 1, 5 + 1 + 3 + 4),  # and the experts' gate and up in one tensor
+        ("deepseek2 with MLA", 1, 1, 6 + 1 + 4 + 4),  # attn_k_b and attn_v_b
     ],
 )
 def test_each_layer_is_fused_and_gives_the_same_logits(

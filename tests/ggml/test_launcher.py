@@ -81,15 +81,6 @@ def test_signals_reach_the_program_and_it_has_every_core(launcher, decode, model
         assert process.wait(60) == -number
 
 
-def test_dev_sluice_keeps_flash_attention_fusion_and_packing(launcher, decode, model):
-    plain, _, plain_log = launcher.decode(decode, model)
-    named, _, log = launcher.decode(decode, model, "-dev")
-    assert named == plain
-    assert "assigned to device Sluice" in log
-    buffers = re.compile(r"Sluice model buffer size.*")
-    assert buffers.findall(log) == buffers.findall(plain_log) != []
-
-
 def test_check_says_what_it_found_and_what_would_be_declined(launcher, decode, tmp_path):
     writer = gguf.GGUFWriter(tmp_path / "m.gguf", "llama", split_max_tensors=2)
     for name, format in {"a": "Q4_K", "b": "IQ1_S", "c": "F32", "d": "IQ1_S"}.items():

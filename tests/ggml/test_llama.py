@@ -1,13 +1,14 @@
 """A real model, through llama-cpp-python with the backend. tools/test-llama runs these."""
 
 import os
-import re
 import subprocess
 import sys
 
 import gguf
+import logits
+import numpy as np
 import pytest
-from host import BACKEND, ROOT, compare
+from host import BACKEND, ROOT, compare, read_report
 from host import real_model as model
 from tiny_model import LAYERS, write_model
 
@@ -61,8 +62,24 @@ def test_it_generates_text_and_says_what_it_did(loading):
         pytest.skip("this process may not lock memory")
     assert result.returncode == 0, result.stderr
     assert "Paris" in result.stdout
-    packed = re.search(r"sluice: \w+ took [1-9]\d+ operations, .* packed (\d+) MiB", result.stderr)
-    assert (int(packed[1]) > 50) == (loading == "mapped")
+    report = read_report(result.stderr)
+    # 30 layers have 7 products each, and the output layer is tied to the embeddings.
+    assert report.ffns > 0 and sum(report.products.values()) == report.ffns // 30 * (30 * 7 + 1)
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_ggml_repacks_only_a_model_that_is_loaded_before_sluice(tmp_path, late):
+    (path := tmp_path / "model.gguf").symlink_to(model("Q4_0"))
+    stock, stock_log = logits.run(path, [])
+    if "CPU_REPACK model buffer" not in stock_log:
+        pytest.skip("ggml repacks nothing on this CPU")
+    ours, log = logits.run(path, [BACKEND], late=late)
+    if "which Sluice lacks" in log:
+        pytest.skip("ggml keeps these weights on this CPU")
+    assert np.linalg.norm(ours - stock) < 0.05 * np.linalg.norm(stock)
+    assert ("CPU_REPACK model buffer" in log) == ("is in the layout of CPU_REPACK" in log) == late
+    report = read_report(log)
+    assert report.attentions > 0 and ("q4_0" in report.products) != late
 
 
 def test_compare_names_a_file_that_is_no_model(tmp_path):

@@ -41,6 +41,10 @@ LATENT_ATTENTION = weights(
     attn_kv_b=(HEADS * (HEAD_SIZE // 2 + HEAD_SIZE), RANK),
     attn_output=(WIDTH, WIDTH),
 )
+# As llama.cpp converts DeepSeek today: a matrix for each head.
+ABSORBED_ATTENTION = without(LATENT_ATTENTION, "attn_kv_b") | weights(
+    attn_k_b=(HEADS, RANK, HEAD_SIZE // 2), attn_v_b=(HEADS, HEAD_SIZE, RANK)
+)
 
 # Each model's architecture, and the tensors of one of its layers.
 MODELS: dict[str, tuple[str, Shapes]] = {
@@ -70,6 +74,7 @@ MODELS: dict[str, tuple[str, Shapes]] = {
         | weights(ffn_gate_up_exps=(EXPERTS, 2 * HIDDEN, WIDTH))
         | ffn("_shexp"),
     ),
+    "deepseek2 with MLA": ("deepseek2", NORMS | ABSORBED_ATTENTION | ROUTED | ffn("_shexp")),
 }
 
 
@@ -99,6 +104,12 @@ def write_model(path: Path, model: str = "llama", context: int = 512) -> None:
         writer.add_q_lora_rank(RANK)
         writer.add_kv_lora_rank(RANK)
         writer.add_rope_dimension_count(HEAD_SIZE // 2)
+    if "attn_k_b.weight" in layer:
+        writer.add_head_count_kv(1)
+        writer.add_key_length(RANK + HEAD_SIZE // 2)
+        writer.add_value_length(RANK)
+        writer.add_key_length_mla(HEAD_SIZE)
+        writer.add_value_length_mla(HEAD_SIZE)
 
     shapes = weights(token_embd=(WORDS, WIDTH), output=(WORDS, WIDTH), output_norm=(WIDTH,))
     if "attn_norm.bias" in layer:

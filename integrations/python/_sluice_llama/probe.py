@@ -96,9 +96,6 @@ def try_backend(ggml: Ggml, folder: str, backend: str, model: str | None) -> dic
         address = ggml.call(c_void_p, "ggml_backend_reg_get_proc_address", sluice, name.encode())
         return ctypes.CFUNCTYPE(result, *map(type, arguments))(address)(*arguments)
 
-    if reason := call(c_char_p, "sluice_stand_in_for_cpu"):
-        print(reason.decode(), file=sys.stderr)
-        return {}
     tensors: dict[str, int] = {}
     for path in model_files(model) if model is not None else []:
         if (found := tensors_of(ggml, path)) is None:

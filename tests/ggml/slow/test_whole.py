@@ -6,8 +6,9 @@ from host import ROOT, check_long_perplexity, run_backend_ops
 
 @pytest.mark.parametrize("op", ["FLASH_ATTN_EXT", "MUL_MAT", "MUL_MAT_ID"])
 def test_backend_ops_passes_with_the_counts_in_the_docs(op):
-    ran, declined = run_backend_ops("Sluice", op)
-    assert f"| `{op}` | {ran:,} | {declined:,} |" in (ROOT / "docs/ggml-backend.md").read_text()
+    cases, report = run_backend_ops(op)
+    ours = report.attentions if op == "FLASH_ATTN_EXT" else sum(report.products.values())
+    assert f"| `{op}` | {cases:,} | {ours:,} |" in (ROOT / "docs/ggml-backend.md").read_text()
 
 
 @pytest.mark.parametrize("cache", ["f16", "q8_0"])

@@ -1,0 +1,41 @@
+// These functions stand before the shared libraries' own, to record the calls.
+
+#include "tests/ggml/graph.h"
+
+ggml_status ggml_graph_compute(ggml_cgraph* graph, ggml_cplan* plan) {
+  for (int i = 0; i < ggml_graph_n_nodes(graph); ++i) {
+    sluice::test::computed_by_ggml.insert(ggml_graph_node(graph, i));
+  }
+  return SLUICE_ORIGINAL(ggml_graph_compute)(graph, plan);
+}
+
+sluice_status sluice_ffn(sluice_context* context, sluice_activation f,
+                         const sluice_gate_options* options, const sluice_weights* gate,
+                         const sluice_weights* up, const sluice_weights* down,
+                         const sluice_matrix* x, const sluice_matrix* out) {
+  ++sluice::test::ffn_calls;
+  return SLUICE_ORIGINAL(sluice_ffn)(context, f, options, gate, up, down, x, out);
+}
+
+sluice_status sluice_linear_group(sluice_context* context, const sluice_weights* const* weights,
+                                  int32_t count, const sluice_matrix* x,
+                                  const sluice_matrix* outs) {
+  sluice::test::group_sizes.push_back(count);
+  return SLUICE_ORIGINAL(sluice_linear_group)(context, weights, count, x, outs);
+}
+
+sluice_status sluice_stack_experts(sluice_context* context, sluice_activation f,
+                                   const sluice_gate_options* options, const sluice_stack* gate,
+                                   const sluice_stack* up, const sluice_stack* down,
+                                   const sluice_routing* routing, const sluice_matrix* x,
+                                   const sluice_matrix* out) {
+  sluice::test::experts_calls.push_back(routing->weights != nullptr);
+  return SLUICE_ORIGINAL(sluice_stack_experts)(context, f, options, gate, up, down, routing, x,
+                                               out);
+}
+
+sluice_status sluice_stack_linear(sluice_context* context, const sluice_stack* stack,
+                                  const sluice_heads* x, const sluice_heads* out) {
+  ++sluice::test::stack_calls;
+  return SLUICE_ORIGINAL(sluice_stack_linear)(context, stack, x, out);
+}
