@@ -18,6 +18,5 @@ sluice_carry_highway(sluice sluice ${SLUICE_ORIGIN})
 set(root ${PROJECT_SOURCE_DIR})
 install(DIRECTORY ${root}/integrations/ggml DESTINATION sluice/backend/integrations
         FILES_MATCHING PATTERN "*.cc" PATTERN "*.h" PATTERN __pycache__ EXCLUDE)
-install(FILES ${root}/cpu/cgroup.cc ${root}/cpu/cgroup.h DESTINATION sluice/backend/cpu)
 install(FILES ${root}/include/sluice/sluice.h ${root}/include/sluice/sluice.hpp
         DESTINATION sluice/backend/include/sluice)

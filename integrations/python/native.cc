@@ -14,6 +14,7 @@
 #include <optional>
 #include <string>
 #include <tuple>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -95,24 +96,59 @@ sluice_heads HeadsView(const Array& array, const Format& format = {}) {
   return view;
 }
 
-sluice::Weights Load(Context& context, Stream stream, const sluice_matrix& matrix,
-                     const float* bias, sluice_storage storage, sluice_precision precision) {
-  std::optional<sluice::Weights> weights;
-  context.Run(stream,
-              [&](sluice::Context& c) { weights.emplace(c, matrix, bias, storage, precision); });
-  return std::move(weights).value();
+// make(context), without the GIL.
+template <class Make>
+auto Made(Context& context, Stream stream, const Make& make) {
+  std::optional<std::invoke_result_t<Make, sluice::Context&>> made;
+  context.Run(stream, [&](sluice::Context& c) { made = make(c); });
+  return std::move(made).value();
+}
+
+sluice_storage Storage(bool borrow) { return borrow ? SLUICE_BORROW : SLUICE_PACK; }
+sluice_precision Precision(bool fast) {
+  return fast ? SLUICE_PRECISION_FAST : SLUICE_PRECISION_FULL;
 }
 
 struct Weights {
   Weights(Context& context, Stream stream, const Input& matrix, const Format& format,
-          const std::optional<Bias>& bias, bool borrow, bool fast)
-      : weights(Load(context, stream, View(matrix, format), bias ? bias->data() : nullptr,
-                     borrow ? SLUICE_BORROW : SLUICE_PACK,
-                     fast ? SLUICE_PRECISION_FAST : SLUICE_PRECISION_FULL)),
+          const std::optional<Bias>& bias, bool borrow, bool fast, bool transposed,
+          bool interleaved)
+      : weights(Made(context, stream,
+                     [&](sluice::Context& c) {
+                       return sluice::Weights(c, View(matrix, format),
+                                              bias ? bias->data() : nullptr, Storage(borrow),
+                                              Precision(fast), {transposed, interleaved});
+                     })),
         borrowed(borrow ? matrix : Input()) {}
 
   sluice::Weights weights;
   Input borrowed;  // keeps that memory alive
+};
+
+// A sluice::Stack.
+struct Matrices {
+  Matrices(Context& context, const HeadsInput& matrices, const Format& format,
+           const std::optional<Input>& biases, bool borrow, bool fast, bool transposed,
+           bool interleaved)
+      : stack(Made(context, {},
+                   [&](sluice::Context& c) {
+                     const sluice_heads all = HeadsView(matrices, format);
+                     const sluice_matrix first{all.data,        all.tokens, all.size,
+                                               all.token_bytes, all.dtype,  all.memory};
+                     const sluice_matrix rows = biases ? View(*biases) : sluice_matrix{};
+                     if (all.heads > INT32_MAX)
+                       throw nb::value_error("a stack has at most 2^31 - 1 matrices");
+                     return sluice::Stack(c, first, static_cast<int32_t>(all.heads), all.head_bytes,
+                                          biases ? &rows : nullptr, Storage(borrow),
+                                          Precision(fast), {transposed, interleaved});
+                   })),
+        borrowed(borrow ? matrices : HeadsInput()),
+        borrowed_biases(borrow ? biases : std::nullopt) {}
+
+  sluice::Stack stack;
+  // These keep that memory alive.
+  HeadsInput borrowed;
+  std::optional<Input> borrowed_biases;
 };
 
 void CreateStack(Stack* stack, const std::vector<std::vector<const Weights*>>& sides,
@@ -175,7 +211,7 @@ void Attention(Context& context, Stream stream, const HeadsInput& q, const Heads
   const sluice::AttentionOptions options{scale,
                                          softcap,
                                          false,
-                                         fast ? SLUICE_PRECISION_FAST : SLUICE_PRECISION_FULL,
+                                         Precision(fast),
                                          DataOf(begin),
                                          DataOf(end),
                                          mask ? &mask_view : nullptr,
@@ -235,6 +271,37 @@ void Read(const Weights& weights, const Format& format, const Output& out) {
   weights.weights.Read(View(out, format));
 }
 
+// Each `heads` consecutive rows of x and of out are a token.
+void StackLinear(Context& context, const Matrices& matrices, int64_t heads, const Input& x,
+                 const Output& out) {
+  const auto as_heads = [&](const sluice_matrix& m) {
+    return sluice_heads{
+        m.data, heads == 0 ? 0 : m.rows / heads, heads, m.cols, 0, m.row_bytes, m.dtype, m.memory};
+  };
+  context.Run({}, [&](sluice::Context& c) {
+    c.Linear(matrices.stack, as_heads(View(x)), as_heads(View(out)));
+  });
+}
+
+using StackedExperts = std::tuple<std::optional<const Matrices*>, const Matrices*, const Matrices*>;
+
+void StackExperts(Context& context, Stream stream, sluice_activation f, float limit,
+                  float up_offset, const StackedExperts& layers, int64_t per_token,
+                  const Columns& chosen, const std::optional<Bias>& weights, const Input& x,
+                  const Output& out) {
+  const sluice_routing routing{per_token, DataOf(chosen), DataOf(weights)};
+  context.Run(stream, [&](sluice::Context& c) {
+    const auto& [gate, up, down] = layers;
+    c.Experts(f, gate ? &(*gate)->stack : nullptr, up->stack, down->stack, routing, View(x),
+              View(out), {limit, up_offset});
+  });
+}
+
+void ReadMatrix(const Matrices& matrices, int32_t index, const Format& format, const Output& out) {
+  const WithoutGil released;
+  matrices.stack.Read(index, View(out, format));
+}
+
 using FormatFacts = std::tuple<const char*, sluice_dtype, size_t, size_t, size_t>;
 
 std::vector<FormatFacts> Formats() {
@@ -285,6 +352,11 @@ NB_MODULE(_native, m) {
       .def("experts", Experts, stream, nb::arg("f"), nb::arg("limit"), nb::arg("up_offset"),
            nb::arg("named"), nb::arg("per_token"), array("chosen"), array("weights").none(),
            array("x"), array("out"))
+      .def("stack_linear", StackLinear, nb::arg("stack"), nb::arg("heads"), array("x"),
+           array("out"))
+      .def("stack_experts", StackExperts, stream, nb::arg("f"), nb::arg("limit"),
+           nb::arg("up_offset"), nb::arg("layers"), nb::arg("per_token"), array("chosen"),
+           array("weights").none(), array("x"), array("out"))
       .def("tensor_linear", sluice::python::TensorLinear, nb::arg("stack"), nb::arg("bias").none(),
            nb::arg("x"), nb::arg("dtype"))
       .def("tensor_ffn", sluice::python::TensorFfn)
@@ -297,9 +369,17 @@ NB_MODULE(_native, m) {
 
   nb::class_<Weights>(m, "Weights")
       .def(nb::init<Context&, Stream, const Input&, const Format&, const std::optional<Bias>&, bool,
-                    bool>(),
+                    bool, bool, bool>(),
            nb::arg("context"), stream, array("matrix"), nb::arg("format").none(),
-           nb::arg("bias").none(), nb::arg("borrow"), nb::arg("fast"))
+           nb::arg("bias").none(), nb::arg("borrow"), nb::arg("fast"),
+           nb::arg("transposed") = false, nb::arg("interleaved") = false)
       .def_prop_ro("backend", [](const Weights& weights) { return weights.weights.backend(); })
       .def("read", Read, nb::arg("format").none(), array("out"));
+
+  nb::class_<Matrices>(m, "Matrices")
+      .def(nb::init<Context&, const HeadsInput&, const Format&, const std::optional<Input>&, bool,
+                    bool, bool, bool>(),
+           nb::arg("context"), array("matrices"), nb::arg("format").none(), array("biases").none(),
+           nb::arg("borrow"), nb::arg("fast"), nb::arg("transposed"), nb::arg("interleaved"))
+      .def("read", ReadMatrix, nb::arg("index"), nb::arg("format").none(), array("out"));
 }

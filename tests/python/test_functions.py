@@ -237,7 +237,7 @@ W = sluice.Weights(np.ones((3, 4), np.float32))
         (lambda: sluice.ffn(X, "relu", up=W, down=W), ValueError, "down expects 4 inputs"),
         (lambda: sluice.Weights(X[0]), ValueError, r"matrix has shape \(4,\)"),
         (lambda: sluice.Weights(X, X[0]), ValueError, r"bias has shape \(4,\); expected \(2,\)"),
-        (lambda: sluice.Weights(X.T, borrow=True), ValueError, "cannot be borrowed"),
+        (lambda: sluice.Weights(X[:, ::2], borrow=True), ValueError, "cannot be borrowed"),
         (lambda: pickle.dumps(W), TypeError, "cannot be pickled"),
         (lambda: sluice.Context("avx22"), ValueError, sluice.backends()[0]),
         (lambda: sluice.Context("x" + "é" * 50), ValueError, "is unknown"),

@@ -21,14 +21,16 @@ from ._attention import attention
 from ._context import Context, backends
 from ._convert import convert
 from ._experts import Expert, experts
-from ._layers import Weights, ffn, linear
+from ._layers import ffn, linear
 from ._softmax import softmax
+from ._weights import Stack, Weights
 
 __version__: str = _native.version()
 
 __all__ = [
     "Context",
     "Expert",
+    "Stack",
     "Weights",
     "activate",
     "attention",

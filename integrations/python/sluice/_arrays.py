@@ -125,6 +125,37 @@ def matrix(array: Any, alignment: int = 1) -> Any:
     return exported(rows)
 
 
+def layout(array: Any) -> tuple[int, tuple[int, ...], int]:
+    """The address, the strides and the size of an element, in bytes."""
+    if isinstance(array, np.ndarray):
+        return array.ctypes.data, array.strides, array.itemsize
+    element = array.element_size()
+    return array.data_ptr(), tuple(element * stride for stride in array.stride()), element
+
+
+def is_readable(array: Any, alignment: int = 1) -> bool:
+    """Whether the vectors along its last dimension are contiguous, aligned and apart."""
+    address, strides, element = layout(array)
+    alignment = max(alignment, element)
+    used = [s for size, s in zip(array.shape[:-1], strides[:-1], strict=True) if size > 1]
+    return (
+        (array.shape[-1] <= 1 or strides[-1] == element)
+        and address % alignment == 0
+        and (address != 0 or 0 in array.shape)
+        and all(s >= array.shape[-1] * element and s % alignment == 0 for s in used)
+        and (isinstance(array, np.ndarray) or not array.is_neg())
+    )
+
+
+def readable(array: Any, alignment: int = 1) -> Any:
+    """`array` itself if it is that; else a copy."""
+    if is_readable(array, alignment):
+        return array
+    copy = empty(array, array.shape)
+    copy[...] = array
+    return copy
+
+
 def produce(out: Any, like: Any, shape: tuple[int, ...], write: Callable[[Any], None]) -> Any:
     """Has `write` fill `out` as a matrix, or else a new array of the same kind as `like`."""
     if out is None:

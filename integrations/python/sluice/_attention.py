@@ -35,35 +35,10 @@ def _broadcast(name: str, array: Any, shape: tuple[int, ...]) -> Any:
         ) from None
 
 
-def _layout(array: Any) -> tuple[int, tuple[int, ...], int]:
-    """The address, the strides and the size of an element, in bytes."""
-    if isinstance(array, np.ndarray):
-        return array.ctypes.data, array.strides, array.itemsize
-    element = array.element_size()
-    return array.data_ptr(), tuple(element * stride for stride in array.stride()), element
-
-
 def _unrepeated(array: Any, dimensions: int) -> Any:
     """`array` with a size of 1 in those of its first `dimensions` that repeat one memory."""
-    strides = _layout(array)[1][:dimensions]
+    strides = _arrays.layout(array)[1][:dimensions]
     return array[tuple(slice(0, 1) if stride == 0 else slice(None) for stride in strides)]
-
-
-def _readable(array: Any, alignment: int = 1) -> Any:
-    """`array` itself if its vectors are contiguous, aligned and apart; else a copy."""
-    address, strides, element = _layout(array)
-    alignment = max(alignment, element)
-    used = [s for size, s in zip(array.shape[:-1], strides[:-1], strict=True) if size > 1]
-    if (
-        (array.shape[-1] <= 1 or strides[-1] == element)
-        and address % alignment == 0
-        and all(s >= array.shape[-1] * element and s % alignment == 0 for s in used)
-        and (isinstance(array, np.ndarray) or not array.is_neg())
-    ):
-        return array
-    copy = _arrays.empty(array, array.shape)
-    copy[...] = array
-    return copy
 
 
 def _cache(name: str, array: Any, format: Any) -> tuple[Any, tuple[int, int] | None, int]:
@@ -112,7 +87,7 @@ def _additive(mask: Any) -> Any:
 
 
 def _part(array: Any, index: tuple[Any, ...]) -> Any:
-    return None if array is None else _arrays.exported(_readable(array[index]))
+    return None if array is None else _arrays.exported(_arrays.readable(array[index]))
 
 
 def attention(
@@ -172,7 +147,7 @@ def attention(
         raise ValueError(f"query has {heads} heads and key {key_heads}; pass enable_gqa=True")
     if heads % max(key_heads, 1) != 0:
         raise ValueError(f"query has {heads} heads, which is not a multiple of key's {key_heads}")
-    if all(x.shape[-3] == 1 or _layout(x)[1][-3] == 0 for x in (k, v)) and key_heads > 1:
+    if all(x.shape[-3] == 1 or _arrays.layout(x)[1][-3] == 0 for x in (k, v)) and key_heads > 1:
         k, v, key_heads = k[..., :1, :, :], v[..., :1, :, :], 1  # one head, expanded
     queries = q.shape[-2]
     q = _broadcast("query", q, (*batch, heads, *q.shape[-2:]))
@@ -195,19 +170,19 @@ def attention(
     out = _arrays.empty(q, (*batch, heads, queries, size))
     # The library takes one mask for all heads, so heads with masks of their own go one by one.
     parts = [(slice(None), slice(None))] if heads else []
-    if mask is not None and heads > 1 and _layout(mask)[1][-3] != 0:
+    if mask is not None and heads > 1 and _arrays.layout(mask)[1][-3] != 0:
         group = heads // max(key_heads, 1)
         parts = [(slice(h, h + 1), slice(h // group, h // group + 1)) for h in range(heads)]
     on, stream = place(context, q)
     # The library's masks have a row for each query, so one that repeats is copied, in blocks.
     blocks = [slice(None)]
-    if mask is not None and _layout(mask)[1][-2] == 0 and queries > _MASK_ROWS:
+    if mask is not None and _arrays.layout(mask)[1][-2] == 0 and queries > _MASK_ROWS:
         blocks = [slice(first, first + _MASK_ROWS) for first in range(0, queries, _MASK_ROWS)]
     for sequence in np.ndindex(*batch):
         for own, shared in parts:
             cache = (
-                _readable(k[(*sequence, shared)], k_alignment),
-                _readable(v[(*sequence, shared)], v_alignment),
+                _arrays.readable(k[(*sequence, shared)], k_alignment),
+                _arrays.readable(v[(*sequence, shared)], v_alignment),
             )
             for rows in blocks:
                 on.attention(

@@ -1,6 +1,6 @@
 """A mixture of experts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -8,30 +8,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _arrays, _native
+from . import _arrays
 from ._activations import enumerator, gating
 from ._arrays import AnyArray, Array
 from ._context import Context, place
-from ._layers import Weights, _run, _unwrap
+from ._layers import _run
+from ._weights import Stack, Stored, Weights, unwrap
 
 
 @dataclass(frozen=True, kw_only=True)
 class Expert:
-    """The layers of one FFN, as `sluice.ffn` takes them."""
+    """The layers of one FFN, as `sluice.ffn` takes them; or with Stacks, those of all experts."""
 
-    gate: Weights | None = None
-    up: Weights
-    down: Weights
+    gate: Weights | Stack | None = None
+    up: Weights | Stack
+    down: Weights | Stack
 
 
-def _layers(
-    index: int, expert: Expert
-) -> tuple[int, _native.Weights | None, _native.Weights, _native.Weights]:
-    name = f"experts[{index}]"
+def _layers(name: str, expert: Expert, kind: type[Stored]) -> tuple[Any, Any, Any]:
     if not isinstance(expert, Expert):
         raise TypeError(f"{name} is {type(expert).__name__}; expected sluice.Expert")
-    gate = None if expert.gate is None else _unwrap(f"{name}.gate", expert.gate)
-    return index, gate, _unwrap(f"{name}.up", expert.up), _unwrap(f"{name}.down", expert.down)
+    gate = None if expert.gate is None else unwrap(f"{name}.gate", expert.gate, kind)
+    return gate, unwrap(f"{name}.up", expert.up, kind), unwrap(f"{name}.down", expert.down, kind)
 
 
 def _numbers(name: str, values: Any, kinds: str, expected: str) -> Any:
@@ -48,7 +46,7 @@ def _numbers(name: str, values: Any, kinds: str, expected: str) -> Any:
 def experts(
     x: Array,
     activation: str,
-    experts: Sequence[Expert],
+    experts: Sequence[Expert] | Expert,
     chosen: "ArrayLike | AnyArray",
     weights: "ArrayLike | AnyArray | None" = None,
     *,
@@ -59,12 +57,15 @@ def experts(
 ) -> Array:
     """For each token t, the sum over j of weights[t, j] * ffn(x[t], experts[chosen[t, j]]).
 
+    `experts` is a list, or one Expert made of Stacks.
     `chosen` and `weights` have the shape (*x.shape[:-1], per_token), as `torch.topk` gives them.
     An index of -1, or a weight of 0, skips that slot. `weights` are all ones by default. The other
     arguments are as in `sluice.ffn`. This runs only on the CPU.
     """
     x = _arrays.checked("x", x)
-    if len(experts) == 0:
+    layers: Any = _layers("experts", experts, Stack) if isinstance(experts, Expert) else None
+    count = experts.up.shape[0] if isinstance(experts, Expert) else len(experts)
+    if count == 0:
         raise ValueError("experts is empty; expected at least one sluice.Expert")
     indices = _numbers("chosen", chosen, "iu", "integers")
     tokens = tuple(x.shape[:-1])
@@ -74,8 +75,8 @@ def experts(
         )
     named = np.unique(indices).tolist()
     for index in named[:1] + named[-1:]:
-        if not -1 <= index < len(experts):
-            raise ValueError(f"chosen has the index {index}; expected -1 to {len(experts) - 1}")
+        if not -1 <= index < count:
+            raise ValueError(f"chosen has the index {index}; expected -1 to {count - 1}")
 
     factors = None
     if weights is not None:
@@ -84,18 +85,23 @@ def experts(
             raise ValueError(f"weights has shape {factors.shape}; expected {indices.shape}")
         factors = factors.astype(np.float32).ravel()
 
-    # The others are never looked at. If there is none, the first gives the result its shape.
-    table = [_layers(index, experts[index]) for index in named if index >= 0]
-    table = table or [_layers(0, experts[0])]
     on, stream = place(context, x)
+    run: Callable[..., None]
+    if isinstance(experts, Expert):
+        run, down = on.stack_experts, experts.down
+    else:
+        # The others are never looked at. If there is none, the first gives the result its shape.
+        used = [index for index in named if index >= 0] or [0]
+        layers = [(i, *_layers(f"experts[{i}]", experts[i], Weights)) for i in used]
+        run, down = on.experts, experts[used[0]].down
     mix = partial(
-        on.experts,
+        run,
         stream,
         enumerator(activation),
         *gating(limit, up_offset),
-        table,
+        layers,
         indices.shape[-1],
         indices.astype(np.int32).ravel(),
         factors,
     )
-    return _run(mix, x, experts[table[0][0]].down.shape[0], out)
+    return _run(mix, x, down.shape[-2], out)

@@ -101,6 +101,20 @@ class Context:
         x: _Matrix,
         out: _Matrix,
     ) -> None: ...
+    def stack_linear(self, stack: Matrices, heads: int, x: _Matrix, out: _Matrix) -> None: ...
+    def stack_experts(
+        self,
+        stream: _Stream,
+        f: int,
+        limit: float,
+        up_offset: float,
+        layers: tuple[Matrices | None, Matrices, Matrices],
+        per_token: int,
+        chosen: Any,
+        weights: Any,
+        x: _Matrix,
+        out: _Matrix,
+    ) -> None: ...
     def tensor_linear(
         self, stack: Stack, bias: _Torch | None, x: _Torch, dtype: _Torch
     ) -> _Torch: ...
@@ -153,7 +167,23 @@ class Weights:
         bias: Any,
         borrow: bool,
         fast: bool,
+        transposed: bool = False,
+        interleaved: bool = False,
     ) -> None: ...
     @property
     def backend(self) -> str: ...
     def read(self, format: tuple[int, int] | None, out: _Matrix) -> None: ...
+
+class Matrices:
+    def __init__(
+        self,
+        context: Context,
+        matrices: _Heads,
+        format: tuple[int, int] | None,
+        biases: _Matrix | None,
+        borrow: bool,
+        fast: bool,
+        transposed: bool,
+        interleaved: bool,
+    ) -> None: ...
+    def read(self, index: int, format: tuple[int, int] | None, out: _Matrix) -> None: ...

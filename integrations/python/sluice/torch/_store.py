@@ -14,7 +14,7 @@ from torch import Tensor
 from .. import _native
 from .._context import Context, default_context
 from .._convert import convert
-from .._layers import Weights
+from .._weights import Weights
 
 DTYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
 BLOCK_VALUES = 32  # in Q8_0 and Q4_0
