@@ -3,6 +3,7 @@ include(${PROJECT_SOURCE_DIR}/third_party/googletest.cmake)
 # The tests that run on every backend in the list.
 add_library(sluice_suite OBJECT
   accuracy_test.cc
+  arrangement_test.cc
   attention_promises_test.cc
   attention_refusal_test.cc
   attention_test.cc
@@ -19,6 +20,7 @@ add_library(sluice_suite OBJECT
   range_test.cc
   refusal_test.cc
   softmax_test.cc
+  stack_test.cc
   subnormal_test.cc
   support_test.cc)
 sluice_own_target(sluice_suite)
@@ -41,13 +43,13 @@ endfunction()
 
 # No test can give itself a cgroup, so that one function is tested on a made-up file tree.
 sluice_test(sluice_test $<TARGET_OBJECTS:sluice_suite> ${PROJECT_SOURCE_DIR}/cpu/cgroup.cc)
-sluice_test(sluice_memory_test memory_test.cc)
+sluice_test(sluice_memory_test memory/allocations.cc memory/scratch_test.cc memory/weights_test.cc)
 if(SLUICE_SANITIZERS)
   target_compile_definitions(sluice_memory_test PRIVATE SLUICE_SANITIZED)
 endif()
 sluice_test(sluice_pool_test pool_test.cc)
 target_link_libraries(sluice_pool_test PRIVATE sluice_highway)
-sluice_test(sluice_property_test fuzz/calls.cc property_test.cc)
+sluice_test(sluice_property_test fuzz/calls.cc fuzz/layer_calls.cc property_test.cc)
 
 # This one tells Highway which CPU to detect, so it must share the library's copy of Highway.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
@@ -65,7 +67,7 @@ foreach(setting IN ITEMS OMP_DYNAMIC=true OMP_THREAD_LIMIT=1)
 endforeach()
 
 if(SLUICE_SANITIZERS MATCHES fuzzer)
-  add_executable(sluice_fuzz fuzz/calls.cc fuzz/fuzzer.cc)
+  add_executable(sluice_fuzz fuzz/calls.cc fuzz/layer_calls.cc fuzz/fuzzer.cc)
   sluice_own_target(sluice_fuzz)
   target_link_libraries(sluice_fuzz PRIVATE sluice_support sluice::sluice -fsanitize=fuzzer)
 endif()

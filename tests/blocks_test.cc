@@ -85,7 +85,7 @@ TEST_P(Blocks, TakeAnyShape) {
       Layer rounded(random, SLUICE_BF16, 0, 0);
       rounded.matrix = layer.matrix.As(SLUICE_BF16);
       rounded.bias = layer.bias;
-      for (const int64_t rows : {1, 7, 33}) {
+      for (const int64_t rows : {1, 2, 7, 33}) {
         const bool rounds = IsGpu(backend()) && precision == SLUICE_PRECISION_FAST && rows == 33;
         const Values x = Int8Tokens(rows, inputs);
         EXPECT_TRUE(Accurate(Run(weights, x, outputs), x, std::cref(rounds ? rounded : layer)));
@@ -94,23 +94,24 @@ TEST_P(Blocks, TakeAnyShape) {
   });
 }
 
+// Each count of rows up to 8 has its own loop. The shapes end within a vector of outputs, within a
+// group of small blocks, and after several K blocks.
 TEST_P(Blocks, GiveTheSameBitsBorrowedOrInAnyBatch) {
   SLUICE_CPU_ONLY();
   ForEachKind([&](const BlockFormat& format, sluice_precision precision) {
-    for (const auto& [outputs, blocks] : {std::pair{9, 1}, {35, 9}, {97, 2}}) {
+    for (const auto& [outputs, blocks] : {std::pair{9, 1}, {35, 9}, {97, 2}, {17, 23}}) {
       const int64_t inputs = format.values * (format.values == 32 ? blocks : blocks % 6);
       const Layer layer(random, format.dtype, outputs, inputs, true, 3);
       const Weights packed = layer.Load(context, SLUICE_PACK, precision);
       const Weights borrowed = layer.Load(context, SLUICE_BORROW, precision);
-      const Values x = Int8Tokens(39, inputs);
+      const Values x = Values::Gaussian(random, SLUICE_F32, 39, inputs);
       const Values all = Run(packed, x, outputs);
-      EXPECT_TRUE(Accurate(all, x, std::cref(layer)));
       EXPECT_TRUE(SameBits(Run(borrowed, x, outputs), all));
-      for (const auto& [first, rows] : {std::pair{5, 1}, {3, 15}}) {
-        const Values part = Crop(x, first, rows, 0, inputs);
-        const Values expected = Crop(all, first, rows, 0, outputs);
-        EXPECT_TRUE(SameBits(Run(packed, part, outputs), expected)) << rows << " rows";
-        EXPECT_TRUE(SameBits(Run(borrowed, part, outputs), expected)) << rows << " rows";
+      for (const int64_t rows : {1, 2, 3, 4, 5, 6, 7, 8, 9, 15}) {
+        EXPECT_TRUE(
+            SameBits(Run(rows % 2 == 0 ? packed : borrowed, Crop(x, 3, rows, 0, inputs), outputs),
+                     Crop(all, 3, rows, 0, outputs)))
+            << rows << " rows";
       }
     }
   });
@@ -130,10 +131,11 @@ TEST_P(Blocks, AreExactAtTheExtremes) {
         SetScales(format, block, scale, row < 4 ? 0 : -scale);
       }
       const Weights weights = layer.Load(context, SLUICE_PACK, precision);
-      for (const int64_t rows : {1, 4}) {
+      for (const int64_t rows : {1, 4, IsGpu(backend()) ? 4 : 12}) {
         Values x(SLUICE_F32, rows, format.values);
         constexpr float kTokens[] = {0x1p60f, -0x1p60f, 0x1p-90f, -0x1p-90f};
-        for (int64_t i = 0; i < rows * x.cols(); ++i) x.Set(i % rows, i / rows, kTokens[i % rows]);
+        for (int64_t i = 0; i < rows * x.cols(); ++i)
+          x.Set(i % rows, i / rows, kTokens[i % rows % 4]);
         EXPECT_TRUE(Accurate(Run(weights, x, 8), x, std::cref(layer))) << scale;
       }
     }

@@ -38,6 +38,14 @@ SLUICE_FIELD(sluice_weights_options, size, size_t, 0);
 SLUICE_FIELD(sluice_weights_options, bias, const float*, 8);
 SLUICE_FIELD(sluice_weights_options, storage, int32_t, 16);
 SLUICE_FIELD(sluice_weights_options, precision, int32_t, 20);
+SLUICE_FIELD(sluice_weights_options, transposed, int32_t, 24);
+SLUICE_FIELD(sluice_weights_options, interleaved, int32_t, 28);
+SLUICE_FIELD(sluice_stack_options, size, size_t, 0);
+SLUICE_FIELD(sluice_stack_options, biases, const sluice_matrix*, 8);
+SLUICE_FIELD(sluice_stack_options, storage, int32_t, 16);
+SLUICE_FIELD(sluice_stack_options, precision, int32_t, 20);
+SLUICE_FIELD(sluice_stack_options, transposed, int32_t, 24);
+SLUICE_FIELD(sluice_stack_options, interleaved, int32_t, 28);
 static_assert(sizeof(sluice_heads) == 56);
 SLUICE_FIELD(sluice_heads, data, void*, 0);
 SLUICE_FIELD(sluice_heads, tokens, int64_t, 8);
@@ -120,24 +128,38 @@ SLUICE_FUNCTION(sluice_linear_group, int32_t(C, const W*, int32_t, M, M));
 SLUICE_FUNCTION(sluice_experts,
                 int32_t(C, int32_t, const sluice_gate_options*, const sluice_expert*, int32_t,
                         const sluice_routing*, M, M));
+using S = const sluice_stack*;
+SLUICE_FUNCTION(sluice_stack_create,
+                int32_t(C, M, int32_t, int64_t, const sluice_stack_options*, sluice_stack**));
+SLUICE_FUNCTION(sluice_stack_destroy, void(sluice_stack*));
+SLUICE_FUNCTION(sluice_stack_read, int32_t(S, int32_t, M));
+SLUICE_FUNCTION(sluice_stack_linear, int32_t(C, S, H, H));
+SLUICE_FUNCTION(sluice_stack_experts, int32_t(C, int32_t, const sluice_gate_options*, S, S, S,
+                                              const sluice_routing*, M, M));
 }  // namespace frozen
 
-TEST(Interface, TakesContextOptionsFromBeforeThePool) {
+TEST(Interface, TakesTheFirstReleasesWeightsOptions) {
+  const float bias[] = {10, 20};
   struct {
     size_t size;
-    const char* backend;
-    int32_t threads;
-    int32_t offload_mib;
-  } const older = {sizeof(older), "cpu", 2, 0};
+    const float* bias;
+    int32_t storage;
+    int32_t precision;
+  } const older = {sizeof(older), bias, SLUICE_BORROW, SLUICE_PRECISION_FULL};
   const Values memory(SLUICE_F32, 1, sizeof(older) / 4);  // ends at a guard page
   std::memcpy(memory.Row(0), &older, sizeof(older));
-  Context context(*reinterpret_cast<const sluice_context_options*>(memory.Row(0)));
-  EXPECT_EQ(context.threads(), 2);
 
-  Random random(1);
-  const Values x = Values::Gaussian(random, SLUICE_F32, 64, 4096);
-  context.Activate(SLUICE_RELU, x, x);
-  EXPECT_GE(*std::min_element(x.floats(), x.floats() + 64 * 4096), 0);
+  Context context("cpu");
+  float values[] = {1, 2, 3, 4}, x[] = {1, 100}, out[2];
+  const sluice_matrix matrix = View(values, 2, 2), in = View(x, 1, 2), result = View(out, 1, 2);
+  sluice_weights* weights = nullptr;
+  Check(sluice_weights_create(context.get(), &matrix,
+                              reinterpret_cast<const sluice_weights_options*>(memory.Row(0)),
+                              &weights));
+  Check(sluice_linear(context.get(), weights, &in, &result));
+  sluice_weights_destroy(weights);
+  EXPECT_EQ(out[0], 211);
+  EXPECT_EQ(out[1], 423);
 }
 
 }  // namespace

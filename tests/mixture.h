@@ -32,6 +32,18 @@ struct Choices {
 
   float WeightOf(int64_t slot) const { return weights.empty() ? 1 : weights[slot]; }
 
+  // A token's weighted sum of result(expert), in float64.
+  template <class Result>
+  Row Mix(int64_t token, int64_t outputs, const Result& result) const {
+    Row sum(outputs);
+    for (int64_t slot = token * per_token; slot < (token + 1) * per_token; ++slot) {
+      if (experts[slot] < 0) continue;
+      const Row part = result(experts[slot]);
+      for (int64_t i = 0; i < outputs; ++i) sum[i] += WeightOf(slot) * part[i];
+    }
+    return sum;
+  }
+
   // From that token on.
   sluice_routing From(int64_t token = 0) const {
     return {per_token, experts.data() + token * per_token,
@@ -92,16 +104,11 @@ class ExpertSet {
 
   // One token's result in float64.
   Row InFloat64(const Choices& choices, int64_t token, const Row& x) const {
-    Row sum(outputs_);
-    for (int64_t slot = token * choices.per_token; slot < (token + 1) * choices.per_token; ++slot) {
-      if (choices.experts[slot] < 0) continue;
-      const Member& m = members_[choices.experts[slot]];
-      const Row result =
-          ExactFfn([&](double v) { return Exact(f, v); }, m.gated ? &m.gate.layer : nullptr,
-                   m.up.layer, m.down.layer, x, gating);
-      for (int64_t i = 0; i < outputs_; ++i) sum[i] += choices.WeightOf(slot) * result[i];
-    }
-    return sum;
+    return choices.Mix(token, outputs_, [&](int32_t expert) {
+      const Member& m = members_[expert];
+      return ExactFfn([&](double v) { return Exact(f, v); }, m.gated ? &m.gate.layer : nullptr,
+                      m.up.layer, m.down.layer, x, gating);
+    });
   }
 
   // The definition in f32, with a call of sluice_ffn for each slot.

@@ -159,6 +159,28 @@ TEST_P(LentPool, RunsExpertsInOneRegionOnSixteenThreads) {
   }
 }
 
+// DeepSeek's latent attention has 128 heads of 512 x 128.
+TEST_P(LentPool, RunsAProductForEachHeadInOneRegionOnSixteenThreads) {
+  Random random(1);
+  Context alone(backend(), 1);
+  const Values matrix = Values::Gaussian(random, SLUICE_Q8_0, 512 + 127, 128);
+  const Stack stack(alone, matrix.Slice(0, 512, 0, 128), 128, matrix.RowBytes(), nullptr,
+                    SLUICE_BORROW, SLUICE_PRECISION_FAST);
+  for (const int64_t tokens : {1, 4}) {
+    const HeadValues x{Values::Gaussian(random, SLUICE_F32, tokens * 128, 128), tokens, 128, false};
+    const auto run = [&](Context& context) {
+      HeadValues out{Values(SLUICE_F32, tokens * 128, 512), tokens, 128, false};
+      context.Linear(stack, x, out);
+      return std::move(out.values);
+    };
+    Pool pool;
+    Context context = pool.Lend(backend(), 16);
+    EXPECT_TRUE(SameBits(run(context), run(alone)));
+    EXPECT_EQ(pool.calls, 1);
+    EXPECT_EQ(pool.last_count, 16);
+  }
+}
+
 TEST_P(LentPool, RunsAGroupInOneRegionOnSixteenThreads) {
   Random random(1);
   Context alone(backend(), 1);

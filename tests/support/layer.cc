@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <numeric>
 
 namespace sluice::test {
@@ -19,6 +20,13 @@ Row RowOf(const Values& values, int64_t row) {
     for (int64_t col = 0; col < values.cols(); ++col) copy[col] = values.Get(row, col);
   }
   return copy;
+}
+
+bool SameBytes(const Values& a, const Values& b) {
+  for (int64_t row = 0; row < a.rows() && a.cols() != 0; ++row) {
+    if (std::memcmp(a.Row(row), b.Row(row), a.RowBytes()) != 0) return false;
+  }
+  return true;
 }
 
 double Distance(const Row& actual, const Row& exact) {
@@ -40,8 +48,31 @@ Layer::Layer(Random& random, sluice_dtype dtype, int64_t outputs, int64_t inputs
   for (float& value : bias) value = random.Gaussian();
 }
 
-Weights Layer::Load(Context& context, sluice_storage storage, sluice_precision precision) const {
-  return {context, matrix, bias.empty() ? nullptr : bias.data(), storage, precision};
+void Layer::Transpose(int64_t padding) {
+  Values& columns = transposed.emplace(matrix.dtype(), matrix.cols(), matrix.rows(), padding);
+  for (int64_t output = 0; output < matrix.rows(); ++output) {
+    for (int64_t input = 0; input < matrix.cols(); ++input) {
+      columns.SetBits(input, output, matrix.Bits(output, input));
+    }
+  }
+}
+
+Weights Layer::Load(Context& context, sluice_storage storage, sluice_precision precision,
+                    bool interleaved) const {
+  return {context, stored(),  bias.empty() ? nullptr : bias.data(),
+          storage, precision, {transposed.has_value(), interleaved}};
+}
+
+Layer Layer::EveryOther(int64_t first) const {
+  Random unused(0);
+  Layer half(unused, matrix.dtype(), 0, 0);
+  half.matrix = Values(matrix.dtype(), matrix.rows() / 2, matrix.cols());
+  for (int64_t row = first; row < matrix.rows(); row += 2) {
+    std::copy_n(matrix.Row(row), matrix.RowBytes(), half.matrix.Row(row / 2));
+    if (!bias.empty()) half.bias.push_back(bias[row]);
+  }
+  if (transposed) half.Transpose();
+  return half;
 }
 
 Row Layer::operator()(const Row& x) const {

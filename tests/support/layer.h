@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "sluice/sluice.hpp"
@@ -24,6 +25,9 @@ using Function = std::function<double(double)>;
 
 Row RowOf(const Values& values, int64_t row);
 
+// They have one shape and dtype.
+bool SameBytes(const Values& a, const Values& b);
+
 // The relative L2 distance of `actual` from `exact`. Infinite if that is not a number.
 double Distance(const Row& actual, const Row& exact);
 
@@ -32,13 +36,21 @@ struct Layer {
   Layer(Random& random, sluice_dtype dtype, int64_t outputs, int64_t inputs, bool biased = false,
         int64_t padding = 0);
 
+  // From now on, Load gives the library the matrix as [inputs, outputs]. For floats.
+  void Transpose(int64_t padding = 0);
+  const Values& stored() const { return transposed ? *transposed : matrix; }
+
   Weights Load(Context& context, sluice_storage storage = SLUICE_PACK,
-               sluice_precision precision = SLUICE_PRECISION_FULL) const;
+               sluice_precision precision = SLUICE_PRECISION_FULL, bool interleaved = false) const;
+
+  // A copy of the outputs first, first + 2 and so on.
+  Layer EveryOther(int64_t first) const;
 
   Row operator()(const Row& x) const;
 
   Values matrix;
   std::vector<float> bias;
+  std::optional<Values> transposed;
 };
 
 // `gate` may be null.
