@@ -31,8 +31,7 @@ struct Entry {
 
   std::string name;
   Batch batch;
-  Timer packed;
-  Timer borrowed;
+  Timer sluice;
   Timer ggml;  // the faster of plain and repacked
 };
 
@@ -47,12 +46,10 @@ bool Compare(const ExpertShape& shape, const std::regex& wanted, int rounds) {
   if (entries.empty()) return false;
 
   const ExpertSource source(shape);
-  const ExpertLayer packed = ExpertsOnSluice(source, SLUICE_PACK);
-  const ExpertLayer borrowed = ExpertsOnSluice(source, SLUICE_BORROW);
+  const ExpertLayer ours = ExpertsOnSluice(source);
   const ExpertLayer stock[] = {ExpertsOnGgml(source, false), ExpertsOnGgml(source, true)};
   for (Entry& entry : entries) {
-    entry.Add(entry.packed, packed);
-    entry.Add(entry.borrowed, borrowed);
+    entry.Add(entry.sluice, ours);
     for (const ExpertLayer& layer : stock) entry.Add(entry.ggml, layer);
   }
   Timer read;
@@ -68,21 +65,21 @@ bool Compare(const ExpertShape& shape, const std::regex& wanted, int rounds) {
   for (int round = 0; round < rounds; ++round) {
     read.Round();
     for (Entry& entry : entries) {
-      for (Timer* timer : {&entry.packed, &entry.borrowed, &entry.ggml}) timer->Round();
+      for (Timer* timer : {&entry.sluice, &entry.ggml}) timer->Round();
     }
   }
 
   const double bandwidth = bytes_read / read.best;
   const double expert_bytes = 3.0 * shape.hidden * source.up.RowBytes();
-  std::printf("%s, %d threads, reads %.1f GB/s. Times are in ms.\n%-24s %9s %9s %9s %9s %11s\n",
+  std::printf("%s, %d threads, reads %.1f GB/s. Times are in ms.\n%-24s %9s %9s %9s %11s\n",
               AllThreads().backend(), AllThreads().threads(), bandwidth / 1e9,
-              "model/format/tokens", "packed", "of reads", "borrowed", "ggml", "ggml/packed");
+              "model/format/tokens", "Sluice", "of reads", "ggml", "ggml/Sluice");
   for (const Entry& entry : entries) {
-    const double rate = expert_bytes * entry.batch.experts_named() / entry.packed.best;
-    std::printf("%-24s %9.3f %8.0f%% %9.3f", entry.name.c_str(), 1e3 * entry.packed.best,
-                100 * rate / bandwidth, 1e3 * entry.borrowed.best);
+    const double rate = expert_bytes * entry.batch.experts_named() / entry.sluice.best;
+    std::printf("%-24s %9.3f %8.0f%%", entry.name.c_str(), 1e3 * entry.sluice.best,
+                100 * rate / bandwidth);
     if (std::isfinite(entry.ggml.best)) {
-      std::printf(" %9.3f %11.2f", 1e3 * entry.ggml.best, entry.ggml.best / entry.packed.best);
+      std::printf(" %9.3f %11.2f", 1e3 * entry.ggml.best, entry.ggml.best / entry.sluice.best);
     }
     std::printf("\n");
   }

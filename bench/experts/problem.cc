@@ -14,7 +14,7 @@ using test::Values;
 namespace {
 
 // Every expert has the same values, which take long to generate.
-Values Stack(const ExpertShape& shape, int64_t outputs, int64_t inputs) {
+Values AllExperts(const ExpertShape& shape, int64_t outputs, int64_t inputs) {
   test::Random random(1);
   const Values one = Values::Gaussian(random, shape.dtype, outputs, inputs, 0.02f);
   Values stack(shape.dtype, shape.experts * outputs, inputs);
@@ -28,9 +28,9 @@ Values Stack(const ExpertShape& shape, int64_t outputs, int64_t inputs) {
 
 ExpertSource::ExpertSource(const ExpertShape& shape)
     : ExpertShape(shape),
-      gate(Stack(shape, hidden, width)),
-      up(Stack(shape, hidden, width)),
-      down(Stack(shape, width, hidden)) {}
+      gate(AllExperts(shape, hidden, width)),
+      up(AllExperts(shape, hidden, width)),
+      down(AllExperts(shape, width, hidden)) {}
 
 Batch::Batch(const ExpertShape& shape, int64_t tokens)
     : x(SLUICE_F32, 0, 0),
@@ -57,26 +57,15 @@ const int32_t* Batch::NextRouting() {
   return chosen_.data();
 }
 
-ExpertLayer ExpertsOnSluice(const ExpertSource& source, sluice_storage storage) {
-  struct Model {
-    std::vector<Weights> slices;
-    std::vector<sluice_expert> experts;
+ExpertLayer ExpertsOnSluice(const ExpertSource& source) {
+  const auto load = [&](const Values& all) {
+    return std::make_shared<Stack>(
+        AllThreads(), all.Slice(0, all.rows() / source.experts, 0, all.cols()), source.experts, 0,
+        nullptr, SLUICE_BORROW, SLUICE_PRECISION_FAST);
   };
-  const auto model = std::make_shared<Model>();
-  // As a runner would: one Weights for each of the file's tensors, and a slice for each expert.
-  const auto load = [&](const Values& stack) {
-    return Weights(AllThreads(), stack, nullptr, storage, SLUICE_PRECISION_FAST);
-  };
-  const auto slice = [&](const Weights& whole, int64_t index, int64_t outputs) {
-    return model->slices.emplace_back(whole.Slice(index * outputs, outputs)).get();
-  };
-  const Weights gate = load(source.gate), up = load(source.up), down = load(source.down);
-  for (int32_t i = 0; i < source.experts; ++i) {
-    model->experts.push_back(
-        {slice(gate, i, source.hidden), slice(up, i, source.hidden), slice(down, i, source.width)});
-  }
-  return [model, per_token = source.per_token](Batch& batch) {
-    AllThreads().Experts(SLUICE_SILU, model->experts,
+  return [gate = load(source.gate), up = load(source.up), down = load(source.down),
+          per_token = source.per_token](Batch& batch) {
+    AllThreads().Experts(SLUICE_SILU, gate.get(), *up, *down,
                          {per_token, batch.NextRouting(), batch.weights.data()}, batch.x,
                          batch.out);
   };

@@ -52,7 +52,7 @@ class Batch {
 // It may borrow from its source. Each call runs the layer once on that batch.
 using ExpertLayer = std::function<void(Batch& batch)>;
 
-ExpertLayer ExpertsOnSluice(const ExpertSource& source, sluice_storage storage);
+ExpertLayer ExpertsOnSluice(const ExpertSource& source);
 // Empty in a build without ggml, or if it cannot repack this format on this CPU.
 ExpertLayer ExpertsOnGgml(const ExpertSource& source, bool repack);
 

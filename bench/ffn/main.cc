@@ -28,7 +28,7 @@ struct Shape {
 
 // Of SmolLM2 135M, Llama 3.2 1B and Llama 3 8B.
 constexpr Shape kShapes[] = {{576, 1536}, {2048, 8192}, {4096, 14336}};
-constexpr int64_t kRows[] = {1, 4, 8, 32, 128, 512};
+constexpr int64_t kRows[] = {1, 2, 4, 8, 32, 128, 512};
 constexpr size_t kModelBytes = size_t{384} << 20;  // far more than a cache holds
 constexpr double kSampleSeconds = 0.02;
 

@@ -58,7 +58,7 @@ class Summary {
         std::printf(" |");
       }
     }
-    if (who == kPacked) {
+    if (who == kBorrowed) {
       std::printf("\n| Read bandwidth, and f32 FMA peak |");
       for (const int64_t rows : rows_) {
         const Filter column = [&](const Result& r) { return r.rows == rows; };
@@ -78,33 +78,35 @@ class Summary {
 
     std::printf(
         "\n<!-- ffn-targets -->\n| Measure | Measured | Target | |\n| --- | --- | --- | --- |\n");
-    Target("512 rows, block formats, over ggml", Ratios(blocks, kPacked, kGgml).Mean(), 2);
-    Target("the same, least of any format", ByFormat(blocks, kPacked, kGgml).Least(), 1.4);
+    Target("512 rows, block formats, over ggml", Ratios(blocks, kBorrowed, kGgml).Mean(), 2);
+    Target("the same, least of any format", ByFormat(blocks, kBorrowed, kGgml).Least(), 1.4);
     const Filter common = [](const Result& r) {
       return r.rows == 512 &&
              (r.dtype == SLUICE_Q4_0 || r.dtype == SLUICE_Q8_0 || r.dtype == SLUICE_Q4_K);
     };
     Target("512 rows, over the int8 peak, least of Q4_0, Q8_0 and Q4_K",
-           ByFormat(common, kPacked, kInt8Limit).Least(), 0.45);
-    Target("512 rows, float formats, over ggml", Ratios(floats, kPacked, kGgml).Mean(), 1.5);
-    Target("512 rows, f32, over the FMA peak", Ratios(f32, kPacked, kLimit).Mean(), 0.8);
-    Target("512 rows, f32, over oneDNN", Ratios(f32, kPacked, kOneDnn).Mean(), 1);
-    Target("8 rows, over ggml", Ratios(at(8), kPacked, kGgml).Mean(), 1.4);
+           ByFormat(common, kBorrowed, kInt8Limit).Least(), 0.45);
+    Target("512 rows, packed floats, over ggml", Ratios(floats, kPacked, kGgml).Mean(), 1.5);
+    Target("512 rows, packed f32, over the FMA peak", Ratios(f32, kPacked, kLimit).Mean(), 0.8);
+    Target("512 rows, packed f32, over oneDNN", Ratios(f32, kPacked, kOneDnn).Mean(), 1);
+    Target("8 rows, over ggml", Ratios(at(8), kBorrowed, kGgml).Mean(), 1.4);
     const Filter streamed = [](const Result& r) {
       const test::BlockFormat* format = test::FindBlockFormat(r.dtype);
       return r.rows == 1 && (format == nullptr || 8 * format->bytes >= 4 * format->values);
     };
-    const Filter block_row = [](const Result& r) { return r.rows == 1 && IsBlocks(r); };
-    Target("1 row, 4 bits and more, over read bandwidth", Ratios(streamed, kPacked, kLimit).Mean(),
-           0.85);
-    Target("the same, least of any format", ByFormat(streamed, kPacked, kLimit).Least(), 0.85);
-    Target("1 row, over ggml, least of any format", ByFormat(at(1), kPacked, kGgml).Least(), 0.95);
-    Target("the same, of block formats", ByFormat(block_row, kPacked, kGgml).Least(), 1.1);
-    Figures borrowed;
-    for (const int64_t rows : rows_)
-      borrowed.Add(ByFormat(at(rows), kBorrowed, kGgmlPlain).Least());
-    Target("borrowed, over ggml without repacking", Ratios(any, kBorrowed, kGgmlPlain).Mean(), 1);
-    Target("the same, least of any format and rows", borrowed.Least(), 1);
+    Target("1 row, 4 bits and more, over read bandwidth",
+           Ratios(streamed, kBorrowed, kLimit).Mean(), 0.85);
+    Target("the same, least of any format", ByFormat(streamed, kBorrowed, kLimit).Least(), 0.85);
+    const auto nearer_goal = [](const Result& r) {
+      if (r.rates[kGgml] == 0) return 0.0;
+      return r.rates[kBorrowed] / std::min(1.15 * r.rates[kGgml], 0.9 * r.rates[kLimit]);
+    };
+    Target(
+        "1 row, over the lower of 1.15 times ggml and 90% of that bandwidth, least of any format",
+        ByFormat(at(1), nearer_goal).Least(), 1);
+    Figures cells;
+    for (const int64_t rows : rows_) cells.Add(ByFormat(at(rows), kBorrowed, kGgml).Least());
+    Target("over ggml, least of any format and rows", cells.Least(), 1);
     Target("512 rows, all threads over one", Ratios(any, kPacked, kOneThread).Mean(), 1.85);
     Target("5,120 rows over 512, in rate", Ratios(any, kTenfold, kPacked).Mean(), 10 / 10.5);
     Target("packing, least GB/s", Of(any, [](const Result& r) { return r.packing; }).Least(), 1);
@@ -132,13 +134,16 @@ class Summary {
     return Of(filter, [&](const Result& r) { return r.rates[who] / r.rates[peer]; });
   }
 
-  Figures ByFormat(const Filter& filter, Entrant who, Entrant peer) const {
+  Figures ByFormat(const Filter& filter, const std::function<double(const Result&)>& figure) const {
     Figures means;
     for (const sluice_dtype dtype : dtypes_) {
-      const Filter one = [&](const Result& r) { return r.dtype == dtype && filter(r); };
-      means.Add(Ratios(one, who, peer).Mean());
+      means.Add(Of([&](const Result& r) { return r.dtype == dtype && filter(r); }, figure).Mean());
     }
     return means;
+  }
+
+  Figures ByFormat(const Filter& filter, Entrant who, Entrant peer) const {
+    return ByFormat(filter, [&](const Result& r) { return r.rates[who] / r.rates[peer]; });
   }
 
   const std::vector<Result>& results_;
@@ -168,7 +173,7 @@ void PrintResult(const Result& result) {
 void PrintSummary(const std::vector<Result>& results) {
   const Summary summary(results);
   summary.Table("ffn-packed", kPacked, kGgml);
-  summary.Table("ffn-borrowed", kBorrowed, kGgmlPlain);
+  summary.Table("ffn-borrowed", kBorrowed, kGgml);
   summary.Table("ffn-full", kFull, kGgml);
   summary.Targets();
 }

@@ -11,8 +11,8 @@
 namespace sluice::bench {
 
 enum Entrant {
-  kPacked,  // Sluice, at fast precision unless the name says otherwise
-  kBorrowed,
+  kPacked,    // Sluice, at fast precision unless the name says otherwise
+  kBorrowed,  // from a mapped file
   kFull,
   kGgml,  // the fastest of repacked and the next two
   kGgmlPlain,

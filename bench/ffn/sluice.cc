@@ -1,4 +1,9 @@
-#include <cstring>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <memory>
+#include <stdexcept>
 #include <vector>
 
 #include "bench/ffn/model.h"
@@ -8,15 +13,37 @@ namespace {
 
 using test::Values;
 
+// All layers in a file, mapped as llama.cpp maps a model.
+std::shared_ptr<char> MapLayers(const Source& source) {
+  std::FILE* file = std::tmpfile();
+  if (file == nullptr) throw std::runtime_error("cannot make a temporary file");
+  for (size_t layer = 0; layer < source.layers; ++layer) {
+    for (const Values* matrix : {&source.gate, &source.up, &source.down}) {
+      std::fwrite(matrix->Row(0), matrix->RowBytes(), matrix->rows(), file);
+    }
+  }
+  const bool written =
+      std::fflush(file) == 0 && std::ferror(file) == 0 && fdatasync(fileno(file)) == 0;
+  const size_t bytes = std::ftell(file);
+  void* data = written ? mmap(nullptr, bytes, PROT_READ, MAP_SHARED | MAP_POPULATE, fileno(file), 0)
+                       : MAP_FAILED;
+  std::fclose(file);
+  if (data == MAP_FAILED) throw std::runtime_error("cannot write and map a temporary file");
+  return {static_cast<char*>(data), [bytes](char* mapping) { munmap(mapping, bytes); }};
+}
+
 class OnSluice final : public Model {
  public:
   OnSluice(const Source& source, Context& context, sluice_storage storage,
            sluice_precision precision)
-      : context_(context) {
+      : context_(context), file_(storage == SLUICE_BORROW ? MapLayers(source) : nullptr) {
+    size_t offset = 0;
     for (size_t layer = 0; layer < source.layers; ++layer) {
-      for (const Values* matrix : {&source.gate, &source.up, &source.down}) {
-        if (storage == SLUICE_BORROW) matrix = &Copy(*matrix);
-        weights_.emplace_back(context, *matrix, nullptr, storage, precision);
+      for (const Values* values : {&source.gate, &source.up, &source.down}) {
+        sluice_matrix matrix = *values;
+        if (file_ != nullptr) matrix.data = file_.get() + offset;
+        offset += values->rows() * values->RowBytes();
+        weights_.emplace_back(context, matrix, nullptr, storage, precision);
       }
     }
   }
@@ -29,14 +56,8 @@ class OnSluice final : public Model {
   }
 
  private:
-  const Values& Copy(const Values& matrix) {
-    const Values& copy = borrowed_.emplace_back(matrix.dtype(), matrix.rows(), matrix.cols());
-    std::memcpy(copy.Row(0), matrix.Row(0), matrix.rows() * matrix.RowBytes());
-    return copy;
-  }
-
   Context& context_;
-  std::vector<Values> borrowed_;
+  std::shared_ptr<char> file_;
   std::vector<Weights> weights_;
   size_t next_ = 0;
 };
