@@ -81,11 +81,6 @@ set_source_files_properties(
   dispatch/errors.cc dispatch/layers.cc dispatch/stacks.cc dispatch/weights.cc
   PROPERTIES COMPILE_DEFINITIONS
   "SLUICE_VERSION=\"${PROJECT_VERSION}\";$<$<BOOL:${BUILD_SHARED_LIBS}>:SLUICE_BUILDING_SHARED>")
-# GCC 12's loop distribution crashes on PackPanel for sve2_128.
-if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
-  set_source_files_properties(cpu/simd/block_formats.cc PROPERTIES COMPILE_OPTIONS
-    "-fno-tree-loop-distribution;-fno-tree-loop-distribute-patterns")
-endif()
 
 add_library(sluice $<TARGET_OBJECTS:sluice_core>)
 add_library(sluice::sluice ALIAS sluice)

@@ -44,9 +44,10 @@ need_python() {
 # The value for SLUICE_CUDA. CUDA is most of the compile time, so it is built only where it can run.
 cuda_option() { if command -v nvidia-smi >/dev/null; then echo AUTO; else echo OFF; fi; }
 
-# Configures build/release, with these options besides.
+# Configures build/release, with these options besides. $SLUICE_CUDA overrides cuda_option.
 configure_release() {
-  cmake --preset release -DSLUICE_CUDA="$(cuda_option)" --log-level=WARNING "$@" >/dev/null
+  cmake --preset release -DSLUICE_CUDA="${SLUICE_CUDA:-$(cuda_option)}" --log-level=WARNING "$@" \
+    >/dev/null
 }
 
 # Builds the module sluice from this tree into build/venv, with PyTorch and transformers.
