@@ -12,17 +12,17 @@ static_assert(kSliceAlignment % (2 * kMaxLanes) == 0, "a slice must start at a p
 
 bool IsFinite(float value) { return std::isfinite(value); }
 
-// Every table has kernels for each layout that can be asked of it, with no other condition.
+// Every table has kernels for each layout that its dtype can be given in, with no other condition.
+// Weights that are to be packed are only copied, if it has no better layout for them.
 const MatmulKernel* ChooseKernels(const Target& target, const Weights& weights,
                                   const sluice_weights_options& options) {
-  const bool floats = IsFloat(weights.dtype);
-  const Layout layout = floats && options.storage == SLUICE_PACK ? Layout::kPanels
-                        : weights.transposed                     ? Layout::kColumns
-                                                                 : Layout::kRows;
-  const KernelTable table = (floats ? target.float_kernels : target.block_kernels)(weights.dtype);
+  const Layout given = weights.transposed ? Layout::kColumns : Layout::kRows;
+  const KernelTable table =
+      (IsFloat(weights.dtype) ? target.float_kernels : target.block_kernels)(weights.dtype);
   return std::find_if(table.begin(), table.end(), [&](const MatmulKernel& kernel) {
-    return kernel.layout == layout && (kernel.features & ~target.features) == 0 &&
-           weights.inputs % kernel.input_step == 0 &&
+    return (kernel.packing.pack != nullptr ? options.storage == SLUICE_PACK
+                                           : kernel.layout == given) &&
+           (kernel.features & ~target.features) == 0 && weights.inputs % kernel.input_step == 0 &&
            (kernel.encoding.encode == nullptr || options.precision == SLUICE_PRECISION_FAST);
   });
 }
@@ -70,12 +70,15 @@ CpuWeights::CpuWeights(const CpuWeights& whole, size_t first, size_t count)
       matrix_stride_(whole.matrix_stride_) {}
 
 size_t CpuWeights::PackedStride() const {
-  return SaturatingMulAdd(layout() == Layout::kPanels ? target_.panel_width() : 1,
-                          BytesOf(dtype, inputs));
+  const size_t row = BytesOf(dtype, inputs);
+  if (layout() == Layout::kPanels) return SaturatingMulAdd(target_.panel_width(), row);
+  return layout() == Layout::kWords ? RoundUp(row, sizeof(uint32_t)) : row;
 }
 
 size_t CpuWeights::PackedBytes() const {
-  const size_t lines = layout() == Layout::kPanels ? Pieces() : outputs;
+  const size_t lines = layout() == Layout::kPanels  ? Pieces()
+                       : layout() == Layout::kWords ? RoundUp(outputs, target_.lanes)
+                                                    : outputs;
   return SaturatingMulAdd(lines, PackedStride(), kCacheLine - 1) / kCacheLine * kCacheLine;
 }
 
@@ -85,6 +88,8 @@ size_t CpuWeights::OffsetOf(size_t output, size_t input) const {
       return output * stride_ + BytesOf(dtype, input);
     case Layout::kColumns:
       return input * stride_ + BytesOf(dtype, output);
+    case Layout::kWords:
+      return output * stride_ + BytesOf(dtype, input) * target_.lanes;
     case Layout::kPanels:
       break;
   }
@@ -112,7 +117,7 @@ void CpuWeights::Pack(const Team& team, const Matrices& source, std::byte* memor
       const size_t matrix = task / Pieces(), piece = task % Pieces();
       const PanelSource from = PieceOf(source[matrix], piece);
       std::byte* to = At(matrix, piece * target_.panel_width());
-      if (layout() == Layout::kPanels) return kernels_->packing.pack(from, to);
+      if (kernels_->packing.pack != nullptr) return kernels_->packing.pack(from, to);
       CopyRows({from.data, from.outputs, inputs, from.output_bytes, dtype},
                {to, from.outputs, inputs, stride_, dtype});
     });
@@ -120,7 +125,7 @@ void CpuWeights::Pack(const Team& team, const Matrices& source, std::byte* memor
 }
 
 void CpuWeights::Read(size_t matrix, const Matrix& out) const {
-  if (layout() != Layout::kPanels) {
+  if (kernels_->packing.unpack == nullptr) {
     return CopyRows({At(matrix, 0), out.rows, out.cols, stride_, dtype}, out);
   }
   for (size_t piece = 0; piece < Pieces(); ++piece) {
@@ -132,6 +137,7 @@ RegionSums CpuWeights::Multiply(size_t matrix, const Tokens& tokens, const Outpu
                                 const std::byte* next, float* sums, WeightBuffers* buffers) const {
   MatmulArgs args;
   args.weights = At(matrix, region.first_output);
+  args.layout = layout();
   args.stride = stride_;
   args.next_weights = next;
   args.outputs = region.outputs;

@@ -50,6 +50,7 @@ enum class Layout {
   kRows,     // [output][input], as in GGUF and torch.nn.Linear
   kColumns,  // [input][output]
   kPanels,   // packed floats: [panel][input][output], where a panel is two vectors of outputs
+  kWords,    // packed blocks: [vector of outputs][32-bit word of a row][output]
 };
 
 // One kernel call: sums[row * kBlockN + output] += dot(tokens[row], weights[output]).
@@ -60,7 +61,8 @@ struct MatmulArgs {
   }
 
   const std::byte* weights;  // of the first output and input
-  size_t stride;             // bytes from one row, column or panel of the Layout to the next
+  Layout layout;
+  size_t stride;  // bytes from one row, column or panel to the next; for kWords, those of a row
   // The `weights` of this thread's next call, to prefetch. Null if unknown.
   const std::byte* next_weights;
   size_t outputs;  // at most kBlockN, unless the kernel is wide
@@ -71,7 +73,7 @@ struct MatmulArgs {
   WeightBuffers* buffers;
 };
 
-// The floats of one panel's outputs, in either orientation.
+// The weights of one panel's outputs. Floats may be in either orientation.
 struct PanelSource {
   std::byte* data;
   size_t outputs;
@@ -81,7 +83,7 @@ struct PanelSource {
 };
 
 struct PanelPacking {
-  void (*pack)(const PanelSource& from, std::byte* panel);  // pads a partial panel with zeros
+  void (*pack)(const PanelSource& from, std::byte* panel);
   void (*unpack)(const std::byte* panel, const PanelSource& to);
 };
 
@@ -102,7 +104,9 @@ struct MatmulKernel {
   constexpr MatmulKernel& Needs(CpuFeatures bits) { return features = bits, *this; }
   constexpr MatmulKernel& InputsInMultiplesOf(size_t count) { return input_step = count, *this; }
   constexpr MatmulKernel& RoundsInputsTo(const InputEncoding& to) { return encoding = to, *this; }
-  constexpr MatmulKernel& PackedBy(const PanelPacking& by) { return packing = by, *this; }
+  constexpr MatmulKernel& PackedAs(Layout as, const PanelPacking& by) {
+    return layout = as, packing = by, *this;
+  }
 
   void (*multiply)(const MatmulArgs& args);
   Layout layout;
@@ -114,7 +118,7 @@ struct MatmulKernel {
   CpuFeatures features = 0;
   size_t input_step = 1;
   InputEncoding encoding;  // any but the default needs fast precision
-  PanelPacking packing{};  // for Layout::kPanels
+  PanelPacking packing{};  // for a packed layout
 };
 
 // The kernels for one dtype on one target, best first. Weights take the first that their CPU,

@@ -49,17 +49,37 @@ struct Int8Kernels {
   static constexpr MatmulKernel kMany = Of(MultiplyTiles).Tile(kStripVectors, Tiles::kTileRows);
 };
 
+// Packing saves the transposition, which gains over a tenth only where decoding is cheap. The other
+// formats are also those whose chunks are not whole words.
+template <class F>
+inline constexpr bool kPacks = BytesOf(F::kDtype, kBlockK) % 4 == 0;
+
+template <class F, size_t... kRow>
+constexpr auto WithPacked(const std::array<MatmulKernel, sizeof...(kRow)>& rows,
+                          std::index_sequence<kRow...> /*all*/) {
+  if constexpr (kPacks<F>) {
+    using Panels = WordPanels<F::kDtype>;
+    return std::array{
+        MatmulKernel(rows[kRow]).PackedAs(Layout::kWords, {Panels::Pack, Panels::Unpack})...,
+        rows[kRow]...};
+  } else {
+    return rows;
+  }
+}
+
 template <class F>
 KernelTable TableOf() {
   using Plain = Int8Kernels<F, TargetDot>;
   using Extended = Int8Kernels<F, ExtensionDot>;  // the same, if the target has no extension
-  static constexpr std::array kTable{Extended::kOne,
-                                     Extended::kFew,
-                                     Extended::kMany,
-                                     Plain::kOne,
-                                     Plain::kFew,
-                                     Plain::kMany,
-                                     MatmulKernel(MultiplyFull<F>).Tile(2, kTileRows)};
+  constexpr std::array kInPlace{Extended::kOne,
+                                Extended::kFew,
+                                Extended::kMany,
+                                Plain::kOne,
+                                Plain::kFew,
+                                Plain::kMany,
+                                MatmulKernel(MultiplyFull<F>).Tile(2, kTileRows)};
+  static constexpr auto kTable =
+      WithPacked<F>(kInPlace, std::make_index_sequence<kInPlace.size()>());
   return {kTable.data(), kTable.size()};
 }
 

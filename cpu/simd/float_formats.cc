@@ -29,7 +29,7 @@ struct FloatTable {
   using Columns = FloatColumns<Type>;
 
   template <void (*kMultiply)(const MatmulArgs&)>
-  static constexpr MatmulKernel Of(Layout layout) {
+  static constexpr MatmulKernel Of(Layout layout = Layout::kRows) {
     if constexpr (hwy::IsSame<Type, Bf16Pairs>()) {
       return MatmulKernel(Bf16Pairs::OnPairs<kMultiply>, layout)
           .Tile(2, kTileRows)
@@ -41,7 +41,7 @@ struct FloatTable {
   }
 
   static constexpr std::tuple kKernels{
-      Of<Panels::Multiply>(Layout::kPanels).PackedBy({Panels::Pack, Panels::Unpack}),
+      Of<Panels::Multiply>().PackedAs(Layout::kPanels, {Panels::Pack, Panels::Unpack}),
       Of<Rows::MultiplyFew>(Layout::kRows).UpToRows(kFewRows),
       Of<Rows::MultiplyMany>(Layout::kRows),
       Of<Columns::MultiplyFew>(Layout::kColumns).UpToRows(kFewRows).Wide(),

@@ -38,14 +38,23 @@ struct WeightRows {
   const std::byte* row[kCount];
 };
 
+// Acts as such an array of pointers, for rows that are evenly spaced.
+struct EvenRows {
+  HWY_INLINE const std::byte* operator[](size_t row) const { return first + row * stride; }
+  HWY_INLINE EvenRows operator+(size_t rows) const { return {(*this)[rows], stride}; }
+
+  const std::byte* first;
+  size_t stride;
+};
+
 // For Gather: words at any alignment, as the bits of floats.
 struct AnyWords {
   using T = uint32_t;
 };
 
 // kBytes from row[0], then as many from row[4], and so on to fill `d`.
-template <size_t kBytes, class D, class Row>
-HWY_INLINE hn::Vec<D> GatherPieces(D d, const Row* row, size_t at) {
+template <size_t kBytes, class D, class Rows>
+HWY_INLINE hn::Vec<D> GatherPieces(D d, Rows row, size_t at) {
   if constexpr (hn::MaxLanes(D()) == kBytes) {
     return hn::LoadU(d, reinterpret_cast<const uint8_t*>(row[0]) + at);
   } else {
@@ -56,8 +65,8 @@ HWY_INLINE hn::Vec<D> GatherPieces(D d, const Row* row, size_t at) {
 }
 
 // The same for kCount elements, as floats. Type is AnyWords, or one of floats-inl.h's.
-template <class Type, size_t kCount, class Row>
-HWY_INLINE VTranspose Gather(const Row* row, size_t at) {
+template <class Type, size_t kCount, class Rows>
+HWY_INLINE VTranspose Gather(Rows row, size_t at) {
   const DTranspose d;
   const hn::Rebind<typename Type::T, DTranspose> elements;
   const auto bytes = GatherPieces<kCount * sizeof(typename Type::T)>(
@@ -86,8 +95,8 @@ HWY_INLINE void TransposeBlocks(VTranspose& v0, VTranspose& v1, VTranspose& v2, 
   v3 = hn::BitCast(DTranspose(), hn::InterleaveUpper(wide, ab23, ce23));
 }
 
-template <class Type, size_t kCount, class Row>
-HWY_INLINE void GatherTransposed(const Row* row, size_t at, VTranspose& v0, VTranspose& v1,
+template <class Type, size_t kCount, class Rows>
+HWY_INLINE void GatherTransposed(Rows row, size_t at, VTranspose& v0, VTranspose& v1,
                                  VTranspose& v2, VTranspose& v3) {
   v0 = Gather<Type, kCount>(row, at);
   v1 = Gather<Type, kCount>(row + 1, at);
@@ -108,8 +117,8 @@ HWY_INLINE V ConcatBlocks(V a, V b) {
 
 // Calls use(i, v) for each i < kCount in turn, where lane r of v is element i from byte `at` of
 // row[r]. kCount is 4 or kTransposeStep.
-template <class Type, size_t kCount, class Row, class Use>
-HWY_INLINE void Transpose(const Row* row, size_t at, const Use& use) {
+template <class Type, size_t kCount, class Rows, class Use>
+HWY_INLINE void Transpose(Rows row, size_t at, const Use& use) {
   VTranspose a0, a1, a2, a3;
   GatherTransposed<Type, kCount>(row, at, a0, a1, a2, a3);
   if constexpr (kCount == 4) {

@@ -37,13 +37,18 @@ Words GridCodes(Arguments...);  // never called: Group looks entries up four at 
 using formats::kHasSubBlocks;
 
 template <class F>
+constexpr size_t LeadBytes() {
+  if constexpr (kHasSubBlocks<F>) {
+    if (F::Fields::kBytes % 4 == 2 && kOffsetOf<F, typename F::D> == 0) return 2;
+  }
+  return 0;
+}
+
+template <class F>
 constexpr ChunkShape ShapeOf() {
   static_assert(F::Fields::kBytes == BlockOf(F::kDtype).bytes);
-  const size_t bytes = BytesOf(F::kDtype, kBlockK);
-  if constexpr (kHasSubBlocks<F>) {
-    if (bytes % 4 == 2 && kOffsetOf<F, typename F::D> == 0) return {bytes, 2};
-  }
-  return {bytes, 0};
+  constexpr size_t kBytes = BytesOf(F::kDtype, kBlockK);
+  return {kBytes, LeadBytes<F>(), TransposeWholeChunk<kBytes, LeadBytes<F>()>};
 }
 
 // The block of format F that starts at that byte of a chunk's rows.
@@ -63,7 +68,7 @@ struct TransposedBlock {
 
   // That many bytes from `offset` on, under any others.
   HWY_INLINE Words FromByte(size_t offset, size_t bytes) const {
-    constexpr size_t kLead = ShapeOf<F>().lead_bytes;
+    constexpr size_t kLead = LeadBytes<F>();
     const size_t at = start + offset + (offset < kLead ? 0 : kLead);
     const int shift = static_cast<int>(at % 4 * 8);
     const Words first = Line(at / 4);

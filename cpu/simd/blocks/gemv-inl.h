@@ -32,7 +32,7 @@ using ChunkKernel = void(const float* chunk, size_t groups, const Int8Block* x, 
 
 // Takes the vectors of outputs one after the other, and prefetches the rows of the next. So the
 // weights come from memory as one stream, which goes on into the next call's.
-HWY_MAYBE_UNUSED static HWY_NOINLINE void MultiplyChunks(ChunkShape shape, ChunkKernel* add,
+HWY_MAYBE_UNUSED static HWY_NOINLINE void MultiplyChunks(const ChunkShape& shape, ChunkKernel* add,
                                                          const MatmulArgs& args) {
   const size_t lanes = hn::Lanes(DF());
   for (size_t output = 0; output < args.outputs; output += lanes) {

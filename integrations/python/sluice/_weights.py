@@ -100,9 +100,8 @@ class Stored:
         return self  # immutable
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError(
-            f"sluice.{type(self).__name__} cannot be pickled; save read(), or a model's state_dict()"
-        )
+        name = type(self).__name__
+        raise TypeError(f"sluice.{name} cannot be pickled; save read(), or a model's state_dict()")
 
 
 def _is_fast(precision: str) -> bool:
