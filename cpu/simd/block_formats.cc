@@ -42,10 +42,16 @@ struct Int8Kernels {
         .RoundsInputsTo(kInt8Encoding<Instruction>);
   }
 
+  // Measured. With maddubs, tiles repay their unpacking sooner, as two vectors of outputs share
+  // each load of a token. Q8_0 is the exception: its codes need no decoding to be used where they
+  // are.
+  static constexpr size_t kGemvRows =
+      Instruction::kKind == DotKind::kMaddubs && F::kDtype != SLUICE_Q8_0 ? 4 : kMaxGemvRows;
+
   static constexpr MatmulKernel kOne =
       Of(Gemv<F, Instruction, true>::Multiply).UpToRows(1).Tile(1, 1);
   static constexpr MatmulKernel kFew =
-      Of(Gemv<F, Instruction, false>::Multiply).UpToRows(kMaxGemvRows).Tile(1, kMaxGemvRows);
+      Of(Gemv<F, Instruction, false>::Multiply).UpToRows(kGemvRows).Tile(1, kGemvRows);
   static constexpr MatmulKernel kMany = Of(MultiplyTiles).Tile(kStripVectors, Tiles::kTileRows);
 };
 
