@@ -159,7 +159,7 @@ TEST_P(ArrangedOnCuda, WeightsAreUnsupported) {
                                          transposed,      1 - transposed};
     sluice_weights* weights = nullptr;
     EXPECT_TRUE(Refused(sluice_weights_create(context.get(), &matrix, &options, &weights),
-                        "interleaved", SLUICE_UNSUPPORTED));
+                        transposed != 0 ? "transposed" : "interleaved", SLUICE_UNSUPPORTED));
   }
   sluice_stack* stack = nullptr;
   EXPECT_TRUE(Refused(sluice_stack_create(context.get(), &matrix, 1, 0, nullptr, &stack),
