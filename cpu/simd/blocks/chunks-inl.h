@@ -70,7 +70,7 @@ HWY_INLINE void TransposeChunk(Rows rows, size_t bytes, size_t lead_bytes, float
     size_t word = 0;
     HWY_UNROLL(17)
     for (; word + kTransposeStep <= words; word += kTransposeStep) {
-      for (size_t i = 0; i < kLinesPerStep; ++i, ahead += kCacheLine) Prefetch(ahead);
+      for (size_t i = 0; i < kLinesPerStep; ++i, ahead += kCacheLine) PrefetchToL2(ahead);
       Transpose<AnyWords, kTransposeStep>(
           row, lead_bytes + word * kWord, [&](size_t i, VTranspose v) SLUICE_LAMBDA {
             hn::StoreU(i == 0 ? Pinned(v) : v, DTranspose(), lines + (word + i) * lanes);
@@ -150,7 +150,8 @@ class ChunkReader {
       shape_.transpose(rows, to, ahead);
       return to;
     }
-    for (size_t i = 0; i < PrefetchedByTransposing(shape_); i += kCacheLine) Prefetch(ahead + i);
+    for (size_t i = 0; i < PrefetchedByTransposing(shape_); i += kCacheLine)
+      PrefetchToL2(ahead + i);
     if (packed) return reinterpret_cast<const float*>(first_ + at * hn::Lanes(DF()));
     TransposePart(rows, count_, GroupsFrom(args_, input) * shape_.row_bytes / kChunkGroups,
                   shape_.lead_bytes, to);
