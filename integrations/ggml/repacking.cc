@@ -14,8 +14,14 @@ namespace {
 bool IsProbeOfRepacking(const ggml_tensor& op) {
   if (!IsProduct(op)) return false;
   const ggml_tensor& weight = *op.src[0];
-  return weight.data == nullptr && weight.buffer != nullptr && op.src[1]->op == GGML_OP_NONE &&
-         !ggml_backend_buffer_is_host(weight.buffer);
+  if (weight.data != nullptr || weight.buffer == nullptr || op.src[1]->op != GGML_OP_NONE) {
+    return false;
+  }
+  // Another device may ask the CPU about a buffer of its own.
+  ggml_backend_dev_t owner =
+      ggml_backend_buft_get_device(ggml_backend_buffer_get_type(weight.buffer));
+  return !ggml_backend_buffer_is_host(weight.buffer) &&
+         (owner == nullptr || ggml_backend_dev_type(owner) == GGML_BACKEND_DEVICE_TYPE_CPU);
 }
 
 bool HasFeature(ggml_backend_dev_t cpu, std::string_view name) {

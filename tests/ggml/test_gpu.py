@@ -22,6 +22,7 @@ def run_with_and_without_sluice(tmp_path, name, backends=(GPU, BACKEND), **setti
     for pattern in "fake gpu: .*", r"\w+ model buffer size .*", r"splits = [^,]+":
         assert re.findall(pattern, log) == re.findall(pattern, stock_log) != []
     assert ("pipeline parallelism enabled" in log) == ("pipeline parallelism enabled" in stock_log)
+    assert "ggml has Fake" not in log  # the warning for a CPU's matrix unit
     return log
 
 
