@@ -42,7 +42,7 @@ struct FloatTable {
 
   static constexpr std::tuple kKernels{
       Of<Panels::Multiply>().PackedAs(Layout::kPanels, {Panels::Pack, Panels::Unpack}),
-      Of<Rows::MultiplyFew>(Layout::kRows).UpToRows(kFewRows),
+      Of<Rows::MultiplyFew>(Layout::kRows).UpToRows(HWY_MIN(3 * kTileRows, kFewRows)),
       Of<Rows::MultiplyMany>(Layout::kRows),
       Of<Columns::MultiplyFew>(Layout::kColumns).UpToRows(kFewRows).Wide(),
       Of<Columns::MultiplyMany>(Layout::kColumns)};
