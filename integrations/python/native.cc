@@ -28,7 +28,8 @@ namespace nb = nanobind;
 namespace {
 
 using sluice::python::Context;
-using sluice::python::Stack;
+using sluice::python::IntoNewTensor;
+using sluice::python::OrNone;
 using sluice::python::Stream;
 using sluice::python::WithoutGil;
 
@@ -151,14 +152,19 @@ struct Matrices {
   std::optional<Input> borrowed_biases;
 };
 
-void CreateStack(Stack* stack, const std::vector<std::vector<const Weights*>>& sides,
-                 int64_t outputs, bool alternate) {
-  Stack created{{}, outputs, alternate};
-  for (const std::vector<const Weights*>& side : sides) {
-    auto& experts = created.sides.emplace_back();
-    for (const Weights* expert : side) experts.push_back(&expert->weights);
-  }
-  new (stack) Stack(std::move(created));
+nb::object LinearToTensor(Context& context, const Weights& layer, nb::handle x, int64_t outputs) {
+  return IntoNewTensor(context, x, outputs, [&](sluice::Context& c, auto... matrices) {
+    c.Linear(layer.weights, matrices...);
+  });
+}
+
+nb::object FfnToTensor(Context& context, sluice_activation f, float limit, float up_offset,
+                       const Weights* gate, const Weights& up, const Weights& down, nb::handle x,
+                       int64_t outputs) {
+  return IntoNewTensor(context, x, outputs, [&](sluice::Context& c, auto... matrices) {
+    c.Ffn(f, gate != nullptr ? &gate->weights : nullptr, up.weights, down.weights, matrices...,
+          {limit, up_offset});
+  });
 }
 
 void Translate(const std::exception_ptr& exception, void* /*payload*/) {
@@ -357,15 +363,14 @@ NB_MODULE(_native, m) {
       .def("stack_experts", StackExperts, stream, nb::arg("f"), nb::arg("limit"),
            nb::arg("up_offset"), nb::arg("layers"), nb::arg("per_token"), array("chosen"),
            array("weights").none(), array("x"), array("out"))
-      .def("tensor_linear", sluice::python::TensorLinear, nb::arg("stack"), nb::arg("bias").none(),
-           nb::arg("x"), nb::arg("dtype"))
-      .def("tensor_ffn", sluice::python::TensorFfn)
-      .def("tensor_experts", sluice::python::TensorExperts)
-      .def("tensor_attention", sluice::python::TensorAttention, nb::arg("batch"), nb::arg("query"),
-           nb::arg("key"), nb::arg("value"), nb::arg("mask").none(), nb::arg("sinks").none(),
-           nb::arg("causal"), nb::arg("scale"), nb::arg("softcap"), nb::arg("dtype"));
-
-  nb::class_<Stack>(m, "Stack").def("__init__", CreateStack, nb::keep_alive<1, 2>());
+      .def("linear_to_tensor", LinearToTensor)
+      .def("ffn_to_tensor", FfnToTensor, nb::arg("f"), nb::arg("limit"), nb::arg("up_offset"),
+           nb::arg("gate").none(), nb::arg("up"), nb::arg("down"), nb::arg("x"), nb::arg("outputs"))
+      .def("tensor_linear", OrNone<sluice::python::TensorLinear>)
+      .def("tensor_linear_group", OrNone<sluice::python::TensorLinearGroup>)
+      .def("tensor_ffn", OrNone<sluice::python::TensorFfn>)
+      .def("tensor_experts", OrNone<sluice::python::TensorExperts>)
+      .def("tensor_attention", OrNone<sluice::python::TensorAttention>);
 
   nb::class_<Weights>(m, "Weights")
       .def(nb::init<Context&, Stream, const Input&, const Format&, const std::optional<Bias>&, bool,

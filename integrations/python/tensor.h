@@ -9,7 +9,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <stdexcept>
 #include <utility>
 
 #include "sluice/sluice.hpp"
@@ -17,6 +16,9 @@
 namespace sluice::python {
 
 namespace nb = nanobind;
+
+// Thrown where PyTorch should take the call, as for a nested tensor, which Sluice cannot read.
+struct Unfit {};
 
 // PyTorch's objects, and the names of a tensor's attributes. They are looked up once, and kept.
 struct Torch {
@@ -30,6 +32,7 @@ struct Torch {
   nb::object float32 = module.attr("float32");
   nb::object float16 = module.attr("float16");
   nb::object bfloat16 = module.attr("bfloat16");
+  nb::object uint8 = module.attr("uint8");
   nb::object strided = module.attr("strided");
 
   static nb::handle Name(const char* name) { return PyUnicode_InternFromString(name); }
@@ -48,46 +51,47 @@ struct Torch {
 // Keeps a tensor alive, and knows where its values are. It is made and destroyed with the GIL.
 class Tensor {
  public:
-  // `object` if it is contiguous and aligned, else a copy that is. `name` is for errors.
-  static Tensor Dense(const char* name, nb::handle object) {
-    Tensor tensor(name, object);
+  // `object` if it is contiguous and aligned, else a copy that is.
+  static Tensor Dense(nb::handle object) {
+    Tensor tensor(object);
     const bool dense = tensor.IsReadable() && tensor.Call(Torch::Get().is_contiguous).is(Py_True);
     if (dense) return tensor;
-    return tensor.Copy(name);
+    return tensor.Copy();
   }
 
   // The same in f32, of rows x cols values.
-  static Tensor Floats(const char* name, nb::handle object, int64_t rows, int64_t cols) {
-    Tensor tensor = Dense(name, object);
+  static Tensor Floats(nb::handle object, int64_t rows, int64_t cols) {
+    Tensor tensor = Dense(object);
     const sluice_matrix matrix = tensor.Matrix();
-    if (matrix.rows != rows || matrix.cols != cols) {
-      throw nb::value_error(nb::str("{} has shape {}; expected {} x {} values")
-                                .format(name, nb::tuple(nb::list(tensor.shape_)), rows, cols)
-                                .c_str());
-    }
+    if (matrix.rows != rows || matrix.cols != cols) throw Unfit();
     if (tensor.dtype_ == SLUICE_F32) return tensor;
-    return {name, tensor.object_.attr("float")()};
+    return Tensor(tensor.object_.attr("float")());
   }
 
   // A [batch][head][token][size] tensor, copied unless its vectors are contiguous and apart.
-  static Tensor Batch(const char* name, nb::handle object) {
-    Tensor tensor(name, object);
-    if (tensor.shape_.size() != 4) {
-      throw nb::value_error(nb::str("{} does not have four dimensions").format(name).c_str());
-    }
+  static Tensor Batch(nb::handle object) {
+    Tensor tensor(object);
+    if (tensor.rank() != 4) throw Unfit();
     const std::array<int64_t, 4> strides = tensor.Strides();
     const auto apart = [&](size_t i) {
       return tensor.Size(i) <= 1 || strides[i] >= tensor.Size(3);
     };
     const bool usable = tensor.IsReadable() && strides[3] == 1 && apart(1) && apart(2);
     if (usable) return tensor;
-    return tensor.Copy(name);
+    return tensor.Copy();
+  }
+
+  // `object` itself, never a copy. If `blocks` names a block format, it holds their bytes.
+  static Tensor InPlace(nb::handle object, size_t rank, sluice_dtype blocks) {
+    Tensor tensor(object, blocks);
+    if (tensor.rank() != rank || !tensor.IsReadable()) throw Unfit();
+    return tensor;
   }
 
   // A new, dense tensor of that torch.dtype. PyTorch parses separate sizes faster than a tuple.
   Tensor Empty(const nb::tuple& shape, nb::handle dtype) const {
     const auto create = object_.attr(Torch::Get().new_empty);
-    const sluice_dtype code = CodeOf("the result", dtype);
+    const sluice_dtype code = CodeOf(dtype);
     if (code == dtype_) return {create(*shape), shape, code};
     return {create(shape, nb::arg("dtype") = dtype), shape, code};
   }
@@ -95,7 +99,7 @@ class Tensor {
   // The same, in this one's shape but for the last dimension.
   Tensor Empty(int64_t cols, nb::handle dtype) const {
     const size_t rank = shape_.size();
-    if (rank == 0) throw nb::value_error("x has no dimensions; expected the inputs as its last");
+    if (rank == 0) throw Unfit();
     const auto shape = nb::steal<nb::tuple>(PyTuple_New(rank));
     if (!shape.is_valid()) throw nb::python_error();
     for (size_t i = 0; i < rank; ++i) {
@@ -108,14 +112,17 @@ class Tensor {
   const nb::object& object() const { return object_; }
   std::byte* data() const { return data_; }
   sluice_dtype dtype() const { return dtype_; }
-  int64_t ElementBytes() const { return dtype_ == SLUICE_F32 ? 4 : 2; }
+  int64_t ElementBytes() const {
+    return dtype_ == SLUICE_F32 ? 4 : dtype_ == SLUICE_F16 || dtype_ == SLUICE_BF16 ? 2 : 1;
+  }
+  size_t rank() const { return shape_.size(); }
   int64_t Size(size_t dimension) const { return nb::cast<int64_t>(shape_[dimension]); }
 
-  // In elements, for a tensor of four dimensions.
+  // In elements, for a tensor of up to four dimensions.
   std::array<int64_t, 4> Strides() const {
     const auto strides = nb::borrow<nb::tuple>(Call(Torch::Get().stride));
     std::array<int64_t, 4> result{};
-    for (size_t i = 0; i < result.size(); ++i) result[i] = nb::cast<int64_t>(strides[i]);
+    for (size_t i = 0; i < rank(); ++i) result[i] = nb::cast<int64_t>(strides[i]);
     return result;
   }
 
@@ -131,32 +138,27 @@ class Tensor {
   Tensor(nb::object object, nb::tuple shape, sluice_dtype dtype)
       : object_(std::move(object)), shape_(std::move(shape)), dtype_(dtype), data_(Address()) {}
 
-  Tensor(const char* name, nb::handle object) : Tensor(Checked(name, nb::borrow(object))) {}
+  explicit Tensor(nb::handle object, sluice_dtype blocks = SLUICE_F32)
+      : Tensor(Checked(nb::borrow(object), blocks)) {}
 
-  static Tensor Checked(const char* name, const nb::object& object) {
+  static Tensor Checked(const nb::object& object, sluice_dtype blocks) {
     const Torch& torch = Torch::Get();
-    if (!nb::getattr(object, torch.is_cpu).is(Py_True)) {
-      throw std::runtime_error(nb::str("{} is on {}, but Sluice runs this layer on the CPU")
-                                   .format(name, object.attr("device"))
-                                   .c_str());
-    }
-    if (nb::getattr(object, torch.is_nested).is(Py_True) ||
+    if (!nb::getattr(object, torch.is_cpu).is(Py_True) ||
+        nb::getattr(object, torch.is_nested).is(Py_True) ||
         !nb::getattr(object, torch.layout).is(torch.strided)) {
-      throw nb::type_error(
-          nb::str("{} is a sparse or nested tensor; expected a dense one").format(name).c_str());
+      throw Unfit();
     }
+    const nb::object dtype = nb::getattr(object, torch.dtype);
     return {object, nb::borrow<nb::tuple>(nb::getattr(object, torch.shape)),
-            CodeOf(name, nb::getattr(object, torch.dtype))};
+            blocks != SLUICE_F32 && dtype.is(torch.uint8) ? blocks : CodeOf(dtype)};
   }
 
-  static sluice_dtype CodeOf(const char* name, nb::handle dtype) {
+  static sluice_dtype CodeOf(nb::handle dtype) {
     const Torch& torch = Torch::Get();
     if (dtype.is(torch.float32)) return SLUICE_F32;
     if (dtype.is(torch.float16)) return SLUICE_F16;
     if (dtype.is(torch.bfloat16)) return SLUICE_BF16;
-    throw nb::type_error(nb::str("{} has dtype {}; expected float32, float16 or bfloat16")
-                             .format(name, dtype)
-                             .c_str());
+    throw Unfit();
   }
 
   nb::object Call(nb::handle method) const { return object_.attr(method)(); }
@@ -172,10 +174,10 @@ class Tensor {
     return data_ != nullptr && aligned && !Call(Torch::Get().is_neg).is(Py_True);
   }
 
-  Tensor Copy(const char* name) const {
+  Tensor Copy() const {
     const nb::object empty = Torch::Get().module.attr("empty")(
         shape_, nb::arg("dtype") = object_.attr("dtype"), nb::arg("device") = "cpu");
-    return {name, empty.attr("copy_")(object_)};
+    return Tensor(empty.attr("copy_")(object_));
   }
 
   nb::object object_;

@@ -1,167 +1,216 @@
 // Layers and attention that take PyTorch's CPU tensors and return a new one, of a given
-// torch.dtype. They are the cheapest way from Python into the library.
+// torch.dtype. They are the cheapest way from Python into the library. Each takes the arguments of
+// its namesake in sluice/torch/_references.py, and returns None where PyTorch should run that.
 #ifndef SLUICE_INTEGRATIONS_PYTHON_TENSOR_CALLS_H_
 #define SLUICE_INTEGRATIONS_PYTHON_TENSOR_CALLS_H_
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
-#include <forward_list>
 #include <optional>
 #include <stdexcept>
 #include <string>
-#include <tuple>
-#include <utility>
+#include <string_view>
 #include <vector>
 
 #include "integrations/python/shared_context.h"
 #include "integrations/python/tensor.h"
+#include "integrations/python/tensor_layer.h"
 #include "sluice/sluice.hpp"
 
 namespace sluice::python {
 
-// One parameter as Sluice's weights: sides[side][expert]. It has two sides if it holds gate and up,
-// and one expert if it is a matrix.
-struct Stack {
-  std::vector<std::vector<const Weights*>> sides;
-  int64_t outputs;  // of one side
-  bool alternate;   // the parameter's outputs go to each side in turn, and not half and half
-};
-
-// The activation, limit and up_offset of an FFN, and whether up comes before gate.
-using Gating = std::tuple<sluice_activation, float, float, bool>;
-
-// The sides of some stacks, in order, with their biases. A PyTorch bias can change at any time and
-// leave no trace, so it is read anew for each call.
-class Sides {
+// Takes a call's arguments in turn.
+class Arguments {
  public:
-  void Add(const Stack& stack, nb::handle bias) {
-    const float* values = nullptr;
-    if (!bias.is_none()) {
-      const auto experts = static_cast<int64_t>(stack.sides.at(0).size());
-      biases_.push_back(Tensor::Floats("bias", bias, experts, Width(stack)));
-      values = reinterpret_cast<const float*>(biases_.back().data());
-    }
-    for (size_t i = 0; i < stack.sides.size(); ++i) sides_.push_back({&stack, i, values});
+  explicit Arguments(const nb::args& all) : all_(all) {}
+
+  bool empty() const { return next_ == all_.size(); }
+
+  nb::handle Next() {
+    if (empty()) throw nb::type_error("too few arguments");
+    return all_[next_++];
   }
 
-  // Those of an FFN, as gate, up and down, or the last two.
-  static Sides OfFfn(const std::vector<const Stack*>& stacks, const nb::sequence& biases,
-                     bool up_first) {
-    Sides sides;
-    for (size_t i = 0; i < stacks.size(); ++i) sides.Add(*stacks[i], biases[i]);
-    if (sides.count() != 2 && sides.count() != 3) throw nb::value_error("expected 2 or 3 layers");
-    if (up_first) std::swap(sides.sides_[0], sides.sides_[1]);
-    return sides;
+  template <class T>
+  T As() {
+    return nb::cast<T>(Next());
   }
 
-  static int64_t Width(const Stack& stack) {
-    return static_cast<int64_t>(stack.sides.size()) * stack.outputs;
+  // Nothing, if its weight is None.
+  std::optional<TensorLayer> OptionalLayer(size_t rank) {
+    const nb::handle weight = Next(), bias = Next();
+    const int form = As<int>();
+    if (weight.is_none()) return std::nullopt;
+    return TensorLayer(weight, bias, form, rank);
   }
 
-  size_t count() const { return sides_.size(); }
-
-  // These two need no GIL.
-  const Weights& At(size_t index, int64_t expert = 0) {
-    const auto& [stack, side, bias] = sides_[index];
-    const Weights& plain = *stack->sides[side].at(expert);
-    if (bias == nullptr) return plain;
-    const float* row = bias + expert * Width(*stack);
-    if (!stack->alternate) {
-      return biased_.emplace_front(plain.Slice(0, stack->outputs, row + side * stack->outputs));
-    }
-    std::vector<float> own(stack->outputs);
-    for (size_t i = 0; i < own.size(); ++i) own[i] = row[i * stack->sides.size() + side];
-    return biased_.emplace_front(plain.Slice(0, stack->outputs, own.data()));
-  }
-
-  const Weights* Gate(int64_t expert = 0) { return count() == 3 ? &At(0, expert) : nullptr; }
+  TensorLayer Layer(size_t rank) { return OptionalLayer(rank).value(); }
 
  private:
-  struct Side {
-    const Stack* stack;
-    size_t index;
-    const float* bias;
-  };
-
-  std::vector<Side> sides_;
-  std::vector<Tensor> biases_;
-  std::forward_list<Weights> biased_;
+  const nb::args& all_;
+  size_t next_ = 0;
 };
 
-inline nb::object TensorLinear(Context& context, const Stack& stack, nb::handle bias, nb::handle x,
-                               nb::handle dtype) {
-  if (stack.alternate) throw nb::value_error("a linear layer's outputs cannot alternate");
-  Sides sides;
-  sides.Add(stack, bias);
-  const Tensor input = Tensor::Dense("x", x);
-  const Tensor out = input.Empty(Sides::Width(stack), dtype);
-  const sluice_matrix rows = input.Matrix();
-  const int64_t side_bytes = stack.outputs * out.ElementBytes();
-  const int64_t row_bytes = Sides::Width(stack) * out.ElementBytes();
+template <nb::object (*kCall)(Context&, Arguments&)>
+nb::object OrNone(Context& context, const nb::args& all) {
+  try {
+    Arguments arguments(all);
+    return kCall(context, arguments);
+  } catch (const Unfit&) {
+    return nb::none();
+  }
+}
+
+// Measured. In f32, PyTorch's BLAS overtakes Sluice's kernels for borrowed weights once a batch has
+// half as many rows as the layer's shorter side. Fusing an FFN doubles that.
+inline void LeaveLargeBatch(const Tensor& x, const TensorLayer& layer, nb::handle dtype,
+                            bool fused = false) {
+  constexpr int64_t kLeastRows = 192;
+  if (layer.dtype() != SLUICE_F32 || !dtype.is(Torch::Get().float32)) return;
+  const sluice_matrix batch = x.Matrix();
+  const int64_t side = std::min(batch.cols, layer.outputs());
+  if (batch.rows >= std::max(kLeastRows, fused ? side : side / 2)) throw Unfit();
+}
+
+// For weights that Sluice holds: a new tensor like x, which run(context, x, out) fills.
+template <class Run>
+nb::object IntoNewTensor(Context& context, nb::handle input, int64_t outputs, const Run& run) {
+  try {
+    const Tensor x = Tensor::Dense(input);
+    const Tensor out = x.Empty(outputs, nb::getattr(input, Torch::Get().dtype));
+    const sluice_matrix source = x.Matrix(), target = out.Matrix();
+    context.Run({}, [&](sluice::Context& c) { run(c, source, target); });
+    return out.object();
+  } catch (const Unfit&) {
+    return nb::none();
+  }
+}
+
+inline nb::object TensorLinear(Context& context, Arguments& arguments) {
+  const Tensor x = Tensor::Dense(arguments.Next());
+  const TensorLayer layer = arguments.Layer(2);
+  const nb::handle dtype = arguments.Next();
+  LeaveLargeBatch(x, layer, dtype);
+  const Tensor out = x.Empty(layer.outputs(), dtype);
+  const sluice_matrix source = x.Matrix(), target = out.Matrix();
+  context.Run({}, [&](sluice::Context& c) { c.Linear(layer.Borrow<Weights>(c), source, target); });
+  return out.object();
+}
+
+// Takes x, and then the other arguments of TensorLinear for each layer. Returns a list.
+inline nb::object TensorLinearGroup(Context& context, Arguments& arguments) {
+  const Tensor x = Tensor::Dense(arguments.Next());
+  std::vector<TensorLayer> layers;
+  std::vector<sluice_matrix> targets;
+  nb::list results;
+  while (!arguments.empty()) {
+    layers.push_back(arguments.Layer(2));
+    const nb::handle dtype = arguments.Next();
+    LeaveLargeBatch(x, layers.back(), dtype);
+    const Tensor out = x.Empty(layers.back().outputs(), dtype);
+    targets.push_back(out.Matrix());
+    results.append(out.object());
+  }
+  const sluice_matrix source = x.Matrix();
   context.Run({}, [&](sluice::Context& c) {
-    for (size_t i = 0; i < sides.count(); ++i) {
-      const std::byte* first = rows.rows == 0 ? nullptr : out.data() + i * side_bytes;
-      c.Linear(sides.At(i), rows, View(first, rows.rows, stack.outputs, row_bytes, out.dtype()));
+    std::vector<Weights> weights;
+    std::vector<const Weights*> group;
+    weights.reserve(layers.size());
+    group.reserve(layers.size());
+    for (const TensorLayer& layer : layers) {
+      group.push_back(&weights.emplace_back(layer.Borrow<Weights>(c)));
     }
+    c.LinearGroup(group.data(), static_cast<int32_t>(group.size()), source, targets.data());
   });
-  return out.object();
+  return results;
 }
 
-inline nb::object TensorFfn(Context& context, const Gating& gating,
-                            const std::vector<const Stack*>& stacks, const nb::sequence& biases,
-                            nb::handle x, nb::handle dtype) {
-  Sides sides = Sides::OfFfn(stacks, biases, std::get<3>(gating));
-  const Tensor input = Tensor::Dense("x", x);
-  const Tensor out = input.Empty(stacks.back()->outputs, dtype);
-  const sluice_matrix source = input.Matrix();
-  const sluice_matrix target = out.Matrix();
+// The layers and the gating of an FFN, with matrices of that rank: 3 for experts.
+struct FfnArguments {
+  FfnArguments(Arguments& arguments, size_t rank)
+      : first(arguments.Layer(rank)),
+        second(arguments.OptionalLayer(rank)),
+        down(arguments.Layer(rank)),
+        activation(arguments.As<sluice_activation>()),
+        gating{arguments.As<float>(), arguments.As<float>()},
+        up_first(arguments.As<bool>()),
+        split(nb::borrow<nb::str>(arguments.Next()).c_str()) {
+    if (split == "alternate" && up_first) throw Unfit();
+    if (split == "halves") second = first.SplitOffSecondHalf();
+  }
+
+  // Calls run(gate or null, up, down), with Weights or Stacks. It needs no GIL.
+  template <class Handle, class Run>
+  void Borrow(sluice::Context& c, const Run& run) const {
+    const bool interleaved = split == "alternate";
+    const auto one = first.Borrow<Handle>(c, interleaved), last = down.Borrow<Handle>(c);
+    if (!second) return run(interleaved ? &one : nullptr, one, last);
+    const auto other = second->Borrow<Handle>(c);
+    run(up_first ? &other : &one, up_first ? one : other, last);
+  }
+
+  TensorLayer first;
+  std::optional<TensorLayer> second;
+  TensorLayer down;
+  sluice_activation activation;
+  GateOptions gating;
+  bool up_first;
+  std::string_view split;
+};
+
+inline nb::object TensorFfn(Context& context, Arguments& arguments) {
+  const Tensor x = Tensor::Dense(arguments.Next());
+  const FfnArguments ffn(arguments, 2);
+  const nb::handle dtype = arguments.Next();
+  LeaveLargeBatch(x, ffn.first, dtype, /*fused=*/true);
+  const Tensor out = x.Empty(ffn.down.outputs(), dtype);
+  const sluice_matrix source = x.Matrix(), target = out.Matrix();
   context.Run({}, [&](sluice::Context& c) {
-    const auto [f, limit, up_offset, up_first] = gating;
-    const size_t up = sides.count() - 2;
-    c.Ffn(f, sides.Gate(), sides.At(up), sides.At(up + 1), source, target, {limit, up_offset});
+    ffn.Borrow<Weights>(c, [&](const Weights* gate, const Weights& up, const Weights& down) {
+      c.Ffn(ffn.activation, gate, up, down, source, target, ffn.gating);
+    });
   });
   return out.object();
 }
-
-using Chosen = nb::ndarray<const int64_t, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
 
 // As in transformers, an index equal to the number of experts is skipped.
-inline nb::object TensorExperts(Context& context, const Gating& gating,
-                                const std::vector<const Stack*>& stacks, const nb::sequence& biases,
-                                const Chosen& chosen, nb::handle weights, nb::handle x,
-                                nb::handle dtype) {
-  Sides sides = Sides::OfFfn(stacks, biases, std::get<3>(gating));
-  const Tensor input = Tensor::Dense("x", x);
-  const Tensor out = input.Empty(stacks.back()->outputs, dtype);
-  const sluice_matrix source = input.Matrix();
-  const sluice_matrix target = out.Matrix();
-  if (static_cast<int64_t>(chosen.shape(0)) != source.rows) {
-    throw nb::value_error("the router chose experts for another number of tokens than x has");
+inline std::vector<int32_t> SlotsOf(nb::handle chosen, int64_t tokens, int64_t count) {
+  nb::ndarray<const int64_t, nb::ndim<2>, nb::c_contig, nb::device::cpu> indices;
+  if (!nb::try_cast(chosen, indices) || static_cast<int64_t>(indices.shape(0)) != tokens) {
+    throw Unfit();
   }
-  const auto per_token = static_cast<int64_t>(chosen.shape(1));
-  const Tensor factors = Tensor::Floats("the router's weights", weights, source.rows, per_token);
-  context.Run({}, [&](sluice::Context& c) {
-    const size_t up = sides.count() - 2;
-    const auto count = static_cast<int64_t>(stacks.back()->sides[0].size());
-    std::vector<sluice_expert> table(count);
-    std::vector<int32_t> slots(chosen.size(), -1);
-    for (size_t slot = 0; slot < slots.size(); ++slot) {
-      const int64_t expert = chosen.data()[slot];
-      if (expert < 0 || expert > count) {
-        throw std::out_of_range("the router chose expert " + std::to_string(expert) + " of " +
-                                std::to_string(count));
-      }
-      if (expert == count) continue;
-      slots[slot] = static_cast<int32_t>(expert);
-      if (table[expert].up != nullptr) continue;
-      table[expert] = Expert(sides.Gate(expert), sides.At(up, expert), sides.At(up + 1, expert));
+  std::vector<int32_t> slots(indices.size());
+  for (size_t slot = 0; slot < slots.size(); ++slot) {
+    const int64_t expert = indices.data()[slot];
+    if (expert < 0 || expert > count) {
+      throw std::out_of_range("the router chose expert " + std::to_string(expert) + " of " +
+                              std::to_string(count));
     }
-    const auto [f, limit, up_offset, up_first] = gating;
-    c.Experts(f, table, {per_token, slots.data(), reinterpret_cast<const float*>(factors.data())},
-              source, target, {limit, up_offset});
+    slots[slot] = expert == count ? -1 : static_cast<int32_t>(expert);
+  }
+  return slots;
+}
+
+inline nb::object TensorExperts(Context& context, Arguments& arguments) {
+  const Tensor x = Tensor::Dense(arguments.Next());
+  const nb::handle chosen = arguments.Next(), shares = arguments.Next();
+  const FfnArguments ffn(arguments, 3);
+  const Tensor out = x.Empty(ffn.down.outputs(), arguments.Next());
+  const sluice_matrix source = x.Matrix(), target = out.Matrix();
+  if (source.rows == 0) return out.object();
+  const std::vector<int32_t> slots = SlotsOf(chosen, source.rows, ffn.down.count());
+  const int64_t per_token = static_cast<int64_t>(slots.size()) / source.rows;
+  const Tensor factors = Tensor::Floats(shares, source.rows, per_token);
+  const sluice_routing routing{per_token, slots.data(),
+                               reinterpret_cast<const float*>(factors.data())};
+  context.Run({}, [&](sluice::Context& c) {
+    ffn.Borrow<Stack>(c, [&](const Stack* gate, const Stack& up, const Stack& down) {
+      c.Experts(ffn.activation, gate, up, down, routing, source, target, ffn.gating);
+    });
   });
   return out.object();
 }
@@ -169,13 +218,7 @@ inline nb::object TensorExperts(Context& context, const Gating& gating,
 // The sequences of a [batch][head][token][size] tensor, for use without the GIL.
 class Sequences {
  public:
-  // A tensor with one sequence serves the whole batch.
-  Sequences(const char* name, nb::handle object, int64_t batch)
-      : tensor_(Tensor::Batch(name, object)) {
-    if (tensor_.Size(0) != batch && tensor_.Size(0) != 1) {
-      throw nb::value_error(
-          nb::str("{} has {} sequences; expected {}").format(name, tensor_.Size(0), batch).c_str());
-    }
+  explicit Sequences(nb::handle object) : tensor_(Tensor::Batch(object)) {
     const std::array<int64_t, 4> strides = tensor_.Strides();
     const auto bytes = [&](size_t i) {
       return tensor_.Size(i) > 1 ? strides[i] * tensor_.ElementBytes() : 0;
@@ -186,6 +229,9 @@ class Sequences {
   }
 
   const Tensor& tensor() const { return tensor_; }
+
+  // A tensor with one sequence serves a whole batch.
+  bool Serves(int64_t batch) const { return tensor_.Size(0) == batch || tensor_.Size(0) == 1; }
 
   sluice_heads operator[](int64_t index) const {
     sluice_heads heads = first_;
@@ -199,25 +245,24 @@ class Sequences {
   int64_t sequence_bytes_ = 0;
 };
 
-// The result is [batch][token][head][size]. `mask` is None or has one head, and `sinks` may be
-// None. With `causal`, the last query sees the last key.
-inline nb::object TensorAttention(Context& context, int64_t batch, nb::handle query, nb::handle key,
-                                  nb::handle value, nb::handle mask, nb::handle sinks, bool causal,
-                                  float scale, float softcap, nb::handle dtype) {
-  const Sequences q("query", query, batch);
-  const Sequences k("key", key, batch);
-  const Sequences v("value", value, batch);
-  const int64_t tokens = q[0].tokens;
-  const int64_t heads = q[0].heads;
-  const int64_t size = v[0].size;
+inline nb::object TensorAttention(Context& context, Arguments& arguments) {
+  const Sequences q(arguments.Next()), k(arguments.Next()), v(arguments.Next());
+  const int64_t batch = q.tensor().Size(0) == 1 ? k.tensor().Size(0) : q.tensor().Size(0);
+  const int64_t tokens = q[0].tokens, heads = q[0].heads, size = v[0].size;
   std::optional<Sequences> masks;
-  if (!mask.is_none()) masks.emplace("attention_mask", mask, batch);
-  std::optional<Tensor> logits;
-  if (!sinks.is_none()) logits = Tensor::Floats("s_aux", sinks, 1, heads);
-  const Tensor out = q.tensor().Empty(nb::make_tuple(batch, tokens, heads, size), dtype);
+  if (const nb::handle mask = arguments.Next(); !mask.is_none()) masks.emplace(mask);
+  if (!k.Serves(batch) || !v.Serves(batch) || (masks && !masks->Serves(batch))) throw Unfit();
+  std::optional<Tensor> sinks;
+  if (const nb::handle logits = arguments.Next(); !logits.is_none()) {
+    sinks = Tensor::Floats(logits, 1, heads);
+  }
+  AttentionOptions options;
+  options.causal = arguments.As<bool>();
+  options.scale = arguments.As<float>();
+  options.softcap = arguments.As<float>();
+  if (sinks) options.sinks = reinterpret_cast<const float*>(sinks->data());
+  const Tensor out = q.tensor().Empty(nb::make_tuple(batch, tokens, heads, size), arguments.Next());
   context.Run({}, [&](sluice::Context& c) {
-    AttentionOptions options{scale, softcap, causal};
-    if (logits) options.sinks = reinterpret_cast<const float*>(logits->data());
     for (int64_t i = 0; i < batch; ++i) {
       const sluice_heads own = masks ? (*masks)[i] : sluice_heads{};
       const sluice_matrix rows = View(own.data, own.tokens, own.size, own.token_bytes, own.dtype);

@@ -75,12 +75,14 @@ class Work(TorchDispatchMode):
         super().__init__()
         self.sluice = Counter()
         self.products = 0
+        self.key_heads = set()  # that Sluice's attention was given
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         result = func(*args, **(kwargs or {}))
         name = func.overloadpacket.__name__
         if func.namespace == "sluice":
             self.sluice[name] += 1
+            self.key_heads |= {args[1].shape[1]} if name == "attention" else set()
         elif name in ("mm", "addmm", "_grouped_mm", "grouped_mm_fallback", "bmm"):
             self.products += math.prod(result.shape) * args[name == "addmm"].shape[-1]
         return result

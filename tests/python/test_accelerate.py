@@ -1,14 +1,11 @@
 """sluice.torch.accelerate, on small models of each family with random weights."""
 
 import copy
-import gc
-import weakref
 
 import pytest
 import torch
 import transformers
-from models import CONFIGS, assert_close, build, run
-from torch.autograd import forward_ad
+from models import CONFIGS, assert_close, build, run, work_of
 from transformers import AutoModel, AutoModelForCausalLM
 
 import sluice
@@ -74,38 +71,23 @@ def test_other_dtypes_and_devices_are_left_alone():
         assert sluice.torch.accelerate(build("llama").to("meta")) == 0
 
 
-@pytest.mark.parametrize("family", ["gpt2", "bert", "t5", "llama"])
-def test_the_old_weights_are_freed(family):
+@pytest.mark.parametrize("family", ["gpt2", "bert", "t5", "llama", "gpt_oss"])
+def test_float_weights_stay_the_models_own(family):
     model = build(family)
-    hidden = 128 if family == "gpt2" else 70
-    matrices = [p for p in model.parameters() if sorted(p.shape) == [32, hidden]]
-    storages = [weakref.ref(p.untyped_storage()) for p in matrices]
-    assert len(matrices) >= 4
-    del matrices
-    gc.disable()
-    try:
-        sluice.torch.accelerate(model)
-        assert not any(storage() is not None for storage in storages)
-    finally:
-        gc.enable()
+    before = [(p, p.data_ptr()) for p in model.parameters()]
+    sluice.torch.accelerate(model, layers="all")
+    for now, (old, address) in zip(model.parameters(), before, strict=True):
+        assert now is old and type(now) is torch.nn.Parameter
+        assert now.data_ptr() == address and now.requires_grad
 
 
-def test_a_shared_ffn_is_packed_once():
+def test_a_shared_ffn_works_in_both_places():
     model = build("llama")
     model.layers[1].mlp = model.layers[0].mlp
     expected = run(model)
     sluice.torch.accelerate(model)
     assert model.layers[0].mlp.up_proj is model.layers[1].mlp.up_proj
     assert_close(run(model), expected)
-
-
-def test_asking_for_gradients_is_a_clear_error():
-    model = build("gpt2")
-    sluice.torch.accelerate(model)
-    with pytest.raises(RuntimeError, match="Sluice is for inference and computes no gradients"):
-        run(model).sum().backward()
-    with forward_ad.dual_level(), pytest.raises(RuntimeError, match="no gradients"):
-        model.h[0].mlp(forward_ad.make_dual(torch.ones(32), torch.ones(32)))
 
 
 @pytest.mark.parametrize("family", ["gpt2", "bert"])
@@ -134,26 +116,15 @@ def test_16_bit_models_before_or_after(dtype):
     assert (states - exact).norm() < 1.5 * (stock - exact).norm()
 
 
-def test_moving_to_another_device_is_a_clear_error():
-    model = build("llama")
-    sluice.torch.accelerate(model)
-    with pytest.raises(RuntimeError, match=r"cannot become torch\.float32 on meta"):
-        model.layers[0].mlp.to("meta")
-
-
-@pytest.mark.parametrize("family", ["gpt2", "llama"])
-@pytest.mark.parametrize(("quantize", "error"), [("q8_0", 0.05), ("Q4_0", 0.5)])
-def test_quantised_ffns_compute_what_their_state_dict_holds(family, quantize, error):
-    model, fast, plain = build(family), build(family), build(family)
-    original = run(model)
-    assert sluice.torch.accelerate(model, quantize=quantize) == 2
-    assert quantize.lower() in repr(model)
-    states = run(model)
-    assert 1e-4 < (states - original).norm() / original.norm() < error
-    plain.load_state_dict(model.state_dict())
-    assert_close(states, run(plain))
-    sluice.torch.accelerate(fast, quantize=quantize, precision="fast")
-    assert 1e-5 < (run(fast) - states).norm() / states.norm() < 0.05
+@pytest.mark.parametrize("family", ["llama", "mixtral"])
+def test_a_model_moves_to_where_only_pytorch_runs_it(family):
+    model, stock = build(family), build(family)
+    sluice.torch.accelerate(model, layers="all")
+    for each in model, stock:
+        each.set_experts_implementation("eager")
+    assert torch.equal(run(model.double()), run(stock.double()))
+    assert "its weight is in torch.float64" in sluice.torch.report(model)
+    assert work_of(run, model.float()).sluice["attention"] == 2
 
 
 @pytest.mark.parametrize("setting", ["precision", "quantize"])
@@ -185,28 +156,39 @@ def test_a_compiled_ffn_follows_new_weights_and_shapes():
         model.load_state_dict(other.state_dict())
         for x in torch.randn(3, 32), torch.randn(32, 5).T:
             assert_close(compiled(x), other.layers[0].mlp(x.sin()) + 1)
-    with pytest.raises(RuntimeError, match="computes no gradients"):
-        compiled(torch.ones(3, 32, requires_grad=True)).sum().backward()
+    for each in compiled, lambda x: other.layers[0].mlp(x.sin()):
+        each(torch.ones(3, 32)).sum().backward()
+    assert_close(mlp.up_proj.weight.grad, other.layers[0].mlp.up_proj.weight.grad)
 
 
-def test_an_exported_ffn_never_runs_on_other_weights():
-    model = build("llama")
-    sluice.torch.accelerate(model)
-    x = torch.ones(3, 32)
-    exported = torch.export.export(model.layers[0].mlp, (x,)).module()
-    assert torch.equal(exported(x), model.layers[0].mlp(x))
-    other = build("llama", initializer_range=0.1)
-    model.load_state_dict(other.state_dict())  # in place, so a stock program would follow it too
-    assert_close(exported(x), other.layers[0].mlp(x))
+@pytest.mark.parametrize("quantize", [None, "q8_0"])
+def test_an_exported_ffn_holds_its_weights(quantize):
+    mlp, x = build("llama", intermediate_size=64).layers[0].mlp, torch.ones(3, 32)
+    sluice.torch.accelerate(mlp, quantize=quantize, precision="full")
+    with torch.no_grad():
+        expected = mlp(x)
+        exported = torch.export.export(mlp, (x,)).module()
+        del mlp
+        assert_close(exported(x), expected)
 
 
-def test_an_operator_refuses_weights_that_are_gone():
-    layer = torch.nn.Linear(32, 8)
-    sluice.torch.accelerate(layer, layers="all")
-    handle = layer.weight.handle  # all that a traced program saves of them
-    del layer
-    with pytest.raises(RuntimeError, match="no longer holds"):
-        torch.ops.sluice.linear(torch.ones(32), handle, None, 8, torch.float32)
+VIEWS = {
+    "transposed": lambda w: w.mT.contiguous().mT,
+    "of wider rows": lambda w: torch.cat([w, w], -1)[..., : w.shape[-1]],
+    "of every other": lambda w: w.repeat_interleave(2, -1)[..., ::2],
+}
+
+
+@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+@pytest.mark.parametrize("family", ["gpt2", "phi3", "mixtral", "gpt_oss"])
+def test_a_weight_may_be_any_view(family, view):
+    model = build(family)
+    expected = run(model)
+    sluice.torch.accelerate(model, layers="all")
+    for parameter in model.parameters():
+        if parameter.ndim > 1:
+            parameter.data = view(parameter.data)
+    assert_close(run(model), expected)
 
 
 @pytest.mark.parametrize("quantize", [None, "q8_0"])

@@ -1,10 +1,8 @@
 """Whatever is done to a model after accelerate has the effect that it has on a stock one."""
 
 import copy
-import io
 import pickle
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import peft
 import pytest
@@ -144,15 +142,19 @@ def test_a_layer_gives_its_product_and_its_weight(family, name):
     assert ours.weight.tolist() == theirs.weight.tolist()
 
 
-def test_a_weight_passes_for_a_parameter_but_shares_no_memory():
-    ours, theirs = (each.lm_head.weight for each in pair())
-    assert f"{ours[1, 2]:.4f}" == f"{theirs[1, 2]:.4f}"
-    assert repr(theirs.data) in repr(ours)
-    assert torch.equal(sluice.Weights(ours).read(), theirs)
-    moved = type(ours)(theirs.data, requires_grad=False)  # as the accelerate package does
-    assert type(moved) is nn.Parameter and torch.equal(moved, theirs)
-    with pytest.raises(BufferError, match="no memory to share"):
-        torch.from_dlpack(ours)
+def test_writes_through_the_state_dict_take_effect():
+    model, _ = pair()
+    for values in model.state_dict().values():
+        values.zero_()
+    assert not run(model).any()
+
+
+def test_a_weight_shares_its_memory():
+    model, stock = pair()
+    for each in model, stock:
+        assert each.lm_head.weight.share_memory_().is_shared()
+        each.lm_head.weight.detach().numpy()[3] = 1
+    assert_close(run(model), run(stock))
 
 
 def test_function_transforms_and_fx():
@@ -177,13 +179,6 @@ def test_t5_reads_its_weights_dtype():
     assert work_of(run, model).sluice == {"ffn": 2}
 
 
-def test_reading_a_weight_on_every_call_is_not_slow_in_silence():
-    model, _ = pair()
-    with pytest.warns(RuntimeWarning, match="unpacked 16 times"):
-        for _ in range(16):
-            model.lm_head.weight.norm()
-
-
 @pytest.mark.filterwarnings("ignore:fan_in_fan_out")
 @pytest.mark.parametrize("family", ["llama", "gpt2"])
 def test_a_lora_is_added_saved_loaded_and_merged(family, tmp_path):
@@ -205,8 +200,6 @@ def test_a_lora_is_added_saved_loaded_and_merged(family, tmp_path):
     merged = loaded.merge_and_unload()
     assert_close(run(merged), expected)
     assert work_of(run, merged).sluice["ffn"] == 2
-    with pytest.raises(RuntimeError, match=r"to train, call sluice\.torch\.restore"):
-        run(model).sum().backward()
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt2", "mixtral"])
@@ -239,35 +232,6 @@ def test_a_second_call_quantises_or_takes_more(family):
     assert torch.equal(run(model), run(pair(family, **settings)[0]))
 
 
-@pytest.mark.parametrize("family", ["bert", "gpt2", "phi3", "gpt_oss"])
-@pytest.mark.parametrize("quantize", [None, "q4_0"])
-def test_a_pickled_model_is_the_same_model(family, quantize):
-    stock = build(family, AutoModelForCausalLM)
-    sluice.torch.accelerate(model := stock, layers="all", quantize=quantize, precision="fast")
-    torch.save(model, file := io.BytesIO())
-    file.seek(0)
-    for loaded in pickle.loads(pickle.dumps(model)), torch.load(file, weights_only=False):
-        assert torch.equal(run(loaded), run(model))
-        assert work_of(run, loaded).sluice == work_of(run, model).sluice
-
-
-def test_a_pickle_in_format_1_still_loads():
-    """If this fails, undo the change to what a pickle holds, or raise _pickles.VERSION."""
-    model, x, expected = pickle.loads(Path(__file__).with_name("format_1.pickle").read_bytes())
-    assert_close(model(x), expected)
-    assert work_of(model, x).sluice == {"ffn": 1, "linear": 1}
-    sluice.torch.restore(model)
-    assert all(parameter.requires_grad for parameter in model.parameters())
-    assert_close(model(x), expected)
-
-
-def test_a_pickle_in_another_format_is_refused(monkeypatch):
-    pickled = pickle.dumps(pair()[0])
-    monkeypatch.setattr("sluice.torch._pickles.VERSION", 2)
-    with pytest.raises(RuntimeError, match="format 1, but this release reads format 2"):
-        pickle.loads(pickled)
-
-
 @pytest.mark.parametrize("family", ["gpt2", "llama", "gpt_oss"])
 def test_restore_gives_back_a_stock_model_that_trains(family):
     model, stock = pair(family)
@@ -296,7 +260,14 @@ def test_threads_share_a_model():
     assert_close(results, [stock(tokens).logits for tokens in inputs])
 
 
-def test_a_fused_ffn_applies_no_dropout():
-    model, stock = pair("gpt2", "ffn")
-    x = torch.randn(3, 32)
-    assert_close(model.train().transformer.h[0].mlp(x), stock.transformer.h[0].mlp(x))
+@pytest.mark.parametrize("family", ["gpt2", "t5"])
+@torch.no_grad()
+def test_dropout_applies_as_on_stock(family):
+    model, stock = build(family).train(), build(family).train()
+    sluice.torch.accelerate(model, layers="all")
+    results = []
+    for each in model, stock:
+        torch.manual_seed(0)
+        results.append(run(each))
+    assert_close(*results)
+    assert (results[0] - run(stock.eval())).abs().max() > 0.01

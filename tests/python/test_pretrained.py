@@ -96,7 +96,7 @@ def test_a_model_agrees_with_stock_and_leaves_it_little(name, kind, inputs_for, 
     print(f"{name}: differences {differences}, {work.products / stock.products:.2%} left")
     assert max(differences) < 1e-4
     assert work.products < 0.05 * stock.products
-    assert work.sluice["ffn"] == ffns and work.sluice["unpack"] == 0
+    assert work.sluice["ffn"] == ffns
 
 
 @torch.no_grad()

@@ -24,6 +24,7 @@ class Block(nn.Module):
         self.overwrite = nn.ReLU(inplace=True)
         self.factor, self.odd = 1.0, False
         self.function = function
+        self.eval()
 
     def forward(self, x):
         return self.function(self, x)
@@ -46,6 +47,11 @@ def sliced(m, x):
     return m.down(F.silu(both[..., :half]) * both[..., half:])
 
 
+def alternating(m, x):
+    both = m.both(x)
+    return m.down(F.silu(both[..., ::2]) * both[..., 1::2])
+
+
 def clamped(m, x):
     gate, up = m.gate(x).clamp(max=1.5), m.up(x).clamp(-1.5, 1.5)
     return m.down(gate * torch.sigmoid(1.702 * gate) * (up + 1))
@@ -63,6 +69,7 @@ FFNS = {
     "in place": in_place,
     "one layer, gate last": gate_last,
     "one layer, sliced": sliced,
+    "one layer, alternating": alternating,
     "glu": lambda m, x: m.down(F.glu(m.both(x))),
     "clamped": clamped,
     "written out": written_out,
@@ -176,6 +183,15 @@ def test_a_forward_may_need_an_argument_that_looks_optional():
     assert_close(model(X, (0.6, 0.8)), expected)
 
 
+@pytest.mark.parametrize("function", FFNS.values(), ids=FFNS)
+@torch.no_grad()
+def test_a_batch_that_is_left_to_pytorchs_blas_gives_the_same(function):
+    model, x = Block(function), X.repeat(40, 1, 1)
+    expected = model(x)
+    sluice.torch.accelerate(model)
+    assert_close(model(x), expected)
+
+
 def test_a_sequential_may_hold_several():
     layers = [nn.Linear(32, 40), nn.GELU(), nn.Dropout(), nn.Linear(40, 32), nn.LayerNorm(32)]
     model = nn.Sequential(*layers, *copy.deepcopy(layers)).eval()
@@ -200,8 +216,36 @@ def test_pytorchs_own_transformer(layers):
         expected = model(X, X)
         assert sluice.torch.accelerate(model, layers=layers) == 2
         assert_close(model(X, X), expected)
-    calls = work_of(model, X, X).sluice
-    assert calls["ffn"] == 2 and calls["unpack"] == 0
+    assert work_of(model, X, X).sluice["ffn"] == 1  # the decoder's
+    assert "takes its own fast path" in sluice.torch.report(model)
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested")
+@pytest.mark.parametrize("layers", ["ffn", "all"])
+@torch.no_grad()
+def test_pytorchs_encoder_still_zeroes_padded_positions(layers):
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(32, 4, 48, batch_first=True), 2).eval()
+    padding = torch.tensor([[False, False, False], [False, True, True]])
+    expected = model(X, src_key_padding_mask=padding)
+    assert sluice.torch.accelerate(model, layers=layers) == 2
+    assert_close(model(X, src_key_padding_mask=padding), expected)
+    assert not expected[padding].any()
+    # The hook takes that layer off the fast path, so its linear layers get nested tensors.
+    model.layers[1].norm1.register_forward_hook(lambda *_: None)
+    assert_close(model(X, src_key_padding_mask=padding), expected)
+
+
+class ScaledByItsOption(Block):
+    def forward(self, x, extra=None):
+        return self.down(self.up(x).relu() * extra)
+
+
+def test_what_cannot_be_followed_stays_on_pytorch_and_the_rest_is_taken():
+    model = nn.ModuleList([ScaledByItsOption(None), Block(FFNS["plain"])])
+    expected = model[0](X, 2)
+    assert sluice.torch.accelerate(model) == 1
+    assert torch.equal(model[0](X, 2), expected)
+    assert "the forward of ScaledByItsOption could not be followed" in sluice.torch.report(model)
 
 
 @pytest.mark.parametrize("shape", [(32,), (0, 32), (2, 0, 32), (1, 2, 3, 32)])
@@ -216,11 +260,9 @@ def test_any_leading_dimensions(shape):
     ("x", "error", "message"),
     [
         (torch.ones(2, 31), ValueError, "x has 31 columns, but .* expects 32 inputs"),
-        (torch.ones(()), ValueError, "x has no dimensions"),
-        (torch.ones(32, dtype=torch.float64), TypeError, "float64"),
-        (torch.ones(32, device="meta"), RuntimeError, "on meta"),
-        (torch.ones(2, 32).to_sparse(), TypeError, "sparse or nested"),
-        ([1.0] * 32, TypeError, "expected a tensor"),
+        (torch.ones(()), RuntimeError, "at least 1D"),
+        (torch.ones(32, dtype=torch.float64), RuntimeError, "Double"),
+        ([1.0] * 32, TypeError, "must be Tensor"),
     ],
 )
 def test_a_bad_input_is_a_clear_error(x, error, message):
@@ -229,3 +271,11 @@ def test_a_bad_input_is_a_clear_error(x, error, message):
     for module in model, model.up:
         with pytest.raises(error, match=message):
             module(x)
+
+
+@torch.no_grad()
+def test_an_input_that_only_pytorch_reads_gives_its_result():
+    model, x = Block(FFNS["gated"]), torch.eye(32).to_sparse()
+    expected = model(x), model.up(x)
+    sluice.torch.accelerate(model)
+    assert_close((model(x), model.up(x)), expected)

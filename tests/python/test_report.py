@@ -32,7 +32,7 @@ def test_a_report_changes_nothing():
 
 
 def test_a_report_on_sluices_attention_logs_nothing(caplog):
-    sluice.torch._attention._say_left.cache_clear()
+    sluice.torch._attention._log_once.cache_clear()
     model = build("bert")
     sluice.torch.accelerate(model, layers="all")
     assert "Left to PyTorch" not in sluice.torch.report(model)
@@ -64,10 +64,17 @@ def test_quantising_says_if_it_is_slow_or_incomplete(precision, caplog):
 def test_only_a_large_model_has_a_progress_bar(capsys, monkeypatch):
     sluice.torch.accelerate(build("gpt2"), quantize="q8_0", precision="fast")
     assert "quantising" not in capsys.readouterr().err
-    monkeypatch.setattr("sluice.torch._packing._LARGE", 1000)
+    monkeypatch.setattr("sluice.torch._quantise._LARGE", 1000)
     sluice.torch.accelerate(build("gpt2"), quantize="q8_0", precision="fast")
     bar = capsys.readouterr().err
     assert "50%" in bar and bar.endswith("100%\n")
+
+
+def test_training_mode_is_not_slower_in_silence(caplog):
+    sluice.torch.accelerate(build("llama"))
+    assert not caplog.text
+    sluice.torch.accelerate(build("llama").train())
+    assert "call eval(), or use no_grad()" in caplog.text
 
 
 def test_bad_arguments_are_named():

@@ -35,8 +35,9 @@ def linear(
     unwrapped = unwrap("weights", weights)
     on, stream = place(context, x, unwrapped.backend)
     if out is None and _arrays.is_plain_tensor(x):
-        result: Array = on.tensor_linear(weights._stack, None, x, x.dtype)
-        return result
+        result: Array | None = on.linear_to_tensor(unwrapped, x, weights.shape[0])
+        if result is not None:
+            return result
     layer = partial(on.linear, stream, unwrapped)
     return _run(layer, x, weights.shape[0], out)
 
@@ -63,8 +64,8 @@ def ffn(
     f = enumerator(activation)
     clamping = gating(limit, up_offset)
     if out is None and _arrays.is_plain_tensor(x):
-        stacks = [layer._stack for layer in (gate, up, down) if layer is not None]
-        result: Array = on.tensor_ffn((f, *clamping, False), stacks, (None,) * 3, x, x.dtype)
-        return result
+        result: Array | None = on.ffn_to_tensor(f, *clamping, gates, ups, downs, x, down.shape[0])
+        if result is not None:
+            return result
     layer = partial(on.ffn, stream, f, *clamping, gates, ups, downs)
     return _run(layer, x, down.shape[0], out)

@@ -1,4 +1,3 @@
-from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 # Two dimensions, with contiguous rows.
@@ -7,10 +6,8 @@ _Matrix: TypeAlias = Any
 _Heads: TypeAlias = Any
 # A cudaStream_t, for a call that has CUDA memory.
 _Stream: TypeAlias = int | None
-# A PyTorch tensor on the CPU, or a torch.dtype.
+# A PyTorch tensor on the CPU.
 _Torch: TypeAlias = Any
-# As in tensor_calls.h.
-_Gating: TypeAlias = tuple[int, float, float, bool]
 
 def version() -> str: ...
 def note_fork() -> None: ...
@@ -115,47 +112,25 @@ class Context:
         x: _Matrix,
         out: _Matrix,
     ) -> None: ...
-    def tensor_linear(
-        self, stack: Stack, bias: _Torch | None, x: _Torch, dtype: _Torch
-    ) -> _Torch: ...
-    def tensor_ffn(
+    # These return a new tensor, or None if they cannot read x.
+    def linear_to_tensor(self, weights: Weights, x: _Torch, outputs: int, /) -> _Torch: ...
+    def ffn_to_tensor(
         self,
-        gating: _Gating,
-        stacks: Sequence[Stack],
-        biases: Sequence[_Torch | None],
+        f: int,
+        limit: float,
+        up_offset: float,
+        gate: Weights | None,
+        up: Weights,
+        down: Weights,
         x: _Torch,
-        dtype: _Torch,
-        /,
+        outputs: int,
     ) -> _Torch: ...
-    def tensor_experts(
-        self,
-        gating: _Gating,
-        stacks: Sequence[Stack],
-        biases: Sequence[_Torch | None],
-        chosen: _Torch,
-        weights: _Torch,
-        x: _Torch,
-        dtype: _Torch,
-        /,
-    ) -> _Torch: ...
-    def tensor_attention(
-        self,
-        batch: int,
-        query: _Torch,
-        key: _Torch,
-        value: _Torch,
-        mask: _Torch | None,
-        sinks: _Torch | None,
-        causal: bool,
-        scale: float,
-        softcap: float,
-        dtype: _Torch,
-    ) -> _Torch: ...
-
-class Stack:
-    def __init__(
-        self, sides: Sequence[Sequence[Weights]], outputs: int, alternate: bool, /
-    ) -> None: ...
+    # As in tensor_calls.h.
+    def tensor_linear(self, *arguments: Any) -> Any: ...
+    def tensor_linear_group(self, *arguments: Any) -> Any: ...
+    def tensor_ffn(self, *arguments: Any) -> Any: ...
+    def tensor_experts(self, *arguments: Any) -> Any: ...
+    def tensor_attention(self, *arguments: Any) -> Any: ...
 
 class Weights:
     def __init__(

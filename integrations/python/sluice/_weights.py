@@ -147,7 +147,6 @@ class Weights(Stored):
             self._transposed,
             bool(interleaved),
         )
-        self._stack = _native.Stack(((self._native,),), self._shape[0], False)
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -1,8 +1,8 @@
 """Runs a PyTorch model on Sluice. Importing it registers attn_implementation="sluice"."""
 
-from . import _attention
+from . import _transformers
 from ._accelerate import accelerate, report, restore
 
 __all__ = ["accelerate", "report", "restore"]
 
-_attention.register()
+_transformers.register()

@@ -1,13 +1,11 @@
-"""Sends a call straight to its kernel, or through its operator if something must see it."""
+"""Sends a call to its kernel, to its operator if something must see it, or to PyTorch."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any
 
 import torch
-from torch import Tensor, is_grad_enabled
+from torch import Tensor, is_grad_enabled, nn
 from torch._C import (
-    _any_requires_grad,
     _are_functorch_transforms_active,
     _is_any_autocast_enabled,
     _is_tracing,
@@ -15,48 +13,20 @@ from torch._C import (
 )
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
+from torch.library import custom_op, infer_schema
 
-from . import _kernels, _operators
+from . import _references
 from ._gating import Gating
-from ._store import context
+from ._threads import context
 
-if TYPE_CHECKING:
-    from ._weight import PackedWeight
-
-
-def check_tensor(x: object) -> None:
-    if not isinstance(x, Tensor):
-        raise TypeError(f"x is {type(x).__name__}; expected a tensor")
+PLAIN = Tensor, nn.Parameter
+_UNUSED = None, None, 0
 
 
-def _is_direct(x: Tensor) -> bool:
-    """An operator costs ten times what a small layer does, so it is used only when needed."""
-    if is_dynamo_compiling():
-        return False
-    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(x).tangent is not None:  # type: ignore[no-untyped-call]
-        _operators.refuse_gradients()  # an operator would drop the tangent without a word
-    if type(x) is not Tensor:
-        check_tensor(x)
-        return False
-    return not (_len_torch_dispatch_stack() or _are_functorch_transforms_active() or _is_tracing())
-
-
-class _WithoutGradient(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, kernel: Callable[[], Tensor], *inputs: Tensor) -> Tensor:
-        return kernel()
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> NoReturn:
-        _operators.refuse_gradients()
-
-
-def _recorded(kernel: Callable[..., Tensor], arguments: Any, *inputs: Tensor | None) -> Tensor:
-    """Runs `kernel`, so that a backward pass to any of those inputs raises."""
-    if is_grad_enabled() and _any_requires_grad(*inputs):
-        needy = [tensor for tensor in inputs if tensor is not None]
-        return _WithoutGradient.apply(partial(kernel, *arguments), *needy)  # type: ignore[no-any-return]
-    return kernel(*arguments)
+# A layer as it is now: its weight, bias and form as in _references, the dtype of its result, and
+# whether it is quantised although a backward pass would owe it a gradient. A named tuple would
+# cost a small layer a tenth of its time.
+Operand = tuple[Tensor, Tensor | None, int, torch.dtype, bool]
 
 
 def result_dtype(usual: torch.dtype) -> torch.dtype:
@@ -65,76 +35,163 @@ def result_dtype(usual: torch.dtype) -> torch.dtype:
     return usual
 
 
-def linear(x: Tensor, weight: "PackedWeight", bias: Tensor | None) -> Tensor:
-    dtype = weight.stored_dtype
-    if _is_any_autocast_enabled():
-        dtype = result_dtype(dtype)
-    result: Tensor
-    if not _is_direct(x):
-        result = _operators.linear(x, weight.handle, bias, weight.outputs, dtype)
-    elif is_grad_enabled():
-        result = _recorded(_kernels.linear, (x, weight.store, bias, dtype), x, weight, bias)
-    else:  # the commonest call of all, so it skips _kernels.linear
-        result = context()._native.tensor_linear(weight.store.stack, bias, x, dtype)
-    return result
+def is_transformed() -> bool:
+    """Whether vmap, forward-mode AD or torch.jit.trace is at work. They know only PyTorch."""
+    return _are_functorch_transforms_active() or forward_ad._current_level >= 0 or _is_tracing()
 
 
-def ffn(
-    x: Tensor, weights: Sequence["PackedWeight"], biases: Sequence[Tensor | None], gating: Gating
-) -> Tensor:
-    down = weights[-1]
-    dtype = result_dtype(down.stored_dtype)  # not always x's: a float16 T5 keeps it in float32
-    if not _is_direct(x):
-        second = (weights[1].handle, biases[1]) if len(weights) == 3 else (None, None)
-        layers = weights[0].handle, biases[0], *second, down.handle, biases[-1]
-        result: Tensor = _operators.ffn(x, *layers, *gating, down.outputs, dtype)
-        return result
-    stores = [weight.store for weight in weights]
-    return _recorded(_kernels.ffn, (x, stores, biases, gating, dtype), x, *weights, *biases)
+def _remember(ctx: Any, inputs: Sequence[Any], output: object = None) -> None:
+    ctx.constants = [None if isinstance(each, Tensor) else each for each in inputs]
+    ctx.save_for_backward(*(each if isinstance(each, Tensor) else None for each in inputs))
 
 
-def experts(
-    x: Tensor,
-    chosen: Tensor,
-    factors: Tensor,
-    weights: Sequence["PackedWeight"],
-    biases: Sequence[Tensor | None],
-    gating: Gating,
-) -> Tensor:
-    """As in transformers, the result has x's dtype even under autocast."""
-    if not _is_direct(x):
-        layers = weights[0].handle, biases[0], weights[1].handle, biases[1]
-        result: Tensor = _operators.experts(
-            x, chosen, factors, *layers, *gating, weights[-1].outputs, x.dtype
+def _gradients(reference: Callable[..., Tensor], ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
+    """PyTorch computes the call again, as it would for a checkpoint, and differentiates that."""
+    given = [c if t is None else t for c, t in zip(ctx.constants, ctx.saved_tensors, strict=True)]
+    wanted = {i: each for i, each in enumerate(given) if ctx.needs_input_grad[i]}
+
+    def call(tensors: dict[int, Tensor]) -> Tensor:
+        return reference(*(tensors.get(i, each) for i, each in enumerate(given)))
+
+    (found,) = torch.func.vjp(call, wanted)[1](gradient)
+    return tuple(found.get(i) for i in range(len(given)))
+
+
+class _Recorded(torch.autograd.Function):
+    """Takes a Call's arguments, and then the Call."""
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        _remember(ctx, arguments[:-1])
+        ctx.call = arguments[-1]
+        return ctx.call.kernel(*arguments[:-1])  # type: ignore[no-any-return]
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        return *_gradients(ctx.call.reference, ctx, gradient), None
+
+
+class Call:
+    def __init__(
+        self, reference: Callable[..., Tensor], outline: Callable[..., Tensor], schema: str = ""
+    ) -> None:
+        """`outline` gives an empty result."""
+        self.reference, self._method = reference, f"tensor_{reference.__name__}"
+        self.operator = custom_op(
+            f"sluice::{reference.__name__}",
+            lambda *arguments: self.kernel(*arguments),
+            mutates_args=(),
+            schema=schema or infer_schema(reference, mutates_args=()),
         )
-        return result
-    stores = [weight.store for weight in weights]
-    arguments = x, stores, biases, gating, x.dtype, chosen, factors
-    return _recorded(_kernels.experts, arguments, x, factors, *weights, *biases)
-
-
-def embedding(indices: Tensor, weight: "PackedWeight") -> Tensor:
-    if not _is_direct(indices):
-        result: Tensor = _operators.embedding(
-            indices, weight.handle, weight.inputs, weight.stored_dtype
+        self.operator.register_fake(outline)
+        self.operator.register_autograd(
+            lambda ctx, gradient: _gradients(reference, ctx, gradient), setup_context=_remember
         )
-        return result
-    return _recorded(weight.store.look_up, (indices,), weight)
+
+    def kernel(self, *arguments: Any) -> Tensor:
+        result = getattr(context()._native, self._method)(*arguments)
+        return self.reference(*arguments) if result is None else result
+
+    def run(self, *arguments: Any) -> Any:
+        """An operator costs ten times what a small layer does, so it is used only when needed."""
+        if is_dynamo_compiling():
+            return self.operator(*arguments)
+        if is_transformed():
+            return self.reference(*arguments)
+        if _len_torch_dispatch_stack():
+            return self.operator(*arguments)
+        if type(arguments[0]) not in PLAIN:
+            return self.reference(*arguments)
+        if is_grad_enabled() and any(isinstance(a, Tensor) and a.requires_grad for a in arguments):
+            return _Recorded.apply(*arguments, self)
+        return self.kernel(*arguments)
 
 
-def attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    mask: Tensor | None,
-    sinks: Tensor | None,
-    causal: bool,
-    scale: float,
-    softcap: float,
-) -> Tensor:
-    tensors = query, key, value, mask, sinks
-    dtype = result_dtype(query.dtype)
-    if not _is_direct(query):
-        result: Tensor = _operators.attention(*tensors, causal, scale, softcap, dtype)
-        return result
-    return _recorded(_kernels.attention, (*tensors, causal, scale, softcap, dtype), *tensors)
+def _layer_outline(down: int) -> Callable[..., Tensor]:
+    """For a call whose last layer starts at that argument."""
+
+    def outline(*arguments: Any) -> Tensor:
+        x, outputs = arguments[0], _references.outputs_of(*arguments[down : down + 3])
+        return x.new_empty((*x.shape[:-1], outputs), dtype=arguments[-1])  # type: ignore[no-any-return]
+
+    return outline
+
+
+def _attention_outline(query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> Tensor:
+    batch, heads, queries, _ = query.shape
+    shape = key.shape[0] if batch == 1 else batch, queries, heads, value.shape[3]
+    return query.new_empty(shape, dtype=rest[-1])
+
+
+_FFN_SCHEMA = infer_schema(_references.ffn, mutates_args=())
+_EXPERTS_SCHEMA = _FFN_SCHEMA.replace("Tensor x,", "Tensor x, Tensor chosen, Tensor shares,")
+_linear = Call(_references.linear, _layer_outline(1))
+_ffn = Call(_references.ffn, _layer_outline(7))
+_experts = Call(_references.experts, _layer_outline(9), _EXPERTS_SCHEMA)
+attention = Call(_references.attention, _attention_outline)
+
+
+# torch.compile traces the backward pass in advance, so the refusal is an operator.
+@custom_op("sluice::no_backward", mutates_args=())
+def _no_backward(gradient: Tensor) -> Tensor:
+    raise RuntimeError(
+        "quantised weights cannot be trained; freeze them with requires_grad_(False), "
+        "or call sluice.torch.restore(model) first"
+    )
+
+
+_no_backward.register_fake(torch.empty_like)
+_ANCHOR = torch.zeros((), device="cpu", requires_grad=True)
+
+
+class _Untrainable(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, anchor: Tensor) -> Tensor:
+        return torch.zeros_like(anchor)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        return _no_backward(gradient)
+
+
+def guarded(result: Tensor, untrainable: bool) -> Tensor:
+    """`result`, so that a backward pass raises rather than skip a weight."""
+    return result + _Untrainable.apply(_ANCHOR) if untrainable else result
+
+
+def _is_plain() -> bool:
+    """Whether nothing records, traces or transforms a call."""
+    return not (
+        is_dynamo_compiling()
+        or is_grad_enabled()
+        or _len_torch_dispatch_stack()
+        or is_transformed()
+    )
+
+
+def linear(x: Tensor, layer: Operand) -> Tensor:
+    weight, bias, form, dtype, untrainable = layer
+    if _is_plain() and type(x) is Tensor:  # the commonest call of all, so it takes a short cut
+        result: Tensor | None = context()._native.tensor_linear(x, weight, bias, form, dtype)
+        if result is not None:
+            return result
+    return guarded(_linear.run(x, weight, bias, form, dtype), untrainable)
+
+
+def linear_group(x: Tensor, layers: Sequence[Operand]) -> list[Tensor] | None:
+    """None, if something has to see the layers one by one."""
+    arguments = [each for layer in layers for each in layer[:4]]
+    return context()._native.tensor_linear_group(x, *arguments) if _is_plain() else None
+
+
+def ffn(x: Tensor, layers: Sequence[Operand], gating: Gating, split: str, *routing: Tensor) -> Any:
+    """With the experts that each token chose and their shares, the layers are stacks."""
+    first, down = layers[0], layers[-1]
+    second = layers[1][:3] if len(layers) == 3 else _UNUSED
+    activation = _references.ENUMERATORS[gating[0]]
+    # Not always x's dtype: a float16 T5 keeps down in float32. Experts ignore even autocast.
+    call, dtype = (_experts, x.dtype) if routing else (_ffn, down[3])
+    result = call.run(
+        x, *routing, *first[:3], *second, *down[:3], activation, *gating[1:], split, dtype
+    )
+    return guarded(result, first[4] or layers[1][4] or down[4])

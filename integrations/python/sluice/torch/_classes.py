@@ -1,6 +1,5 @@
 """Gives a module more behaviour, while it stays the same object and an instance of its class."""
 
-import weakref
 from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any, ClassVar
@@ -9,76 +8,71 @@ import torch
 from torch import Tensor, nn
 
 from . import _pickles
-from ._store import Store, why_unfit
-from ._weight import PackedWeight, fits
+from ._weight import QuantisedWeight, become, parameter_of, why_unfit
 
 
 class Holder(nn.Module):
-    """A module that may have packed parameters. It is mixed in ahead of the module's own class."""
+    """A module whose weights may be quantised. It is mixed in ahead of the module's own class."""
 
     _sluice_stock: ClassVar[type[nn.Module]]
     _sluice_mixin: ClassVar[type["Holder"]]
-    # The parameters that required grad before accelerate().
-    _sluice_frozen: tuple[str, ...] = ()
+    _sluice_precision: str | None = None  # once it has been chosen
+    _sluice_unrounded = False  # its inputs did not fit the format that was asked for
 
-    def _packed(self) -> dict[str, PackedWeight]:
-        parameters: dict[str, Any] = self._parameters
-        return {name: p for name, p in parameters.items() if isinstance(p, PackedWeight)}
-
-    def extra_repr(self) -> str:
-        forms = {describe(weight.store) for weight in self._packed().values()}
-        return ", ".join(filter(None, [super().extra_repr(), *(f"sluice={f}" for f in forms)]))
+    def _quantised(self) -> dict[str, Any]:
+        return {name: p for name, p in self._parameters.items() if type(p) is QuantisedWeight}
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        if keep_vars:
-            return
-        for name, weight in self._packed().items():
-            # Tied weights must share their storage, which is how save_pretrained knows them.
-            saved = weight.store.saved_as if weight.is_whole else None
-            if saved and saved[0] in destination and destination[saved[0]] is saved[1]():
-                destination[prefix + name] = destination[saved[0]].detach()
-            else:
-                destination[prefix + name] = values = weight.unpacked()
-                if weight.is_whole:
-                    weight.store.saved_as = prefix + name, weakref.ref(values)
+        for name, weight in {} if keep_vars else self._quantised().items():
+            destination[prefix + name] = weight.lend()
 
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        packed = self._packed()
-        super()._load_from_state_dict(*args, **kwargs)
-        for name, old in packed.items():
-            new = self._parameters[name]  # another tensor, after assign=True
-            if type(new) is nn.Parameter and why_unfit(new) is None and fits(new, old.store):
-                self._parameters[name] = PackedWeight.parameter(Store.of(new, old.store.layout))
+    def _load_from_state_dict(
+        self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
+        """PyTorch loads and checks plain parameters, which are then quantised."""
+        loaded = {name: w for name, w in self._quantised().items() if prefix + name in state_dict}
+        self._parameters.update({name: nn.Parameter(w.unpacked()) for name, w in loaded.items()})
+        try:
+            super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+            for name, weight in loaded.items():
+                weight.overwrite(self._parameters[name])
+        finally:
+            self._parameters.update(loaded)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
-        """Behind to(), half(), cuda() and their kin."""
-        packed = self._packed()
-        for weight in packed.values():
-            probe = fn(torch.empty(1, dtype=weight.stored_dtype, device="cpu"))
+        """Behind to(), half(), cuda(), share_memory() and their kin."""
+        quantised = self._quantised()
+        for weight in quantised.values():
+            probe = fn(torch.empty(1, dtype=weight.dtype, device="cpu"))
             if why_unfit(probe) is not None:
                 raise RuntimeError(
-                    f"a layer that Sluice has packed cannot become {probe.dtype} on "
+                    f"a layer that Sluice has quantised cannot become {probe.dtype} on "
                     f"{probe.device}; call sluice.torch.restore(model) first"
                 )
-            if probe.dtype != weight.stored_dtype:
-                weight.become(weight.store.converted(probe.dtype, weight.store.layout))
-        self._parameters.update(dict.fromkeys(packed))
+            if probe.is_shared():  # type: ignore[no-untyped-call]
+                weight.blocks.share_memory_()
+            if probe.dtype != weight.dtype:
+                facts = weight.facts._replace(dtype=probe.dtype)
+                become(weight, parameter_of(weight.blocks, facts, weight.requires_grad))
+        self._parameters.update(dict.fromkeys(quantised))
         try:
             return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         finally:
-            self._parameters.update(packed)  # type: ignore[arg-type]
+            self._parameters.update(quantised)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         if stock_class(self) is type(self):  # somebody has derived a class from ours
             return super().__reduce_ex__(protocol)
-        state = self.__getstate__() if hasattr(self, "__getstate__") else vars(self)  # type: ignore[no-untyped-call]
-        return *_pickles.reduced(_unpickle, self._sluice_stock, self._sluice_mixin), state
+        state = self.__getstate__()  # type: ignore[no-untyped-call]
+        return *_pickles.reduced(new_module, self._sluice_stock, self._sluice_mixin), state
 
 
-def describe(store: Store) -> str:
-    form = store.format or str(store.dtype).removeprefix("torch.")
-    return form + (" fast" if store.layout.precision == "fast" else "")
+def describe(module: Any, weight: Any) -> str:
+    """The format and the precision in which a Holder reads that weight."""
+    is_quantised = type(weight) is QuantisedWeight
+    form = weight.format if is_quantised else str(weight.dtype).removeprefix("torch.")
+    return f"{form} fast" if module._sluice_precision == "fast" else form
 
 
 @cache
@@ -100,7 +94,7 @@ def _mixed(stock: type[nn.Module], mixin: type[Holder]) -> type[Holder]:
     return type(stock.__name__, (mixin, stock), members)
 
 
-def _unpickle(*classes: Any) -> nn.Module:
+def new_module(*classes: Any) -> nn.Module:
     return object.__new__(_mixed(*classes))
 
 
@@ -109,9 +103,11 @@ def stock_class(module: nn.Module) -> type[nn.Module]:
     return kind
 
 
-def adopt(module: nn.Module, mixin: type[Holder]) -> None:
-    if not isinstance(module, mixin):
+def adopt(module: nn.Module, mixin: type[Holder]) -> bool:
+    """Whether that changed it."""
+    if is_new := not isinstance(module, mixin):
         module.__class__ = _mixed(stock_class(module), mixin)  # type: ignore[arg-type]
+    return is_new
 
 
 def release(module: nn.Module) -> None:

@@ -1,19 +1,21 @@
 """Transformers' mixtures of experts, whose weights are stacked in two parameters."""
 
 import inspect
+import re
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_compiling
 
 from . import _calls
 from ._classes import Holder, stock_class
 from ._gating import Gating, identify
 from ._modules import is_watched
 from ._pending import Pending, Tape
+from ._references import Split, outputs_of
 from ._steps import Step, essence
-from ._store import Split
-from ._weight import PackedWeight
+from ._weight import operand_of
 
 
 class Mixture(NamedTuple):
@@ -53,10 +55,7 @@ def recognise(module: Any) -> Mixture | str:
         return "experts in a layout that Sluice does not know"
     width = module._parameters[first].shape[2 if module.is_transposed else 1]
     unknown = "the experts' activation is not one of Sluice's"
-    try:
-        tape, hidden = _hidden(module, torch.zeros(1, 1, device="cpu"), width)
-    except (RuntimeError, TypeError):  # it mixed in a tensor of another device or shape
-        return unknown
+    tape, hidden = _hidden(module, torch.zeros(1, 1, device="cpu"), width)
     if not isinstance(hidden, Pending) or tape.values is not None:
         return unknown
     steps = essence(tape.steps, hidden._index)
@@ -64,36 +63,42 @@ def recognise(module: Any) -> Mixture | str:
     return Mixture((first, "down_proj"), *steps, *found) if steps and found else unknown
 
 
-def intact_weights(module: "Experts") -> list[PackedWeight] | None:
-    mixture = module._sluice_mixture
-    if mixture is None or any(is_watched(child) for child in module.children()):
-        return None
-    weights: list[PackedWeight] = []
-    for name in mixture.names:
-        weight = module._parameters.get(name)
-        if not isinstance(weight, PackedWeight) or not weight.is_whole:
-            return None
-        if weight.split_of_outputs != ("none" if weights else mixture.split):
-            return None
-        weights.append(weight)
-    return weights
+def routers_in(module: nn.Module) -> list[nn.Module]:
+    """The modules that choose among this one's experts. Rounding them would change the choice."""
+    names = {
+        child: f"{name} {type(child).__name__}".lower() for name, child in module.named_children()
+    }
+    if not any("expert" in name or is_mixture(child) for child, name in names.items()):
+        return []
+    chosen = [c for c, name in names.items() if re.search(r"rout(er|ing)|gat(e|ing)\b", name)]
+    return [part for child in chosen if not is_mixture(child) for part in child.modules()]
 
 
 class Experts(Holder):
-    """Once anything has changed, the stock forward runs, and unpacks the weights that it reads."""
+    """Once anything but the weights has changed, the stock forward runs."""
 
     _sluice_mixture: Mixture | None = None
 
+    def _sluice_layers(self) -> list[Any]:
+        """An Operand for each weight, or None."""
+        if self._sluice_mixture is None or any(map(is_watched, self.children())):
+            return [None]
+        module: Any = self
+        names, transposed = self._sluice_mixture.names, module.is_transposed
+        biases = [getattr(self, f"{name}_bias") if module.has_bias else None for name in names]
+        weights = map(self._parameters.get, names)
+        return [operand_of(self, *each, transposed) for each in zip(weights, biases, strict=True)]
+
     def _sluice_forward(self, *args: Any, **kwargs: Any) -> Any:
-        mixture, weights, stock = self._sluice_mixture, intact_weights(self), self._sluice_stock
+        mixture, layers, stock = self._sluice_mixture, self._sluice_layers(), self._sluice_stock
         given = args
         if kwargs:
             given = inspect.signature(stock.forward).bind(self, *args, **kwargs).args[1:]
-        if mixture is not None and weights is not None and len(given) == 3:
-            x, chosen, factors = given
-            tape, hidden = _hidden(self, x, weights[0].outputs)
+        # Nothing can trace the reference, whose shapes depend on the router's choices.
+        traced = torch.is_grad_enabled() if is_compiling() else _calls.is_transformed()
+        if mixture and all(layers) and len(given) == 3 and given[0].ndim == 2 and not traced:
+            x, chosen, shares = given
+            tape, hidden = _hidden(self, x, outputs_of(*layers[0][:3]))
             if tape.gives(hidden, mixture.steps, mixture.result):
-                names = mixture.names
-                biases = [getattr(self, f"{n}_bias") if self.has_bias else None for n in names]
-                return _calls.experts(x, chosen, factors, weights, biases, mixture.gating)
+                return _calls.ffn(x, layers, mixture.gating, mixture.split, chosen, shares)
         return stock.forward(self, *args, **kwargs)

@@ -1,29 +1,17 @@
 """Which of Sluice's activations some steps compute. It is found by running them, not by name."""
 
 import itertools
-from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from ._references import ACTIVATIONS, Split, sides_of
 from ._steps import Step, replay
-from ._store import Split, sides_of
 
 # The activation, limit and up_offset of sluice.ffn, and whether up comes before gate.
 Gating = tuple[str, float, float, bool]
 
-_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "silu": F.silu,
-    "gelu": F.gelu,
-    "gelu_tanh": partial(F.gelu, approximate="tanh"),
-    "quick_gelu": lambda x: x * torch.sigmoid(1.702 * x),
-    "relu": torch.relu,
-    "relu2": lambda x: torch.relu(x).square(),
-    "sigmoid": torch.sigmoid,
-    "tanh": torch.tanh,
-}
 _PROBES = 4096
 # Allows for constants written with seven digits. The two forms of GELU differ by 5e-4.
 _TOLERANCE = 1e-6
@@ -49,7 +37,7 @@ def _constants(steps: tuple[Step, ...], *kinds: str) -> list[float]:
 def _activation(hidden: Tensor, gate: Tensor, up: Tensor) -> str | None:
     if hidden.shape != gate.shape or hidden.shape != up.shape:
         return None
-    for name, function in _ACTIVATIONS.items():
+    for name, function in ACTIVATIONS.items():
         activated = function(gate)
         allowed = _TOLERANCE * (1 + activated.abs()) * up.abs()
         if ((hidden - activated * up).abs() <= allowed).all():
@@ -73,12 +61,14 @@ def identify(
         name = _activation(hidden, products[0], torch.ones_like(hidden))
         return None if name is None else ((name, 0.0, 0.0, False), "none")
     elif len(products) == 1 and widths[0] % 2 == 0:
-        pairs["halves"] = sides_of(products[0], "halves", -1)
-        pairs["alternate"] = sides_of(products[0], "alternate", -1)
+        pairs["halves"] = sides_of(products[0], "halves")
+        pairs["alternate"] = sides_of(products[0], "alternate")
 
     limits = [limit for limit in _constants(steps, "clamp", "clip") if limit >= 0]
     options = itertools.product(pairs, (False, True), limits, _constants(steps, "add"))
     for split, up_first, limit, up_offset in options:
+        if up_first and split == "alternate":  # the library's interleaved weights start with gate
+            continue
         gate, up = pairs[split][::-1] if up_first else pairs[split]
         if limit:
             gate, up = gate.clamp(max=limit), up.clamp(-limit, limit)

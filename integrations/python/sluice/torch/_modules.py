@@ -1,9 +1,9 @@
-"""The forward passes of linear layers, and of the modules whose FFNs are made of them."""
+"""The forward passes of linear layers, and of the modules whose FFNs and attention use them."""
 
 import threading
 from typing import Any, NamedTuple
 
-from torch import Tensor, nn
+from torch import Tensor, is_autocast_enabled, is_grad_enabled, nn
 from torch.compiler import is_dynamo_compiling
 from torch.nn.modules.module import (
     _global_backward_hooks,
@@ -13,18 +13,20 @@ from torch.nn.modules.module import (
 )
 
 from . import _calls
-from ._classes import Holder
+from ._attention import Interceptor
+from ._calls import Operand
+from ._classes import Holder, describe
 from ._gating import Gating
 from ._pending import Pending, Tape, resolved
+from ._references import Split, outputs_of
 from ._steps import Step
-from ._store import Split
-from ._weight import PackedWeight
+from ._weight import operand_of
 
 Path = tuple[str, ...]
 
 
-class Ffn(NamedTuple):
-    """What accelerate() saw a module's forward do."""
+class Fusion(NamedTuple):
+    """An FFN that accelerate() saw a module's forward compute."""
 
     layers: tuple[Path, ...]  # in the order of their calls, so down is last
     between: tuple[tuple[Path, str], ...]  # other modules that see hidden values, and their classes
@@ -32,7 +34,6 @@ class Ffn(NamedTuple):
     result: int  # the step that down reads
     gating: Gating
     split: Split
-    is_returned: bool  # the forward ends with it, but for dropout
 
 
 def is_watched(module: nn.Module) -> bool:
@@ -55,7 +56,7 @@ def at(module: Any, path: Path) -> Any:
     return module
 
 
-def intact_layers(owner: nn.Module, ffn: Ffn) -> list["Layer"] | None:
+def intact_layers(owner: nn.Module, ffn: Fusion) -> list["Layer"] | None:
     """The FFN's layers, if they and the modules between them are still fit to be fused."""
     if _global_forward_hooks or _global_forward_pre_hooks:
         return None
@@ -65,18 +66,10 @@ def intact_layers(owner: nn.Module, ffn: Ffn) -> list["Layer"] | None:
         module = at(owner, path)
         if type(module).__name__ != kind or is_watched(module):
             return None
-    layers: list[Layer] = []
-    split = ffn.split
-    for path in ffn.layers:
-        layer = at(owner, path)
-        if not isinstance(layer, Layer) or is_watched(layer):
-            return None
-        weight = layer._parameters.get("weight")
-        if type(weight) is not PackedWeight or weight.split_of_outputs != split:
-            return None
-        layers.append(layer)
-        split = "none"
-    return layers
+    layers = [at(owner, path) for path in ffn.layers]
+    return (
+        layers if all(isinstance(each, Layer) and not is_watched(each) for each in layers) else None
+    )
 
 
 def _version(x: Tensor) -> int:
@@ -87,8 +80,8 @@ def _version(x: Tensor) -> int:
 class _Product:
     """A call of gate or up that has been put off."""
 
-    def __init__(self, x: Tensor, weight: PackedWeight, bias: Tensor | None) -> None:
-        self.x, self.weight, self.bias, self._version = x, weight, bias, _version(x)
+    def __init__(self, x: Tensor, layer: Operand) -> None:
+        self.x, self.layer, self._version = x, layer, _version(x)
 
     def unchanged_x(self) -> Tensor:
         if _version(self.x) != self._version:
@@ -99,81 +92,126 @@ class _Product:
         return self.x
 
     def __call__(self) -> Tensor:
-        return _calls.linear(self.unchanged_x(), self.weight, self.bias)
+        return _calls.linear(self.unchanged_x(), self.layer)
 
 
-class _Pass:
+class _FfnPass:
     """One FFN, during one call of its owner."""
 
-    def __init__(self, ffn: Ffn, layers: list["Layer"], training: bool) -> None:
-        self.ffn, self.layers, self.training = ffn, layers, training
+    def __init__(self, ffn: Fusion, layers: list["Layer"]) -> None:
+        self.ffn, self.layers = ffn, layers
         self.tape: Tape | None = None
 
-    def start(self, index: int, x: Any, weight: PackedWeight, bias: Tensor | None) -> Any:
-        """The call of gate or up."""
+    def call(self, module: "Layer", x: Any, layer: Operand) -> Any:
+        if module is self.layers[-1]:
+            return self._finish(x, layer)
         if type(x) is not Tensor:
-            _calls.check_tensor(x := resolved(x))
+            x = resolved(x)
         if self.tape is None:
             self.tape = Tape()
         elif self.tape.values is not None:
-            return _calls.linear(x, weight, bias)
-        dtype = _calls.result_dtype(weight.stored_dtype)
-        return self.tape.start(index, _Product(x, weight, bias), x, weight.outputs, dtype)
+            return _calls.linear(x, layer)
+        index = 0 if module is self.layers[0] else 1
+        return self.tape.start(index, _Product(x, layer), x, outputs_of(*layer[:3]), layer[3])
 
-    def finish(self, hidden: Any, weight: PackedWeight, bias: Tensor | None) -> Any:
-        """The call of down."""
+    def _finish(self, hidden: Any, down: Operand) -> Any:
         ffn, tape, self.tape = self.ffn, self.tape, None
-        if tape is None or not tape.gives(hidden, ffn.steps, ffn.result):
-            return _calls.linear(resolved(hidden), weight, bias)
-        products: Any = tape.products
-        first, last = products[0], products[-1]
-        if first.x is not last.x:
-            return _calls.linear(resolved(hidden), weight, bias)
-        if first is last:
-            weights, biases = [first.weight, weight], [first.bias, bias]
-        else:
-            weights, biases = [first.weight, last.weight, weight], [first.bias, last.bias, bias]
-        y = _calls.ffn(first.unchanged_x(), weights, biases, ffn.gating)
-        if self.training and ffn.is_returned:  # a dropout may follow, which Owner leaves out
-            return Tape().start(-1, lambda: y, y, weight.outputs, y.dtype)
-        return y
+        products: Any = tape and tape.gives(hidden, ffn.steps, ffn.result) and tape.products
+        if not products or products[0].x is not products[-1].x:
+            return _calls.linear(resolved(hidden), down)
+        layers = [*(product.layer for product in products), down]
+        return _calls.ffn(products[0].unchanged_x(), layers, ffn.gating, ffn.split)
+
+
+class _AttentionPass:
+    """Q, K and V, during one call of an attention module.
+
+    When the first layer is called, it also computes those that had the same input last time. Each
+    is still called, and gets that result only if its input is the same now.
+    """
+
+    x: Tensor | None = None
+
+    def __init__(self, expected: tuple["Layer", ...]) -> None:
+        self._expected = expected
+        self.group: list[Layer] = []
+        self._ready: dict[Layer, Tensor] = {}
+
+    def result_for(self, module: "Layer", x: Tensor) -> Tensor | None:
+        if self.x is None:
+            return self._start(module, x)
+        if x is not self.x or module in self.group:
+            return None
+        self.group.append(module)
+        result = self._ready.get(module)
+        if result is None or self._modes != (is_grad_enabled(), is_autocast_enabled("cpu")):
+            return None
+        unchanged = x._version == self._was if type(self._was) is int else x.equal(self._was)
+        return result if unchanged else None
+
+    def _start(self, first: "Layer", x: Tensor) -> Tensor | None:
+        self.x, expected = x, self._expected
+        self.group.append(first)
+        if len(expected) < 2 or first is not expected[0] or any(map(is_watched, expected)):
+            return None
+        layers: list[Any] = [isinstance(each, Layer) and each._sluice_layer() for each in expected]
+        results = _calls.linear_group(x, layers) if all(layers) else None
+        if results is None:
+            return None
+        self._ready = dict(zip(expected, results, strict=True))
+        self._modes = is_grad_enabled(), is_autocast_enabled("cpu")
+        # Nothing counts the writes to a tensor of inference mode.
+        self._was: Any = x.clone() if x.is_inference() else x._version
+        return results[0]
 
 
 class _Current(threading.local):
     def __init__(self) -> None:
-        self.passes: list[_Pass] = []
+        self.passes: tuple[list[_FfnPass], _AttentionPass | None] = [], None
 
 
 _current = _Current()
 
 
 class Layer(Holder):
-    """An nn.Linear. It is the stock one whenever its weight is not packed."""
+    """An nn.Linear. It is the stock one whenever Sluice cannot read its weight."""
 
-    _sluice_kind = "linear"
+    _sluice_transposed = False
+
+    def _sluice_layer(self) -> Operand | None:
+        parameters = self._parameters
+        if "bias" not in parameters:
+            return None
+        return operand_of(
+            self, parameters.get("weight"), parameters["bias"], self._sluice_transposed
+        )
 
     def forward(self, input: Tensor) -> Any:
-        parameters = self._parameters
-        weight = parameters.get("weight")
-        if (
-            type(weight) is not PackedWeight
-            or weight.serves != self._sluice_kind
-            or "bias" not in parameters
+        ffns, attention = _current.passes
+        if attention is not None and type(input) is Tensor:
+            result = attention.result_for(self, input)
+            if result is not None:
+                return result
+        layer = self._sluice_layer()
+        if layer is None or (
+            type(input) is not Tensor and not isinstance(input, (Tensor, Pending))
         ):
             return self._sluice_stock.forward(self, resolved(input))
-        bias = parameters["bias"]
-        for each in _current.passes:
+        for each in ffns:
             if self in each.layers:
-                if self is each.layers[-1]:
-                    return each.finish(input, weight, bias)
-                return each.start(0 if self is each.layers[0] else 1, input, weight, bias)
-        return _calls.linear(input if type(input) is Tensor else resolved(input), weight, bias)
+                return each.call(self, input, layer)
+        return _calls.linear(input if type(input) is Tensor else resolved(input), layer)
+
+    def extra_repr(self) -> str:
+        weight = self._parameters.get("weight")
+        ours = "" if weight is None else f"sluice={describe(self, weight)}"
+        return ", ".join(filter(None, [super().extra_repr(), ours]))
 
 
 class TransposedLayer(Layer):
     """The Conv1D of GPT-2, which is a linear layer with an [inputs, outputs] weight."""
 
-    _sluice_kind = "conv1d"
+    _sluice_transposed = True
 
     def forward(self, x: Tensor) -> Any:
         return Layer.forward(self, x)
@@ -181,29 +219,35 @@ class TransposedLayer(Layer):
     def __repr__(self) -> str:
         """Conv1D's own leaves out extra_repr."""
         stock, ours = self._sluice_stock.__repr__(self), self.extra_repr()
-        return f"{stock.removesuffix(')')}, {ours})" if ours and ours not in stock else stock
+        return stock if ours in stock else f"{stock.removesuffix(')')}, {ours})"
 
 
 class Owner(Holder):
-    """A module whose forward computes FFNs. Only within that do their layers put off their work."""
+    """A module with FFNs or attention. Its layers share work only in its forward."""
 
-    _sluice_ffns: tuple[Ffn, ...] = ()
+    _sluice_ffns: tuple[Fusion, ...] = ()
+    _sluice_attention_route: str | None = None
+    _sluice_group: tuple[Layer, ...] = ()  # the layers that last had the same input
 
     def _sluice_forward(self, *args: Any, **kwargs: Any) -> Any:
         passes = []
         for ffn in self._sluice_ffns:
             layers = intact_layers(self, ffn)
             if layers is not None:
-                passes.append(_Pass(ffn, layers, self.training))
+                passes.append(_FfnPass(ffn, layers))
+        route = self._sluice_attention_route
+        groups = route is not None and not is_dynamo_compiling() and not is_grad_enabled()
+        attention = _AttentionPass(self._sluice_group) if groups else None
         outer = _current.passes
-        _current.passes = passes
+        _current.passes = passes, attention
         try:
-            result = self._sluice_stock.forward(self, *args, **kwargs)
+            if route == "direct" and not (self.training and is_grad_enabled()):
+                with Interceptor():
+                    result = self._sluice_stock.forward(self, *args, **kwargs)
+            else:
+                result = self._sluice_stock.forward(self, *args, **kwargs)
         finally:
             _current.passes = outer
-        if type(result) is Tensor:
-            return result
-        # A fused FFN applies no dropout, even where that is all that its module does after it.
-        if isinstance(result, Pending) and result._tape.gives(result, (("layer", (-1,), ()),), 0):
-            return result._tape.products[0]().to(result.dtype)
-        return resolved(result)
+        if attention is not None:
+            vars(self)["_sluice_group"] = tuple(attention.group)
+        return resolved(result) if self._sluice_ffns and type(result) is not Tensor else result

@@ -210,7 +210,7 @@ for _name in OPERATORS + METHODS:
 
 
 def _dropout(x: Pending, p: float = 0.5, training: bool = True, inplace: bool = False) -> Any:
-    return x._step("dropout", (x, p, True, inplace), {}) if training and p != 0 else x
+    return x._tape.run(F.dropout, (x, p, True, inplace), {}) if training and p != 0 else x
 
 
 def _glu(x: Pending, dim: int = -1) -> Any:

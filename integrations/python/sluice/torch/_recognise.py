@@ -1,7 +1,7 @@
 """Finds the FFNs of a model by what its modules compute, and says why other layers are in none."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from torch import Tensor, nn
@@ -9,11 +9,10 @@ from torch import Tensor, nn
 from . import _experts
 from ._classes import stock_class
 from ._gating import identify
-from ._modules import Ffn, Owner, Path, at, is_watched
+from ._modules import Fusion, Owner, Path, at, is_watched
 from ._steps import Step, essence, renumbered
-from ._store import why_unfit
-from ._trial import Call, Trial, try_out
-from ._weight import PackedWeight
+from ._trial import Call, Trial, not_followed, try_out
+from ._weight import QuantisedWeight, why_unfit
 
 # How far below its owner an FFN's layer may be. BERT's are at 2, and diffusers' GEGLU at 3.
 _DEPTH = 3
@@ -40,7 +39,7 @@ def is_linear(module: nn.Module) -> bool:
 def why_not_parameter(weight: Tensor | None) -> str | None:
     if weight is None:
         return "its weight is computed, as by pruning or a parametrization"
-    if type(weight) not in (nn.Parameter, PackedWeight):
+    if type(weight) not in (nn.Parameter, QuantisedWeight):
         return f"its weight is a {type(weight).__name__}"
     why = why_unfit(weight)
     return why and f"its weight is {why}"
@@ -74,7 +73,7 @@ def _own_steps(trial: Trial, roots: frozenset[int], read: int) -> tuple[list[Ste
     return steps, numbers[read]
 
 
-def _judge(owner: nn.Module, trial: Trial, end: int, read: int) -> Ffn | str:
+def _judge(owner: nn.Module, trial: Trial, end: int, read: int) -> Fusion | str:
     """The FFN that ends with the layer at step `end`, which reads step `read`; or why not."""
     roots = trial.roots[read]
     firsts = [trial.calls[root] for root in sorted(roots)]
@@ -91,8 +90,6 @@ def _judge(owner: nn.Module, trial: Trial, end: int, read: int) -> Ffn | str:
     found = steps and identify(*steps, tuple(call.outputs for call in firsts))
     if not steps or not found:
         return _NO_ACTIVATION
-    if found[1] == "alternate":
-        return "gate and up alternate in one layer"
 
     between = [path for path, seen in trial.seen_by.items() if seen & roots]
     for path in (*paths, *between):
@@ -103,7 +100,15 @@ def _judge(owner: nn.Module, trial: Trial, end: int, read: int) -> Ffn | str:
     if _overrides_forward(owner) and trial.returned != end:
         return f"{type(owner).__name__} is a subclass that does more than the FFN"
     kinds = tuple((path, type(at(owner, path)).__name__) for path in between)
-    return Ffn(paths, kinds, *steps, *found, trial.returned == end)
+    return Fusion(paths, kinds, *steps, *found)
+
+
+def _safely(recognise: Callable[..., Any], module: nn.Module, *arguments: Any) -> Any:
+    """Recognising runs the model's own steps on made-up values, so it can meet any exception."""
+    try:
+        return recognise(module, *arguments)
+    except Exception as error:
+        return not_followed(module, error)
 
 
 def _lookalike(trial: Trial, end: int) -> list[Call]:
@@ -121,11 +126,12 @@ class Survey:
 
     def __init__(self, model: nn.Module, heads: bool) -> None:
         self._heads = heads
-        self.ffns: list[tuple[nn.Module, Ffn]] = []
+        self.ffns: list[tuple[nn.Module, Fusion]] = []
         self.mixtures: list[tuple[nn.Module, _experts.Mixture]] = []
         self.unfit: dict[nn.Module, str] = {}  # what Sluice cannot run at all
         self.unfused: dict[nn.Module, str] = {}  # layers that are almost an FFN
         self.layers: list[nn.Module] = []
+        self.routers = {part for module in model.modules() for part in _experts.routers_in(module)}
         self._settled: set[nn.Module] = set()
         self._followed: set[nn.Module] = set()  # layers that some trial has called
         self._visited: set[nn.Module] = set()
@@ -149,7 +155,9 @@ class Survey:
             self._visit_owner(module)
 
     def _visit_mixture(self, module: nn.Module) -> None:
-        found = why_not_parameter(module._parameters["down_proj"]) or _experts.recognise(module)
+        found: Any = why_not_parameter(module._parameters["down_proj"]) or _safely(
+            _experts.recognise, module
+        )
         if not isinstance(found, str):
             found = why_not_parameter(module._parameters[found.names[0]]) or found
         if isinstance(found, str):
@@ -186,7 +194,7 @@ class Survey:
             layers = [at(owner, call.path) for call in calls]
             if self._settled.intersection(layers):
                 continue
-            found = _judge(owner, trial, end, down.read)
+            found = _safely(_judge, owner, trial, end, down.read)
             from_transformers = stock_class(owner).__module__.startswith("transformers.")
             is_head = from_transformers and calls[0].inputs != down.outputs
             if is_head and not (self._heads or isinstance(owner, Owner) or isinstance(found, str)):

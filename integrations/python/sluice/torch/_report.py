@@ -2,28 +2,34 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 from torch import nn
 from torch.nn.parameter import is_lazy
 
-from . import _attention
-from ._classes import describe
-from ._experts import Experts, intact_weights, is_mixture
-from ._modules import Owner, at, intact_layers
-from ._recognise import Survey, is_linear
-from ._weight import PackedWeight
+from . import _attention, _transformers
+from ._classes import Holder, describe
+from ._experts import Experts, is_mixture
+from ._modules import Layer, Owner, at, intact_layers, is_watched
+from ._recognise import Survey, is_linear, is_pretrained
 
 
 def notes(model: nn.Module) -> list[str]:
-    """Where `quantize` has done less for the model than its user may think."""
-    stores = [p.store for p in model.parameters() if isinstance(p, PackedWeight)]
-    quantised = [store for store in stores if store.format]
+    """Where Sluice does less for the model than its user may think."""
+    holders = [module for module in model.modules() if isinstance(module, Holder)]
     found = []
-    if any(store.layout.precision == "full" for store in quantised):
+    if any(each._quantised() and each._sluice_precision == "full" for each in holders):
         found.append('quantised weights are slow at precision="full"; pass precision="fast"')
-    if odd := sum(store.format != store.layout.format for store in stores):
+    if odd := sum(each._sluice_unrounded for each in holders):
         found.append(f"layers whose inputs are no multiple of 32 are not quantised ({odd} here)")
+    if any(each.training and not each._quantised() for each in holders if isinstance(each, Layer)):
+        found.append("in training mode PyTorch runs float layers; call eval(), or use no_grad()")
+    encoders = [each for each in holders if isinstance(each, nn.TransformerEncoderLayer)]
+    if any(not each.linear1._quantised() for each in encoders if isinstance(each.linear1, Holder)):
+        found.append(
+            "where nn.TransformerEncoderLayer takes its own fast path, PyTorch runs it all"
+        )
     return found
 
 
@@ -39,8 +45,8 @@ def _roles(model: nn.Module) -> dict[nn.Module, str]:
                 roles.update({at(module, path): role for path in ffn.layers})
         elif isinstance(module, Experts) and module._sluice_mixture is not None:
             roles[module] = f"experts ({module._sluice_mixture.gating[0]})"
-            if intact_weights(module) is None:
-                roles[module] = "unpacked for each call, as a part has been hooked or replaced"
+            if any(map(is_watched, module.children())):
+                roles[module] = "not fused, as its activation has been hooked"
     return roles
 
 
@@ -50,9 +56,8 @@ def _pattern(name: str) -> str:
 
 
 def _weights(module: nn.Module) -> list[Any]:
-    if is_linear(module):
-        return [weight for weight in [module._parameters.get("weight")] if weight is not None]
-    return [weight for weight in module.parameters(recurse=False) if weight.ndim == 3]
+    own = module.named_parameters(recurse=False)
+    return [w for name, w in own if (name == "weight" if is_linear(module) else w.ndim == 3)]
 
 
 def _has_other_matrix(module: nn.Module) -> bool:
@@ -60,6 +65,26 @@ def _has_other_matrix(module: nn.Module) -> bool:
     own = module.named_parameters(recurse=False)
     has = any("weight" in name and not is_lazy(weight) and weight.ndim > 1 for name, weight in own)
     return has and not isinstance(module, nn.Embedding)
+
+
+def _attentions(model: nn.Module) -> Iterator[tuple[str, str | None]]:
+    """Each attention module's name, and why Sluice does not run it."""
+    kinds = {id(each.config): type(each) for each in model.modules() if is_pretrained(each)}
+    for name, module in model.named_modules():
+        route, config = _attention.route_of(module), getattr(module, "config", None)
+        if route is not None:
+            why = (
+                _transformers.why_left(module, kinds.get(id(config)))
+                if route == "interface"
+                else None
+            )
+            is_named = getattr(config, "_attn_implementation", None) == _transformers.NAME
+            is_taken = is_named or getattr(module, "_sluice_attention_route", None)
+            yield name, why or (None if is_taken else 'layers="all" takes it')
+        elif "Attention" in type(module).__name__ and not any(
+            "Attention" in type(child).__name__ for child in module.children()
+        ):
+            yield name, "its forward does not call scaled_dot_product_attention"
 
 
 def write(model: nn.Module, survey: Survey) -> str:
@@ -74,29 +99,27 @@ def write(model: nn.Module, survey: Survey) -> str:
                 lines[False, f"a {type(module).__name__} is no linear layer"][_pattern(name)] += 1
             continue
         weights = _weights(module)
-        packed = [weight.store for weight in weights if isinstance(weight, PackedWeight)]
-        if packed:
+        taken = isinstance(module, (Layer, Experts)) and module not in survey.unfit
+        if taken:
             why = survey.unfused.get(module)
             role = roles.get(module) or (f"linear layer ({why})" if why else "linear layer")
-            note = f"{role}, {' and '.join(dict.fromkeys(map(describe, packed)))}"
+            role = "router" if module in survey.routers else role
+            note = f"{role}, {' and '.join(dict.fromkeys(describe(module, w) for w in weights))}"
         elif module in in_ffn or (is_mixture(module) and module not in survey.unfit):
             note = "accelerate() would take it"
         else:
             why = survey.unfused.get(module, 'it is in no FFN; layers="all" takes it')
             note = survey.unfit.get(module, why)
-        lines[bool(packed), note][_pattern(name)] += 1
-        sizes[bool(packed)] += sum(weight.numel() for weight in weights if not is_lazy(weight))
+        lines[taken, note][_pattern(name)] += 1
+        sizes[taken] += sum(weight.numel() for weight in weights if not is_lazy(weight))
 
-    for name, each in _attention.models_in(model).items():
-        why = _attention.why_left(each)
-        taken = why is None and each.config._attn_implementation == _attention.NAME
-        why = why or 'layers="all" takes it'
-        lines[taken, "attention" if taken else f"attention: {why}"][_pattern(name)] += 1
+    for name, why in _attentions(model):
+        lines[why is None, f"attention: {why}" if why else "attention"][_pattern(name)] += 1
 
     total = sum(sizes.values())
     if total == 0:
         return "The model has no linear layers."
-    text = [f"Sluice holds {sizes[True] / total:.1%} of the {total:,} weights in linear layers."]
+    text = [f"Sluice runs {sizes[True] / total:.1%} of the {total:,} weights in linear layers."]
     for taken, title in (True, "On Sluice:"), (False, "Left to PyTorch:"):
         groups = [(note, names) for (side, note), names in lines.items() if side == taken]
         text += [title] if groups else []

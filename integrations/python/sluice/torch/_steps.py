@@ -32,7 +32,6 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{f"F.{name}": getattr(F, name) for name in ("gelu", "silu", "relu")},
     "columns": lambda x, start, stop, step: x[..., start:stop:step],
     "cast": Tensor.to,
-    "dropout": F.dropout,
 }
 _IN_PLACE = frozenset(name for name in FUNCTIONS if re.search(r"\.__i|[a-z]_$", name))
 
@@ -51,14 +50,14 @@ def renumbered(step: Step, numbers: dict[int, int]) -> Step:
 
 
 def essence(steps: Sequence[Step], result: int) -> tuple[tuple[Step, ...], int] | None:
-    """The steps and their result without casts and dropout, which a fused FFN leaves out.
+    """The steps and their result without casts, which a fused FFN leaves out.
 
-    None if a step in place follows one of those, as it then matters which tensors are copies.
+    None if a step in place follows a cast, as it then matters which tensors are copies.
     """
     kept: list[Step] = []
     numbers: dict[int, int] = {}
     for index, step in enumerate(steps):
-        if step[0] in ("cast", "dropout"):
+        if step[0] == "cast":
             numbers[index] = numbers[step[1][0][0]]
         elif len(kept) < index and is_in_place(step):
             return None

@@ -169,6 +169,11 @@ def _hollow(value: Any) -> Any:
     return value
 
 
+def not_followed(module: nn.Module, error: Exception) -> str:
+    cause = f"{type(error).__name__}: {error}".splitlines()[0]
+    return f"the forward of {type(module).__name__} could not be followed ({cause})"
+
+
 def try_out(module: nn.Module, layers: Collection[Path]) -> Trial | str:
     """A trial of `module` with the linear layers at those paths, or why there is none."""
     failure, dtype = "", at(module, min(layers)).weight.dtype
@@ -181,5 +186,5 @@ def try_out(module: nn.Module, layers: Collection[Path]) -> Trial | str:
                 trial.follow(module, layers, fill_none)
             return trial
         except Exception as error:
-            failure = failure or f"{type(error).__name__}: {error}".splitlines()[0]
-    return f"the forward of {type(module).__name__} could not be followed ({failure})"
+            failure = failure or not_followed(module, error)
+    return failure

@@ -1,99 +1,66 @@
-"""A parameter whose values live in Sluice, and which PyTorch code can still read and write."""
+"""A quantised parameter. PyTorch code can read it, and gets an exception if it writes to it."""
 
-import secrets
+import sys
 import warnings
-from collections.abc import Callable
-from dataclasses import astuple
-from typing import Any, NoReturn
+import weakref
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor, is_grad_enabled, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from . import _calls, _operators, _pickles
-from ._store import Layout, Store, find, why_unfit
+from .._convert import convert
+from . import _calls, _pickles, _references
+from ._calls import PLAIN, result_dtype
+from ._references import BLOCKS, DTYPES, FAST, TRANSPOSED
+from ._threads import context
 
 aten: Any = torch.ops.aten
 
-# More reads of one weight than inspecting or editing it takes. So something reads it on each call.
+# More reads of one weight than inspecting it takes. So something reads it on each call.
 _MANY_UNPACKINGS = 16
 
-Geometry = tuple[tuple[int, ...], tuple[int, ...], int]  # sizes, strides and offset
-Facts = tuple[tuple[int, ...], torch.dtype, Layout]  # of a Store
+
+def _refuse(what: str) -> NoReturn:
+    raise RuntimeError(
+        f"a weight that Sluice has quantised {what}; call sluice.torch.restore(model) first. "
+        "To keep a small change, such as a merged LoRA, make it before quantising"
+    )
 
 
-def _dense(shape: tuple[int, ...]) -> Geometry:
-    return shape, (shape[-2] * shape[-1], shape[-1], 1)[-len(shape) :], 0
+def why_unfit(tensor: Tensor) -> str | None:
+    """Why Sluice cannot read these values."""
+    if not tensor.is_cpu:
+        return f"on {tensor.device}, not the CPU"
+    if tensor.dtype not in DTYPES:
+        return f"in {tensor.dtype}"
+    if tensor.layout != torch.strided or tensor.numel() == 0:
+        return "sparse or empty"
+    return None
 
 
-def _geometry(tensor: Tensor) -> Geometry:
-    return tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset())
+class ReadOnly(Tensor):
+    """Values decoded from a quantised weight. A write to them would never reach it."""
 
-
-class PackedWeight(Tensor):
-    """The parameter in a Store, or a view of it.
-
-    Linear layers and embeddings read it in place. Any other operator unpacks it, and packs it again
-    if it wrote to it. So whatever works on a tensor gives the right answer, only more slowly.
-    """
-
-    store: Store  # absent while PyTorch traces with fake tensors
-    handle: Tensor
+    _decoded: Tensor
 
     @staticmethod
     def __new__(cls: Any, data: Tensor, requires_grad: bool = True) -> Any:
         """Libraries that move a parameter call its type, as if that were nn.Parameter."""
         return nn.Parameter(data, requires_grad)
 
-    @classmethod
-    def _wrap(cls, handle: Tensor, facts: Facts, geometry: Geometry) -> "PackedWeight":
+    @staticmethod
+    def of(values: Tensor) -> Tensor:
+        if type(values) is not Tensor or torch._C._len_torch_dispatch_stack():
+            return values  # PyTorch is tracing
         with torch.inference_mode(False):  # else it could not be a view of an ordinary tensor
-            weight: PackedWeight = Tensor._make_wrapper_subclass(
-                cls, *geometry, dtype=facts[1], device=handle.device
-            )
-        weight._describe(handle, facts, geometry)
-        return weight
-
-    def _describe(self, handle: Tensor, facts: Facts, geometry: Geometry) -> None:
-        self.handle, self.facts, self.geometry = handle, facts, geometry
-        shape, self.stored_dtype, layout = facts
-        self.outputs, self.inputs = shape[:-3:-1] if layout.transposed else shape[-2:]
-        self.split_of_outputs, self.is_table = layout.split, layout.table
-        self.is_whole = geometry == _dense(shape)
-        self.is_flipped = geometry == (shape[::-1], (1, shape[-1]), 0)
-        # Which kind of layer can multiply by it as it is.
-        self.serves = None
-        if len(shape) == 2 and (self.is_whole or self.is_flipped):
-            self.serves = "linear" if layout.transposed == self.is_flipped else "conv1d"
-
-    @classmethod
-    def of(cls, store: Store, geometry: Geometry | None = None) -> "PackedWeight":
-        facts = store.shape, store.dtype, store.layout
-        weight = cls._wrap(store.handle, facts, geometry or _dense(store.shape))
-        weight.store = store
-        return weight
-
-    @classmethod
-    def parameter(cls, store: Store) -> nn.Parameter:
-        return nn.Parameter(cls.of(store), requires_grad=False)
-
-    def _view(self, geometry: Geometry) -> "PackedWeight":
-        view = PackedWeight._wrap(self.handle, self.facts, geometry)
-        if hasattr(self, "store"):
-            view.store = self.store
-        return view
+            wrapped = Tensor._make_subclass(ReadOnly, values)
+        wrapped._decoded = values
+        return wrapped
 
     def unpacked(self) -> Tensor:
-        """The values, as a new plain tensor."""
-        return self.store.read().as_strided(*self.geometry)
-
-    def become(self, store: Store) -> None:
-        """Moves to another store, and stays the object that the modules hold."""
-        other = PackedWeight.of(store)
-        with torch._C.DisableTorchFunctionSubclass():
-            vars(torch._C.TensorBase)["data"].__set__(self, other)
-        vars(self).update(vars(other))
+        return self._decoded
 
     @property
     def data(self) -> Tensor:
@@ -101,194 +68,219 @@ class PackedWeight(Tensor):
 
     @data.setter
     def data(self, values: Tensor) -> None:
-        if isinstance(values, PackedWeight):
-            if values.is_whole and values.store.layout == self.store.layout:
-                return self.become(values.store)
-            values = values.unpacked()
-        why = why_unfit(values)
-        if why is None and not fits(values, self.store):
-            why = f"of shape {tuple(values.shape)}"
-        if why is not None:
-            raise RuntimeError(
-                f"a weight that Sluice has packed cannot take data that is {why}; "
-                "assign a new nn.Parameter, or call sluice.torch.restore(model) first"
-            )
-        self.become(Store.of(values, self.store.layout))
+        _refuse("cannot be written to")
 
     def tolist(self) -> Any:
         return self.unpacked().tolist()
 
     def numpy(self, *, force: bool = False) -> Any:
         array = self.unpacked().numpy()
-        array.flags.writeable = False  # a write would be lost
+        array.flags.writeable = False
         return array
 
     def __dlpack__(self, **options: Any) -> NoReturn:
-        raise BufferError(
-            "a weight that Sluice has packed has no memory to share; export its clone()"
-        )
+        raise BufferError("a weight that Sluice has quantised cannot be shared; export its clone()")
 
     def __format__(self, spec: str) -> str:
         return format(self.unpacked(), spec) if self.ndim == 0 else super().__format__(spec)  # type: ignore[no-untyped-call]
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
-        if hasattr(self, "store") and not torch._C._len_torch_dispatch_stack():
-            return f"PackedWeight({self.unpacked()!r})"
-        return f"PackedWeight(size={self.geometry[0]}, dtype={self.stored_dtype})"
+        return f"{type(self).__name__}({self.unpacked()!r})"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
-        if id(self.store) not in memo:
-            memo[id(self.store)] = self.store.duplicate()
-        return _like(PackedWeight.of(memo[id(self.store)], self.geometry), *self._flags())
+        return self.unpacked().clone()
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        if not isinstance(self, nn.Parameter):
-            return self.unpacked().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
-        store = self.store
-        stored = store.shape, store.dtype, astuple(store.layout), store.dump()
-        number = secrets.randbits(62)
-        witness = number, torch.tensor(number, device="cpu")
-        return _pickles.reduced(_unpickle, witness, stored, self.geometry, self.requires_grad)
-
-    def _flags(self) -> tuple[bool, bool]:
-        return isinstance(self, nn.Parameter), self.requires_grad
-
-    # How torch.compile and torch.export take it apart.
-    def __tensor_flatten__(self) -> tuple[list[str], tuple[Facts, Geometry]]:
-        return ["handle"], (self.facts, self.geometry)
-
-    @staticmethod
-    def __tensor_unflatten__(inner: dict[str, Tensor], rest: Any, *_: Any) -> "PackedWeight":
-        handle = inner["handle"]
-        weight = PackedWeight._wrap(handle, *rest)
-        if type(handle) is Tensor and handle.is_cpu and not torch._is_functional_tensor(handle):
-            weight.store = find(handle)
-        return weight
-
-    @classmethod
-    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        result = None
-        if func is F.linear:
-            result = _linear(*args, **kwargs)
-        elif func is F.embedding:
-            result = _embedding(*args, **kwargs)
-        if result is not None:
-            return result
-        if any(hasattr(kind, "is_pending") for kind in types):
-            return NotImplemented  # the other operand has no values yet, and goes first
-        with torch._C.DisableTorchFunctionSubclass():
-            return func(*args, **kwargs)
+        return self.unpacked().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         kwargs = kwargs or {}
         if torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), "CompositeImplicitAutograd"):
             return func.decompose(*args, **kwargs)
-        if torch.Tag.inplace_view in func.tags:
-            raise RuntimeError(
-                f"{func} cannot reshape a weight that Sluice has packed; "
-                "call sluice.torch.restore(model) first"
+        for index, argument in enumerate(func._schema.arguments):
+            if argument.alias_info is not None and argument.alias_info.is_write:
+                target = args[index] if index < len(args) else kwargs.get(argument.name)
+                if any(isinstance(each, ReadOnly) for each in tree_leaves(target)):
+                    _refuse("cannot be written to")
+        if func in (aten.detach.default, aten.alias.default) and type(args[0]) is QuantisedWeight:
+            return QuantisedWeight.wrap(args[0].blocks, args[0].facts)
+        for each in tree_leaves((args, kwargs)):
+            if type(each) is QuantisedWeight:
+                each.count_unpacking(func)
+        args, kwargs = tree_map_only(ReadOnly, lambda each: each.unpacked(), (args, kwargs))
+        result = func(*args, **kwargs)
+        return tree_map_only(Tensor, ReadOnly.of, result) if func.is_view else result
+
+
+class Facts(NamedTuple):
+    format: str
+    dtype: torch.dtype  # the parameter's
+    transposed: bool  # the parameter is [inputs, outputs]
+    fast: bool
+
+
+class QuantisedWeight(ReadOnly):
+    """Linear layers, experts and embeddings read its blocks. Any other operator unpacks it."""
+
+    blocks: Tensor  # a row of bytes for each output
+    # Its Facts. torch.compile can read a tensor's attributes only if they are simple values.
+    format: str
+    stored_dtype: torch.dtype
+    transposed: bool
+    fast: bool
+    # The values, while something such as a state_dict holds them. Tied weights must share those,
+    # which is how save_pretrained knows them.
+    _lent: "weakref.ref[Tensor] | None" = None
+
+    @staticmethod
+    def wrap(blocks: Tensor, facts: Facts) -> "QuantisedWeight":
+        *count, outputs, row_bytes = blocks.shape
+        sizes = outputs, _references.inputs_in(row_bytes, facts.format)
+        shape = *count, *(sizes[::-1] if facts.transposed else sizes)
+        with torch.inference_mode(False):
+            # With an empty storage, no reader of it follows a null pointer.
+            weight: QuantisedWeight = Tensor._make_wrapper_subclass(
+                QuantisedWeight, shape, dtype=facts.dtype, device=blocks.device, storage_size=0
             )
-        if func.is_view and func is not aten.view.dtype:
-            return _views(func, args, kwargs)
-        if func in (aten.mm.default, aten.addmm.default) and not kwargs:
-            *bias, x, weight = args
-            simple = not isinstance(x, cls) and all(each.ndim == 1 for each in bias)
-            if simple and isinstance(weight, cls) and weight.serves == "conv1d":
-                return _calls.linear(x, weight, bias[0] if bias else None)
-        return _on_unpacked(func, args, kwargs)
+        weight.blocks = blocks
+        weight.format, weight.stored_dtype, weight.transposed, weight.fast = facts
+        return weight
+
+    @property
+    def facts(self) -> Facts:
+        return Facts(self.format, self.stored_dtype, self.transposed, self.fast)
+
+    def unpacked(self) -> Tensor:
+        with torch.inference_mode(False):
+            rows: Tensor = _references.unpack(self.blocks, self.format, self.stored_dtype)
+            return rows.mT.contiguous() if self.transposed else rows
+
+    def lend(self) -> Tensor:
+        values = None if self._lent is None else self._lent()
+        if values is None:
+            self._lent = weakref.ref(values := self.unpacked())
+        return ReadOnly.of(values)
+
+    def overwrite(self, values: Tensor) -> None:
+        self.blocks.copy_(encode(values, self.facts))
+        self._lent = None
+
+    def count_unpacking(self, func: object) -> None:
+        counts = vars(self.blocks)  # which its aliases share
+        counts["unpackings"] = counts.get("unpackings", 0) + 1
+        if counts["unpackings"] == _MANY_UNPACKINGS:
+            warnings.warn(
+                f"a {tuple(self.shape)} weight that Sluice quantised has been unpacked "
+                f"{_MANY_UNPACKINGS} times, last for {func}, which is slow; "
+                "call sluice.torch.restore() on the module that holds it",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+
+    def share_memory_(self) -> NoReturn:
+        _refuse("has no storage to share")
+
+    data_ptr = storage = share_memory_
+
+    def untyped_storage(self) -> Any:
+        """PyTorch's tracers use a storage only to find aliases. Others would read it."""
+        if not sys._getframe(1).f_globals["__name__"].startswith(("torch._", "torch.export")):
+            self.share_memory_()
+        return super().untyped_storage()
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
+        if type(self.blocks) is Tensor and not torch._C._len_torch_dispatch_stack():
+            return super().__repr__()
+        return f"QuantisedWeight({self.facts})"
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        if not isinstance(self, nn.Parameter):
+            return self.unpacked()
+        with torch.inference_mode(False):
+            return parameter_of(self.blocks.clone(), self.facts, self.requires_grad)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if not isinstance(self, nn.Parameter):
+            return super().__reduce_ex__(protocol)
+        blocks = self.blocks.detach()  # without its count
+        return _pickles.reduced(parameter_of, blocks, tuple(self.facts), self.requires_grad)
+
+    # How torch.compile and torch.export take it apart.
+    def __tensor_flatten__(self) -> tuple[list[str], Facts]:
+        return ["blocks"], self.facts
+
+    @staticmethod
+    def __tensor_unflatten__(inner: dict[str, Tensor], facts: Facts, *_: Any) -> Tensor:
+        return QuantisedWeight.wrap(inner["blocks"], facts)
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if any(hasattr(kind, "is_pending") for kind in types):
+            return NotImplemented  # the other operand has no values yet, and goes first
+        if func is F.linear or func is F.embedding:
+            result = (_linear if func is F.linear else _embedding)(*args, **kwargs)
+            if result is not None:
+                return result
+        with torch._C.DisableTorchFunctionSubclass():
+            return func(*args, **kwargs)
 
 
-def fits(values: Tensor, store: Store) -> bool:
-    """Whether `values` can be laid out as `store` is."""
-    if values.ndim != len(store.shape):
-        return False
-    return store.layout.split == "none" or values.shape[-2 + store.layout.transposed] % 2 == 0
+# Not a method, which torch.compile would put in its graph.
+def _operand(weight: QuantisedWeight, bias: Tensor | None) -> _calls.Operand:
+    form, dtype = BLOCKS[weight.format] + FAST * weight.fast, result_dtype(weight.stored_dtype)
+    return weight.blocks, bias, form, dtype, is_grad_enabled() and weight.requires_grad
 
 
-def _like(weight: Tensor, is_parameter: bool, requires_grad: bool) -> Tensor:
-    if is_parameter:
-        return nn.Parameter(weight, requires_grad)
-    return weight.requires_grad_(requires_grad)
+def _has_rows(weight: Any) -> bool:
+    return type(weight) is QuantisedWeight and not weight.transposed
 
 
-def _unpickle(
-    witness: tuple[int, Tensor], stored: Any, geometry: Geometry, requires_grad: bool
-) -> Tensor:
-    # torch.load's old format fills in tensors at the end, which is too late for packing them.
-    number, tensor = witness
-    if not tensor.is_cpu or int(tensor) != number:
-        raise RuntimeError(
-            "an accelerated model loads only onto the CPU, and not from torch.save's old format"
-        )
-    shape, dtype, layout, encoded = stored
-    store = Store(shape, dtype, Layout(*layout))
-    store.load(encoded)
-    return nn.Parameter(PackedWeight.of(store, geometry), requires_grad)
+def _linear(input: Tensor, weight: Any, bias: Tensor | None = None) -> Tensor | None:
+    return _calls.linear(input, _operand(weight, bias)) if _has_rows(weight) else None
 
 
-def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
-    simple = not isinstance(input, PackedWeight) and not hasattr(type(input), "is_pending")
-    if not (simple and isinstance(weight, PackedWeight) and weight.serves == "linear"):
+def _embedding(input: Tensor, weight: Any, **options: Any) -> Tensor | None:
+    if not _has_rows(weight) or options.get("max_norm") is not None:
         return None
-    if bias is not None and bias.shape != (weight.outputs,):
+    rows = _references.unpack(torch.embedding(weight.blocks, input), weight.format, weight.dtype)
+    return _calls.guarded(rows, is_grad_enabled() and weight.requires_grad)
+
+
+def parameter_of(blocks: Tensor, facts: Any, requires_grad: bool) -> nn.Parameter:
+    return nn.Parameter(QuantisedWeight.wrap(blocks, Facts(*facts)), requires_grad)
+
+
+def encode(values: Tensor, facts: Facts) -> Tensor:
+    values = values.unpacked() if isinstance(values, ReadOnly) else values.detach()
+    rows = values.mT if facts.transposed else values
+    blocks: Tensor = convert(rows, facts.format, context=context())
+    return blocks
+
+
+def become(parameter: Any, other: Any) -> None:
+    """Turns one parameter into another in place, so that its ties and its optimizer follow.
+
+    torch.utils.swap_tensors would refuse while the graph of an earlier forward pass is alive.
+    """
+    ours = *QuantisedWeight.__annotations__, "_is_param"
+    kept = {name: value for name, value in vars(parameter).items() if name not in ours}
+    torch._C._swap_tensor_impl(parameter, other)
+    parameter.__class__, other.__class__ = type(other), type(parameter)
+    parameter.__dict__, other.__dict__ = kept | vars(other), vars(parameter)
+
+
+def operand_of(
+    module: Any, weight: Any, bias: Tensor | None, transposed: bool
+) -> _calls.Operand | None:
+    """None if PyTorch should run the layer. It trains floats faster by itself."""
+    if type(weight) is QuantisedWeight:
+        return _operand(weight, bias) if weight.transposed == transposed else None
+    if type(weight) not in PLAIN or not weight.is_cpu or (module.training and is_grad_enabled()):
         return None
-    return _calls.linear(input, weight, bias)
-
-
-def _embedding(input: Tensor, weight: Tensor, **options: Any) -> Tensor | None:
-    if isinstance(weight, PackedWeight) and weight.is_table and weight.is_whole:
-        return _calls.embedding(input, weight) if options.get("max_norm") is None else None
-    return None
-
-
-def _views(func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """A view shares the store, so that a write through it is not lost."""
-    weight: PackedWeight = args[0]
-    if func in (aten.detach.default, aten.alias.default):
-        return weight._view(weight.geometry)
-    outline = torch.empty(weight.facts[0], dtype=weight.stored_dtype, device="meta")
-    views = func(outline.as_strided(*weight.geometry), *args[1:], **kwargs)
-    return tree_map_only(Tensor, lambda view: weight._view(_geometry(view)), views)
-
-
-def _on_unpacked(func: Any, args: Any, kwargs: Any) -> Any:
-    wholes: dict[int, Tensor] = {}
-    originals: dict[int, PackedWeight] = {}
-    overwritten = func is aten.copy_.default and args[1] is not args[0]
-
-    def unpack(weight: PackedWeight) -> Tensor:
-        if id(weight.handle) not in wholes:
-            if overwritten and weight is args[0] and weight.is_whole and type(args[1]) is Tensor:
-                whole = torch.empty(weight.facts[0], dtype=weight.stored_dtype, device="cpu")
-            else:
-                whole = _operators.unpack(weight.handle, *weight.facts[:2])
-                _count_unpacking(weight, func)
-            wholes[id(weight.handle)] = whole
-        view = wholes[id(weight.handle)].as_strided(*weight.geometry)
-        originals[id(view)] = weight
-        return view
-
-    plain_args, plain_kwargs = tree_map_only(PackedWeight, unpack, (args, kwargs))
-    result = func(*plain_args, **plain_kwargs)
-    for index, argument in enumerate(func._schema.arguments):
-        if argument.alias_info is not None and argument.alias_info.is_write:
-            for target in tree_leaves(args[index] if index < len(args) else kwargs[argument.name]):
-                if isinstance(target, PackedWeight):
-                    target.store.write(wholes[id(target.handle)])
-    return tree_map_only(Tensor, lambda tensor: originals.get(id(tensor), tensor), result)
-
-
-def _count_unpacking(weight: PackedWeight, func: Any) -> None:
-    if not hasattr(weight, "store"):
-        return
-    weight.store.unpackings += 1
-    if weight.store.unpackings == _MANY_UNPACKINGS:
-        warnings.warn(
-            f"a {weight.store.shape} weight that Sluice packed has been unpacked "
-            f"{_MANY_UNPACKINGS} times, last for {func}, which is slow; "
-            "call sluice.torch.restore() on the module that holds it",
-            RuntimeWarning,
-            stacklevel=2,
-        )
+    dtype, form = (
+        weight.dtype,
+        TRANSPOSED * transposed + FAST * (module._sluice_precision == "fast"),
+    )
+    return (weight, bias, form, result_dtype(dtype), False) if dtype in DTYPES else None
