@@ -1,6 +1,7 @@
-"""A model's perplexity with its FFNs in each of accelerate()'s formats and precisions."""
+"""A model's perplexity in each of accelerate()'s settings."""
 
 import argparse
+import itertools
 import math
 from pydoc_data.topics import topics
 from typing import Any
@@ -39,9 +40,11 @@ def main() -> None:
             parser.error(f"{args.model} has no FFN that Sluice recognises")
         return f"{perplexity(model, windows):.3f}"
 
-    print(f"PyTorch: {measure()}\n\n| FFN weights | Full | Fast |\n| --- | --- | --- |")
+    print(f"PyTorch: {measure()}\n")
+    settings = list(itertools.product(("ffn", "all"), ("fast", "full")))
+    print(f"| Weights | {' | '.join(map(', '.join, settings))} |\n|{'---|' * 5}")
     for quantize in None, "q8_0", "q4_0":
-        cells = (measure(quantize=quantize, precision=precision) for precision in ("full", "fast"))
+        cells = (measure(quantize=quantize, layers=a, precision=b) for a, b in settings)
         print(f"| {quantize or 'f32'} | {' | '.join(cells)} |", flush=True)
 
 

@@ -1,6 +1,6 @@
-"""Pretrained models after sluice.torch.accelerate, beside stock PyTorch and torchao's int8.
+"""Pretrained models after sluice.torch.accelerate, beside stock PyTorch, torchao and ONNX Runtime.
 
-It prints the tables of docs/python.md, and needs `pip install torchao`.
+It prints the tables of docs/python.md, and needs `pip install onnxruntime torchao`.
 """
 
 import argparse
@@ -14,6 +14,8 @@ from functools import partial
 from pydoc_data.topics import topics
 from typing import Any
 
+import huggingface_hub
+import onnxruntime
 import torch
 import torchao
 import transformers
@@ -93,13 +95,10 @@ MODELS: dict[str, tuple[str, dict[str, Task]]] = {
     "facebook/dinov2-small": ("", {"1 image": see}),
 }
 
-# Fast precision changes nothing for f32 weights.
 FORMATS: dict[str, dict[str, Any]] = {
     "f32": {},
     "q8_0": {"quantize": "q8_0"},
     "q4_0": {"quantize": "q4_0"},
-    "q8_0 fast": {"quantize": "q8_0", "precision": "fast"},
-    "q4_0 fast": {"quantize": "q4_0", "precision": "fast"},
 }
 CHANGES: dict[str, Callable[[Any], object]] = {
     "stock": lambda model: None,
@@ -117,12 +116,12 @@ CHANGES: dict[str, Callable[[Any], object]] = {
 }
 
 
-def race(calls: Mapping[str, Call], rounds: int) -> dict[str, float]:
+def race(calls: Mapping[str, Call], rounds: int, turn: float = SECONDS) -> dict[str, float]:
     """The seconds of each one's best call, over rounds in which they take turns."""
     best = dict.fromkeys(calls, math.inf)
     for _ in range(rounds):
         for name, call in calls.items():
-            end = time.perf_counter() + SECONDS
+            end = time.perf_counter() + turn
             while (start := time.perf_counter()) < end:
                 call()
                 best[name] = min(best[name], time.perf_counter() - start)
@@ -150,17 +149,52 @@ def time_model(name: str, rounds: int) -> list[str]:
         row(f"{name.split('/')[1]}, {title}", f"{base * 1e3:.1f}", *speeds)
         if task is embed:
             expected = calls["stock"]()
-            for label in "all q8_0 fast", "all q4_0 fast", "torchao dynamic", "torchao weight-only":
+            for label in "all q8_0", "all q4_0", "torchao dynamic", "torchao weight-only":
                 least = torch.cosine_similarity(calls[label](), expected).min()
                 notes.append(f"{name}, {label}: least cosine similarity {least:.5f}")
     return notes
+
+
+def time_onnx(rounds: int) -> None:
+    """MiniLM beside ONNX Runtime, on its published f32 and int8 exports."""
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    stock = transformers.AutoModel.from_pretrained(name, dtype=torch.float32)
+    models: dict[str, Callable[..., Any]] = {"stock": copy.deepcopy(stock)}
+    for label in "all f32", "all q8_0", "all q4_0":
+        models[label] = copy.deepcopy(stock)
+        CHANGES[label](models[label])
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    # Its threads spin within a call, but not on into PyTorch's turn.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+
+    def run_session(session: Any, **inputs: torch.Tensor) -> list[torch.Tensor]:
+        return [torch.from_numpy(session.run(None, {k: v.numpy() for k, v in inputs.items()})[0])]
+
+    for label, file in ("ONNX f32", "model"), ("ONNX int8", "model_quantized"):
+        path = huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}.onnx")
+        models[label] = partial(run_session, onnxruntime.InferenceSession(path, options))
+    tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name)
+    row("all-MiniLM-L6-v2, ms", *models)
+    row(*["---"] * (len(models) + 1))
+    for title, text in (
+        ("9 tokens", ["The miller opens the old gate."]),
+        ("32 sentences", SENTENCES),
+    ):
+        inputs = tokenizer(text, padding=True, return_tensors="pt")
+        calls = {label: partial(model, **inputs) for label, model in models.items()}
+        # PyTorch's threads spin after a call, so a turn must outlast that.
+        row(title, *(f"{each * 1e3:.1f}" for each in race(calls, rounds, 0.5).values()))
+    pooled = [(call()[0] * inputs["attention_mask"][..., None]).sum(1) for call in calls.values()]
+    cosines = (torch.cosine_similarity(each, pooled[0]).min() for each in pooled)
+    row("Least cosine similarity", *(f"{each:.4f}" for each in cosines))
 
 
 def time_calls(rounds: int) -> None:
     """Layers so small that a call costs only its overhead."""
     x = torch.ones(1, 1, 32)
     for bias in False, True:
-        stock = torch.nn.Linear(32, 32, bias)
+        stock = torch.nn.Linear(32, 32, bias).eval()
         ours, weights = copy.deepcopy(stock), sluice.Weights(stock.weight, stock.bias)
         sluice.torch.accelerate(ours, layers="all")
         calls = {
@@ -170,6 +204,18 @@ def time_calls(rounds: int) -> None:
         }
         cells = (f"{name} {each * 1e6:.2f} us" for name, each in race(calls, rounds).items())
         print(f"32 x 32, {'with' if bias else 'no'} bias: {', '.join(cells)}")
+
+
+def time_batch(rounds: int) -> None:
+    """One f32 layer on many rows, as in a batch of embeddings."""
+    for inputs, outputs in (384, 1536), (1536, 384):
+        stock, x = torch.nn.Linear(inputs, outputs).eval(), torch.randn(1024, inputs)
+        ours = copy.deepcopy(stock)
+        sluice.torch.accelerate(ours, layers="all")
+        seconds = race({"stock": partial(stock, x), "ours": partial(ours, x)}, rounds)
+        print(
+            f"{outputs} x {inputs}, 1,024 rows: {seconds['stock'] / seconds['ours']:.2f} of stock"
+        )
 
 
 def main() -> None:
@@ -191,7 +237,10 @@ def main() -> None:
     with torch.no_grad():
         notes = [note for name in names for note in time_model(name, args.rounds)]
         print("", *notes, sep="\n")
+        if any("all-MiniLM" in name for name in names):
+            time_onnx(args.rounds)
         time_calls(args.rounds)
+        time_batch(args.rounds)
 
 
 if __name__ == "__main__":
