@@ -111,7 +111,7 @@ def experts(x: Tensor, chosen: Tensor, shares: Tensor, *rest: Any) -> Tensor:
     total = x.new_zeros(len(x), outputs_of(*rest[6:9]))
     for expert in (e for e in range(len(rest[0])) if (chosen == e).any()):
         tokens, slots = torch.where(chosen == expert)
-        own = [each[expert] if isinstance(each, tuple) else each for each in stacks]
+        own: Any = [each[expert] if isinstance(each, tuple) else each for each in stacks]
         share = ffn(x[tokens], *own) * shares[tokens, slots, None]
         total = total.index_add(0, tokens, share.to(total.dtype))
     return total
