@@ -106,3 +106,27 @@ def test_quantised_weights_refuse_a_gradient_but_pass_one_on_once_frozen(compile
     model.requires_grad_(False)
     x = X.clone().requires_grad_()
     torch.testing.assert_close(*(torch.autograd.grad(each(x).sum(), x) for each in (call, stock)))
+
+
+def test_a_gradient_hook_outlives_quantising():
+    model = mlp()
+    model[0].weight.register_hook(torch.zeros_like)
+    sluice.torch.accelerate(model, quantize="q8_0")
+    sluice.torch.restore(model)
+    model(X).sum().backward()
+    assert not model[0].weight.grad.any() and model[2].weight.grad.any()
+
+
+class FrozenUp(nn.Sequential):
+    def forward(self, x):
+        with torch.no_grad():
+            hidden = self[1](self[0](x))
+        return self[2](hidden)
+
+
+def test_a_layer_that_is_called_without_gradients_gets_none():
+    model, stock = FrozenUp(*mlp()).eval(), FrozenUp(*mlp()).eval()
+    assert sluice.torch.accelerate(model) == 1
+    for each in model, stock:
+        each(X).sum().backward()
+    assert_same_gradients(model, stock)

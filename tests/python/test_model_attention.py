@@ -9,6 +9,7 @@ import transformers
 from architectures import tiny
 from models import SIZES, TOKENS, assert_close, build, run, work_of
 from torch import nn
+from torch.nn.attention.bias import causal_upper_left
 from transformers import (
     AutoConfig,
     AutoModel,
@@ -145,6 +146,7 @@ SDPA = {
     "padded": ({"attn_mask": torch.arange(5)[None] < 3}, 1),
     "all hidden": ({"attn_mask": torch.zeros(5, 5, dtype=torch.bool)}, 1),
     "all at the least float": ({"attn_mask": torch.full((5, 5), torch.finfo().min)}, 1),
+    "a CausalBias": ({"attn_mask": causal_upper_left(5, 5)}, None),
     "fewer keys": ({"is_causal": True, "between": lambda x: x[:, :3]}, 0),
     "more keys": ({"is_causal": True, "between": lambda x: x.repeat(1, 2, 1)}, 1),
     "a mask for each head": ({"attn_mask": torch.arange(100.0).sin().view(4, 5, 5)}, 0),
@@ -157,7 +159,7 @@ def test_a_models_own_call_says_what_to_compute(options, calls):
     expected = model(x, **options)
     sluice.torch.accelerate(model, layers="all")
     assert_close(model(x, **options), expected)
-    assert work_of(model, x, **options).sluice["attention"] == calls
+    assert calls is None or work_of(model, x, **options).sluice["attention"] == calls
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])

@@ -46,6 +46,12 @@ def test_precision_is_fast_unless_the_caller_has_said_otherwise():
     assert torch.equal(run(model), run(quantised(precision="full")))
 
 
+def lend_to_a_parameter(layer):
+    other = nn.Parameter(torch.ones(1))
+    other.data = layer.weight.data
+    other.sum()
+
+
 WRITES = {
     "in place": lambda layer: layer.weight.mul_(2),
     "through a view": lambda layer: layer.weight.T[5].fill_(2),
@@ -56,6 +62,8 @@ WRITES = {
     "through a view of that": lambda layer: layer.state_dict()["weight"].data[0].zero_(),
     "in a list": lambda layer: torch._foreach_mul_([layer.state_dict()["weight"]], 2),
     "as a result": lambda layer: torch.ones(layer.weight.shape, out=layer.weight.data),
+    "by a function": lambda layer: layer.weight.data[0].apply_(abs),
+    "lent to a parameter": lend_to_a_parameter,
     "shared": lambda layer: layer.weight.share_memory_(),
     "storage": lambda layer: layer.weight.untyped_storage().fill_(0),
     "address": lambda layer: layer.weight.data_ptr(),
@@ -106,8 +114,25 @@ def test_a_lora_trains_but_is_not_merged():
     run(model).square().sum().backward()
     assert all(p.grad.any() for name, p in model.named_parameters() if "lora_B" in name)
     for safe in False, True:
-        with pytest.raises(RuntimeError, match="merged LoRA, make it before quantising"):
+        with pytest.raises(RuntimeError, match="merge it before quantising"):
             model.merge_and_unload(safe_merge=safe)
+
+
+def test_an_adapter_that_is_already_there_is_not_rounded():
+    model = peft.get_peft_model(build("llama"), peft.LoraConfig(target_modules=["up_proj"]))
+    sluice.torch.accelerate(model, layers="all", quantize="q4_0")
+    assert {type(p) for p in model.parameters() if p.requires_grad} == {nn.Parameter}
+    assert "q4_0" in repr(model)
+
+
+def test_a_state_dict_lends_nothing_that_the_next_one_reads():
+    layer, other = quantised().lm_head, nn.Linear(32, 99, bias=False)
+    other.load_state_dict(first := layer.state_dict(), assign=True)
+    sluice.torch.restore(other)
+    other.weight.data.zero_()
+    other.weight.data = first["weight"]
+    other.weight.data.zero_()
+    assert layer.state_dict()["weight"].equal(layer.weight)
 
 
 def test_it_changes_dtype_and_is_shared_but_stays_on_the_cpu():
@@ -119,7 +144,6 @@ def test_it_changes_dtype_and_is_shared_but_stays_on_the_cpu():
         model.lm_head.to("meta")
 
 
-@torch.no_grad()
 def test_it_compiles_with_tied_embeddings():
     model = quantised("gpt2")
     assert_close(run(torch.compile(model, backend="aot_eager", fullgraph=True)), run(model))

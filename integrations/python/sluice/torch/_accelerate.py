@@ -36,7 +36,7 @@ class _Taker:
         self.to_quantise: dict[Any, Facts] = {}
 
     def weights(self, module: Any, mixin: Any, transposed: bool, *names: str) -> bool:
-        format = None if module in self._survey.routers else self._format
+        format = None if module in self._survey.unrounded else self._format
         is_new = adopt(module, mixin)
         precision = self._precision or module._sluice_precision or (format and "fast")
         changes = [is_new, precision != module._sluice_precision]
@@ -98,7 +98,7 @@ def accelerate(
     parameter stays where it is, and Sluice reads the weights in place.
 
     `quantize` rounds the weights to that GGUF format for good, in each layer whose inputs are a
-    multiple of 32, except routers. Those weights are then read-only. `precision` is as in
+    multiple of 32, except routers and adapters. They are then read-only. `precision` is as in
     `sluice.Weights`. By default it is what an earlier call chose, or else "fast" with `quantize`
     and "full" without. A later call counts only the FFNs that it changes.
 

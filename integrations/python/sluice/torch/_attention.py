@@ -96,5 +96,7 @@ class Interceptor(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        result = _sdpa(*args, **kwargs) if func is F.scaled_dot_product_attention else None
+        # A subclass, such as PyTorch's CausalBias, may mean something else than its values.
+        is_ours = func is F.scaled_dot_product_attention and all(t in _calls.PLAIN for t in types)
+        result = _sdpa(*args, **kwargs) if is_ours else None
         return func(*args, **kwargs) if result is None else result

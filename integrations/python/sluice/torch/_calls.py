@@ -156,7 +156,10 @@ class _Untrainable(torch.autograd.Function):
 
 def guarded(result: Tensor, untrainable: bool) -> Tensor:
     """`result`, so that a backward pass raises rather than skip a weight."""
-    return result + _Untrainable.apply(_ANCHOR) if untrainable else result
+    if not untrainable:
+        return result
+    anchor = _ANCHOR if is_dynamo_compiling() else result.new_zeros((), requires_grad=True)
+    return result.add(_Untrainable.apply(anchor))
 
 
 def _is_plain() -> bool:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from . import _pickles
-from ._weight import QuantisedWeight, become, parameter_of, why_unfit
+from ._weight import QuantisedWeight, become, encode, parameter_of, why_unfit
 
 
 class Holder(nn.Module):
@@ -25,7 +25,7 @@ class Holder(nn.Module):
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
         for name, weight in {} if keep_vars else self._quantised().items():
-            destination[prefix + name] = weight.lend()
+            weight.save(destination, prefix + name)
 
     def _load_from_state_dict(
         self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any
@@ -36,7 +36,7 @@ class Holder(nn.Module):
         try:
             super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
             for name, weight in loaded.items():
-                weight.overwrite(self._parameters[name])
+                weight.blocks.copy_(encode(self.get_parameter(name), weight.facts))
         finally:
             self._parameters.update(loaded)
 

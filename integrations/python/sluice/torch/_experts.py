@@ -70,7 +70,9 @@ def routers_in(module: nn.Module) -> list[nn.Module]:
     }
     if not any("expert" in name or is_mixture(child) for child, name in names.items()):
         return []
-    chosen = [c for c, name in names.items() if re.search(r"rout(er|ing)|gat(e|ing)\b", name)]
+    chosen = [
+        c for c, name in names.items() if re.search(r"rout(er|ing)|gat(e|ing)(?!_(up_)?proj)", name)
+    ]
     return [part for child in chosen if not is_mixture(child) for part in child.modules()]
 
 

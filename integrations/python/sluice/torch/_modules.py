@@ -81,12 +81,12 @@ class _Product:
     """A call of gate or up that has been put off."""
 
     def __init__(self, x: Tensor, layer: Operand) -> None:
-        self.x, self.layer, self._version = x, layer, _version(x)
+        self.x, self.layer, self._version = x, layer, _version(x) + _version(layer[0])
 
     def unchanged_x(self) -> Tensor:
-        if _version(self.x) != self._version:
+        if _version(self.x) + _version(self.layer[0]) != self._version:
             raise RuntimeError(
-                "the model overwrote the input of a fused FFN before that FFN ended; "
+                "the model overwrote the input or a weight of a fused FFN before that FFN ended; "
                 "call sluice.torch.restore() on the module that does"
             )
         return self.x
@@ -109,7 +109,7 @@ class _FfnPass:
             x = resolved(x)
         if self.tape is None:
             self.tape = Tape()
-        elif self.tape.values is not None:
+        elif not self.tape.is_open():
             return _calls.linear(x, layer)
         index = 0 if module is self.layers[0] else 1
         return self.tape.start(index, _Product(x, layer), x, outputs_of(*layer[:3]), layer[3])
@@ -230,18 +230,16 @@ class Owner(Holder):
     _sluice_group: tuple[Layer, ...] = ()  # the layers that last had the same input
 
     def _sluice_forward(self, *args: Any, **kwargs: Any) -> Any:
-        passes = []
-        for ffn in self._sluice_ffns:
-            layers = intact_layers(self, ffn)
-            if layers is not None:
-                passes.append(_FfnPass(ffn, layers))
+        trains = self.training and is_grad_enabled()
+        found = [(ffn, intact_layers(self, ffn)) for ffn in self._sluice_ffns if not trains]
+        passes = [_FfnPass(ffn, layers) for ffn, layers in found if layers is not None]
         route = self._sluice_attention_route
         groups = route is not None and not is_dynamo_compiling() and not is_grad_enabled()
         attention = _AttentionPass(self._sluice_group) if groups else None
         outer = _current.passes
         _current.passes = passes, attention
         try:
-            if route == "direct" and not (self.training and is_grad_enabled()):
+            if route == "direct" and not trains:
                 with Interceptor():
                     result = self._sluice_stock.forward(self, *args, **kwargs)
             else:

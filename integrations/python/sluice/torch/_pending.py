@@ -27,6 +27,11 @@ class Tape:
         self.steps: list[Step] = []
         self.products: list[Callable[[], Tensor]] = []
         self.values: list[Tensor] | None = None
+        self._grad = torch.is_grad_enabled()
+
+    def is_open(self) -> bool:
+        """Whether it can take another step. All its steps are played in one grad mode."""
+        return self.values is None and torch.is_grad_enabled() == self._grad
 
     def record(self, step: Step, x: Any, width: int, dtype: torch.dtype) -> "Pending":
         """A result with the leading dimensions of `x`, and `width` columns."""
@@ -46,7 +51,7 @@ class Tape:
 
     def gives(self, hidden: Any, steps: tuple[Step, ...], result: int) -> bool:
         """Whether `hidden` is still pending, as the result of just those steps."""
-        if not isinstance(hidden, Pending) or hidden._tape is not self or self.values is not None:
+        if not isinstance(hidden, Pending) or hidden._tape is not self or not self.is_open():
             return False
         if hidden._index == result and tuple(self.steps) == steps:
             return True
@@ -55,7 +60,8 @@ class Tape:
     def value(self, index: int) -> Any:
         """Plays every step, in order, so that views and steps in place act as they would have."""
         if self.values is None:
-            self.values = replay(self.steps, [product() for product in self.products])
+            with torch.set_grad_enabled(self._grad):
+                self.values = replay(self.steps, [product() for product in self.products])
         return self.values[index]
 
     def run(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -109,7 +115,7 @@ class Pending:
 
     def _step(self, name: str, args: Any, kwargs: Any, width: int = 0, dtype: Any = None) -> Any:
         tape = self._tape
-        known = tape.values is None
+        known = tape.is_open()
         arguments = []
         for argument in args:
             if argument is self:

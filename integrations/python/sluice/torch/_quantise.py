@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from ._classes import Holder, adopt
-from ._weight import Facts, QuantisedWeight, become, encode, parameter_of
+from ._weight import Facts, QuantisedWeight, ReadOnly, become, encode, parameter_of
 
 # Quantising this many weights takes about a second.
 _LARGE = 100_000_000
@@ -43,5 +43,5 @@ def quantise(model: nn.Module, wanted: Mapping[Any, Facts]) -> None:
 
 def dequantise(model: nn.Module) -> None:
     for weight in model.parameters():
-        if isinstance(weight, QuantisedWeight):
-            become(weight, nn.Parameter(weight.unpacked(), weight.requires_grad))
+        if isinstance(weight, ReadOnly):
+            become(weight, nn.Parameter(weight.unpacked().clone(), weight.requires_grad))

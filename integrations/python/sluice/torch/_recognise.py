@@ -131,7 +131,12 @@ class Survey:
         self.unfit: dict[nn.Module, str] = {}  # what Sluice cannot run at all
         self.unfused: dict[nn.Module, str] = {}  # layers that are almost an FFN
         self.layers: list[nn.Module] = []
-        self.routers = {part for module in model.modules() for part in _experts.routers_in(module)}
+        self.unrounded = {
+            part for module in model.modules() for part in _experts.routers_in(module)
+        }
+        for module in model.modules():  # PEFT's adapters are small, and may be in training
+            for name in set(getattr(module, "adapter_layer_names", ())) & set(module._modules):
+                self.unrounded.update(module.get_submodule(name).modules())
         self._settled: set[nn.Module] = set()
         self._followed: set[nn.Module] = set()  # layers that some trial has called
         self._visited: set[nn.Module] = set()

@@ -103,7 +103,7 @@ def write(model: nn.Module, survey: Survey) -> str:
         if taken:
             why = survey.unfused.get(module)
             role = roles.get(module) or (f"linear layer ({why})" if why else "linear layer")
-            role = "router" if module in survey.routers else role
+            role = "router or adapter" if module in survey.unrounded else role
             note = f"{role}, {' and '.join(dict.fromkeys(describe(module, w) for w in weights))}"
         elif module in in_ffn or (is_mixture(module) and module not in survey.unfit):
             note = "accelerate() would take it"

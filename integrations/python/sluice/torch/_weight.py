@@ -1,6 +1,5 @@
 """A quantised parameter. PyTorch code can read it, and gets an exception if it writes to it."""
 
-import sys
 import warnings
 import weakref
 from typing import Any, NamedTuple, NoReturn
@@ -20,13 +19,14 @@ aten: Any = torch.ops.aten
 
 # More reads of one weight than inspecting it takes. So something reads it on each call.
 _MANY_UNPACKINGS = 16
+_REMEDY = (
+    "a weight that Sluice has quantised cannot be written to, and has no storage to share; "
+    "call sluice.torch.restore(model) first. To keep a merged LoRA, merge it before quantising"
+)
 
 
-def _refuse(what: str) -> NoReturn:
-    raise RuntimeError(
-        f"a weight that Sluice has quantised {what}; call sluice.torch.restore(model) first. "
-        "To keep a small change, such as a merged LoRA, make it before quantising"
-    )
+def _refuse(*args: Any) -> NoReturn:
+    raise RuntimeError(_REMEDY)
 
 
 def why_unfit(tensor: Tensor) -> str | None:
@@ -52,7 +52,7 @@ class ReadOnly(Tensor):
 
     @staticmethod
     def of(values: Tensor) -> Tensor:
-        if type(values) is not Tensor or torch._C._len_torch_dispatch_stack():
+        if type(values) is not Tensor:
             return values  # PyTorch is tracing
         with torch.inference_mode(False):  # else it could not be a view of an ordinary tensor
             wrapped = Tensor._make_subclass(ReadOnly, values)
@@ -62,13 +62,9 @@ class ReadOnly(Tensor):
     def unpacked(self) -> Tensor:
         return self._decoded
 
-    @property
-    def data(self) -> Tensor:
-        return self.detach()
-
-    @data.setter
-    def data(self, values: Tensor) -> None:
-        _refuse("cannot be written to")
+    data = property(Tensor.detach, _refuse)
+    # These do not go through the dispatcher.
+    apply_ = map_ = share_memory_ = _refuse  # type: ignore[assignment]
 
     def tolist(self) -> Any:
         return self.unpacked().tolist()
@@ -102,7 +98,7 @@ class ReadOnly(Tensor):
             if argument.alias_info is not None and argument.alias_info.is_write:
                 target = args[index] if index < len(args) else kwargs.get(argument.name)
                 if any(isinstance(each, ReadOnly) for each in tree_leaves(target)):
-                    _refuse("cannot be written to")
+                    _refuse()
         if func in (aten.detach.default, aten.alias.default) and type(args[0]) is QuantisedWeight:
             return QuantisedWeight.wrap(args[0].blocks, args[0].facts)
         for each in tree_leaves((args, kwargs)):
@@ -129,9 +125,7 @@ class QuantisedWeight(ReadOnly):
     stored_dtype: torch.dtype
     transposed: bool
     fast: bool
-    # The values, while something such as a state_dict holds them. Tied weights must share those,
-    # which is how save_pretrained knows them.
-    _lent: "weakref.ref[Tensor] | None" = None
+    _saved_as: Any = None  # its last key in a state_dict, and a weak reference to the values
 
     @staticmethod
     def wrap(blocks: Tensor, facts: Facts) -> "QuantisedWeight":
@@ -139,9 +133,12 @@ class QuantisedWeight(ReadOnly):
         sizes = outputs, _references.inputs_in(row_bytes, facts.format)
         shape = *count, *(sizes[::-1] if facts.transposed else sizes)
         with torch.inference_mode(False):
-            # With an empty storage, no reader of it follows a null pointer.
             weight: QuantisedWeight = Tensor._make_wrapper_subclass(
-                QuantisedWeight, shape, dtype=facts.dtype, device=blocks.device, storage_size=0
+                QuantisedWeight, shape, dtype=facts.dtype, device=blocks.device
+            )
+        if type(blocks) is Tensor:  # a reader of the storage would follow a null pointer
+            torch._C._set_storage_data_ptr_access_error_msg(
+                weight.untyped_storage()._cdata, _REMEDY
             )
         weight.blocks = blocks
         weight.format, weight.stored_dtype, weight.transposed, weight.fast = facts
@@ -156,15 +153,12 @@ class QuantisedWeight(ReadOnly):
             rows: Tensor = _references.unpack(self.blocks, self.format, self.stored_dtype)
             return rows.mT.contiguous() if self.transposed else rows
 
-    def lend(self) -> Tensor:
-        values = None if self._lent is None else self._lent()
-        if values is None:
-            self._lent = weakref.ref(values := self.unpacked())
-        return ReadOnly.of(values)
-
-    def overwrite(self, values: Tensor) -> None:
-        self.blocks.copy_(encode(values, self.facts))
-        self._lent = None
+    def save(self, state_dict: Any, key: str) -> None:
+        """Tied weights must share their values, which is how save_pretrained knows them."""
+        earlier = self._saved_as and state_dict.get(self._saved_as[0])
+        is_tied = earlier is not None and earlier is self._saved_as[1]()
+        state_dict[key] = ReadOnly.of((earlier if is_tied else self).unpacked())
+        self._saved_as = key, weakref.ref(state_dict[key])
 
     def count_unpacking(self, func: object) -> None:
         counts = vars(self.blocks)  # which its aliases share
@@ -177,17 +171,6 @@ class QuantisedWeight(ReadOnly):
                 RuntimeWarning,
                 stacklevel=2,
             )
-
-    def share_memory_(self) -> NoReturn:
-        _refuse("has no storage to share")
-
-    data_ptr = storage = share_memory_
-
-    def untyped_storage(self) -> Any:
-        """PyTorch's tracers use a storage only to find aliases. Others would read it."""
-        if not sys._getframe(1).f_globals["__name__"].startswith(("torch._", "torch.export")):
-            self.share_memory_()
-        return super().untyped_storage()
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         if type(self.blocks) is Tensor and not torch._C._len_torch_dispatch_stack():
@@ -264,11 +247,14 @@ def become(parameter: Any, other: Any) -> None:
 
     torch.utils.swap_tensors would refuse while the graph of an earlier forward pass is alive.
     """
-    ours = *QuantisedWeight.__annotations__, "_is_param"
+    ours = *QuantisedWeight.__annotations__, "_decoded", "_is_param"
     kept = {name: value for name, value in vars(parameter).items() if name not in ours}
     torch._C._swap_tensor_impl(parameter, other)
     parameter.__class__, other.__class__ = type(other), type(parameter)
     parameter.__dict__, other.__dict__ = kept | vars(other), vars(parameter)
+    for hooks in "_backward_hooks", "_post_accumulate_grad_hooks":  # attaches them anew
+        if getattr(parameter, hooks) is not None:
+            setattr(parameter, hooks, getattr(parameter, hooks))
 
 
 def operand_of(
