@@ -17,9 +17,10 @@ MIXTURES = ["qwen3_moe", "mixtral", "gpt_oss"]
 @pytest.mark.parametrize("family", [*DENSE, *MIXTURES, "modernbert"])
 def test_under_5_percent_is_left_to_pytorch(family):
     model = build(family, AutoModelForMaskedLM if family == "modernbert" else AutoModelForCausalLM)
-    expected, stock = run(model), work_of(run, model)
-    if family in ("gemma2", "gpt_oss"):  # a soft-cap and sinks, which sdpa lacks
+    if beyond_sdpa := family in ("gemma2", "gpt_oss"):  # a soft-cap, and sinks
         model.set_attn_implementation("eager")
+    expected, stock = run(model), work_of(run, model)
+    if beyond_sdpa:
         assert 'load it with attn_implementation="sluice"' in sluice.torch.report(model)
         model.set_attn_implementation("sluice")
     state = {name: tensor.clone() for name, tensor in model.state_dict().items()}

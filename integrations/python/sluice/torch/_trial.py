@@ -179,10 +179,10 @@ def try_out(module: nn.Module, layers: Collection[Path]) -> Trial | str:
     failure, dtype = "", at(module, min(layers)).weight.dtype
     # True passes a forward's assertions. Some forwards need an argument that looks optional.
     for fill_none, truth in itertools.product((False, True), repeat=2):
-        trial = Trial(Guesses(truth, dtype))
         try:
             with warnings.catch_warnings(), torch.random.fork_rng(devices=[]), torch.no_grad():
                 warnings.simplefilter("ignore")
+                trial = Trial(Guesses(truth, dtype))
                 trial.follow(module, layers, fill_none)
             return trial
         except Exception as error:
