@@ -132,6 +132,18 @@ def floats_in(output):
     return [tensor for part in parts for tensor in floats_in(part)] if is_container else []
 
 
+def _is_stable(model, inputs):
+    """Whether its first result survives a rounding error in each weight. Else nothing agrees."""
+    results = []
+    for _ in range(2):
+        torch.manual_seed(0)
+        results.append(floats_in(model(**inputs))[0].nan_to_num(0, 0, 0))
+        for weight in model.parameters():
+            if weight.is_floating_point():
+                weight.mul_(1 + 1e-7 * torch.randn_like(weight))
+    return (results[0] - results[1]).abs().max() < 3e-4 * results[0].abs().max()
+
+
 @torch.no_grad()
 def tiny(name):
     """A model and arguments on which it runs, or else the reason that there are none."""
@@ -154,8 +166,9 @@ def tiny(name):
             continue
         for inputs in candidates:
             try:
-                if floats_in(model(**inputs))[0].isfinite().any():
+                if _is_stable(model, inputs):
                     return model, inputs
+                failure = "it amplifies rounding errors"
             except Exception as error:
                 failure = repr(error)
     return failure
