@@ -176,8 +176,7 @@ def linear(x: Tensor, layer: Operand) -> Tensor:
     weight, bias, form, dtype, untrainable = layer
     if _is_plain() and type(x) is Tensor:  # the commonest call of all, so it takes a short cut
         result: Tensor | None = context()._native.tensor_linear(x, weight, bias, form, dtype)
-        if result is not None:
-            return result
+        return _references.linear(x, *layer[:4]) if result is None else result
     return guarded(_linear.run(x, weight, bias, form, dtype), untrainable)
 
 
