@@ -13,6 +13,7 @@ if(PROJECT_IS_TOP_LEVEL)
 endif()
 option(SLUICE_BUILD_BENCHMARKS "Build the benchmarks (needs Google Benchmark)" OFF)
 option(SLUICE_BUILD_EXAMPLES "Build the examples, the demo and the sweep" OFF)
+option(SLUICE_BUILD_GGML_BACKEND "On Linux, build libggml-sluice for llama.cpp" ${PROJECT_IS_TOP_LEVEL})
 option(SLUICE_BUILD_PYTHON "Build and install the Python module instead of the library" OFF)
 option(SLUICE_TEST_EMULATOR "Also run the tests on the CUDA sources, emulated on an x86-64 CPU" OFF)
 option(SLUICE_TEST_NEWER_DOTS "For tests only: sse2 emulates the VNNI and bf16 kernels" OFF)
@@ -27,17 +28,15 @@ include(third_party/ggml.cmake)
 include(cmake/targets.cmake)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
-# All of the library but its CUDA backend, which the tests can replace.
+# All of the library but its CUDA backend and sluice_runtimes, which other targets replace.
 add_library(sluice_core OBJECT
   backend/buffer.cc
   backend/matrix.cc
   cpu/attention.cc
-  cpu/cgroup.cc
   cpu/convert.cc
   cpu/cpu.cc
   cpu/dot_extension.cc
   cpu/elementwise.cc
-  cpu/forks.cc
   cpu/layers/dense.cc
   cpu/layers/expert_batches.cc
   cpu/layers/experts.cc
@@ -45,8 +44,6 @@ add_library(sluice_core OBJECT
   cpu/layers/jobs.cc
   cpu/layers/plan.cc
   cpu/layers/tokens.cc
-  cpu/lent_pool.cc
-  cpu/openmp.cc
   cpu/row_scaling.cc
   cpu/simd/attention.cc
   cpu/simd/block_formats.cc
@@ -57,7 +54,10 @@ add_library(sluice_core OBJECT
   cpu/softmax.cc
   cpu/storage.cc
   cpu/targets.cc
-  cpu/team.cc
+  cpu/threads/cgroup.cc
+  cpu/threads/forks.cc
+  cpu/threads/lent_pool.cc
+  cpu/threads/team.cc
   cpu/weights.cc
   dispatch/activations.cc
   dispatch/attention.cc
@@ -82,7 +82,11 @@ set_source_files_properties(
   PROPERTIES COMPILE_DEFINITIONS
   "SLUICE_VERSION=\"${PROJECT_VERSION}\";$<$<BOOL:${BUILD_SHARED_LIBS}>:SLUICE_BUILDING_SHARED>")
 
-add_library(sluice $<TARGET_OBJECTS:sluice_core>)
+# What needs OpenMP's runtime or Highway's.
+add_library(sluice_runtimes OBJECT cpu/detection.cc cpu/threads/openmp.cc cpu/threads/openmp_forks.cc)
+set(SLUICE_CPU_OBJECTS $<TARGET_OBJECTS:sluice_core> $<TARGET_OBJECTS:sluice_runtimes>)
+
+add_library(sluice ${SLUICE_CPU_OBJECTS})
 add_library(sluice::sluice ALIAS sluice)
 target_include_directories(sluice INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
@@ -98,7 +102,7 @@ target_compile_features(sluice_kernels INTERFACE cxx_std_17)
 target_include_directories(sluice_kernels INTERFACE include)
 target_link_libraries(sluice_kernels INTERFACE hwy::hwy)
 
-foreach(target IN ITEMS sluice_core sluice)
+foreach(target IN ITEMS sluice_core sluice_runtimes sluice)
   sluice_own_target(${target})
   target_link_libraries(${target} PRIVATE
     $<BUILD_INTERFACE:sluice_highway> $<BUILD_INTERFACE:OpenMP::OpenMP_CXX>)
@@ -121,7 +125,7 @@ else()
   sluice_install_library()
 endif()
 
-if(SLUICE_LLAMA_SOURCE)
+if(SLUICE_BUILD_GGML_BACKEND AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
   add_subdirectory(integrations/ggml)
 endif()
 

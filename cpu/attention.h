@@ -7,7 +7,7 @@
 #include "backend/attention.h"
 #include "backend/buffer.h"
 #include "cpu/targets.h"
-#include "cpu/team.h"
+#include "cpu/threads/team.h"
 
 namespace sluice::cpu {
 

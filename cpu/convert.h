@@ -4,7 +4,7 @@
 
 #include "backend/matrix.h"
 #include "cpu/targets.h"
-#include "cpu/team.h"
+#include "cpu/threads/team.h"
 
 namespace sluice::cpu {
 

@@ -9,7 +9,7 @@
 #include "cpu/softmax.h"
 #include "cpu/storage.h"
 #include "cpu/targets.h"
-#include "cpu/team.h"
+#include "cpu/threads/team.h"
 
 namespace sluice::cpu {
 namespace {

@@ -13,7 +13,7 @@
 #include "backend/layers.h"
 #include "backend/matrix.h"
 #include "cpu/targets.h"
-#include "cpu/team.h"
+#include "cpu/threads/team.h"
 
 namespace sluice::cpu {
 

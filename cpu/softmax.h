@@ -6,7 +6,7 @@
 #include "backend/matrix.h"
 #include "backend/softmax.h"
 #include "cpu/targets.h"
-#include "cpu/team.h"
+#include "cpu/threads/team.h"
 
 namespace sluice::cpu {
 

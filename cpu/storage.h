@@ -6,7 +6,7 @@
 
 #include "backend/layers.h"
 #include "cpu/targets.h"
-#include "cpu/team.h"
+#include "cpu/threads/team.h"
 
 namespace sluice::cpu {
 

@@ -10,6 +10,7 @@
 #include <iterator>
 
 #include "cpu/cpu.h"
+#include "cpu/detection.h"
 #include "cpu/dot_extension.h"
 
 namespace sluice::cpu {
@@ -62,11 +63,7 @@ void WriteName(int64_t bit, char (&name)[sizeof(Target::name)], const char* suff
 
 // The targets that this CPU runs, whether or not they were built.
 int64_t RunnableTargets() {
-  int64_t targets = hwy::SupportedTargets() | HWY_STATIC_TARGET;
-  // That call also overwrote the choice behind HWY_DYNAMIC_DISPATCH, without regard to targets
-  // that the host has disabled. Have Highway choose afresh.
-  hwy::GetChosenTarget().DeInit();
-
+  int64_t targets = DetectTargets() | HWY_STATIC_TARGET;
   // avx3_zen4 is avx3_dl with the bf16 dot product. Highway reports it only on AMD, but every CPU
   // that runs avx3_spr has its instructions. No kernel needs what avx3_spr adds, so this one build
   // serves Sapphire Rapids and later too.

@@ -10,7 +10,7 @@
 #include "cpu/contracts/matmul.h"
 #include "cpu/row_scaling.h"
 #include "cpu/targets.h"
-#include "cpu/team.h"
+#include "cpu/threads/team.h"
 
 namespace sluice::cpu {
 

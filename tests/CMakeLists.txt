@@ -42,7 +42,7 @@ function(sluice_test name)
 endfunction()
 
 # No test can give itself a cgroup, so that one function is tested on a made-up file tree.
-sluice_test(sluice_test $<TARGET_OBJECTS:sluice_suite> ${PROJECT_SOURCE_DIR}/cpu/cgroup.cc)
+sluice_test(sluice_test $<TARGET_OBJECTS:sluice_suite> ${PROJECT_SOURCE_DIR}/cpu/threads/cgroup.cc)
 sluice_test(sluice_memory_test memory/allocations.cc memory/scratch_test.cc memory/weights_test.cc)
 if(SLUICE_SANITIZERS)
   target_compile_definitions(sluice_memory_test PRIVATE SLUICE_SANITIZED)
@@ -54,10 +54,13 @@ sluice_test(sluice_property_test fuzz/calls.cc fuzz/layer_calls.cc property_test
 # This one tells Highway which CPU to detect, so it must share the library's copy of Highway.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   add_executable(sluice_target_test
-    target_test.cc $<TARGET_OBJECTS:sluice_core> ${PROJECT_SOURCE_DIR}/cuda/absent.cc)
+    target_test.cc ${SLUICE_CPU_OBJECTS} ${PROJECT_SOURCE_DIR}/cuda/absent.cc)
   sluice_own_target(sluice_target_test)
   target_link_libraries(sluice_target_test PRIVATE sluice_highway GTest::gtest_main OpenMP::OpenMP_CXX)
   add_test(NAME sluice_target_test COMMAND sluice_target_test)
+
+  sluice_test(sluice_detection_test detection_test.cc ${PROJECT_SOURCE_DIR}/cpu/detection_x86.cc)
+  target_link_libraries(sluice_detection_test PRIVATE sluice_highway)
 endif()
 
 # OpenMP may grant fewer threads than a context asks for.
@@ -85,7 +88,7 @@ if(SLUICE_HAVE_CUDA)
   set_tests_properties(sluice_gpu_test PROPERTIES SKIP_REGULAR_EXPRESSION "there is no usable GPU")
 endif()
 # It stands in for some of the shared library's functions.
-if(TARGET ggml::cpu AND TARGET ggml::registry AND BUILD_SHARED_LIBS)
+if(TARGET ggml-sluice AND TARGET ggml::cpu AND TARGET ggml::registry AND BUILD_SHARED_LIBS)
   add_subdirectory(ggml)
 endif()
 if(SLUICE_TEST_EMULATOR)

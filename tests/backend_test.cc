@@ -8,7 +8,7 @@
 #include <fstream>
 #include <string>
 
-#include "cpu/cgroup.h"
+#include "cpu/threads/cgroup.h"
 #include "tests/fixture.h"
 
 namespace sluice::test {

@@ -12,7 +12,7 @@
 #include <thread>
 #include <vector>
 
-#include "cpu/worker.h"
+#include "cpu/threads/worker.h"
 #include "tests/attention_problem.h"
 #include "tests/fixture.h"
 #include "tests/mixture.h"

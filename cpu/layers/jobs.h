@@ -1,7 +1,7 @@
 // A phase of a layer call is a list of jobs. A job is some weights, the rows that they multiply,
 // and what happens to the result. Each job is cut into regions of its results, and each region is a
-// task for cpu/worker.h. So threads share the work across jobs and within one. No cut changes a
-// bit.
+// task for cpu/threads/worker.h. So threads share the work across jobs and within one. No cut
+// changes a bit.
 #ifndef SLUICE_CPU_LAYERS_JOBS_H_
 #define SLUICE_CPU_LAYERS_JOBS_H_
 
@@ -12,7 +12,7 @@
 #include "backend/matrix.h"
 #include "cpu/layers/plan.h"
 #include "cpu/layers/tokens.h"
-#include "cpu/worker.h"
+#include "cpu/threads/worker.h"
 
 namespace sluice::cpu {
 

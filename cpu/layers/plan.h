@@ -15,7 +15,7 @@
 #include "backend/layers.h"
 #include "backend/matrix.h"
 #include "cpu/contracts/matmul.h"
-#include "cpu/team.h"
+#include "cpu/threads/team.h"
 
 namespace sluice::cpu {
 

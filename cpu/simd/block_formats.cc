@@ -17,14 +17,22 @@
 #include "cpu/simd/blocks/gemv-inl.h"
 #include "cpu/simd/blocks/instructions-inl.h"
 #include "cpu/simd/blocks/int8_tile-inl.h"
+#include "cpu/simd/shared_kernels.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
+
+#if SLUICE_SHARES_AVX3_DL_KERNELS
+
+KernelTable BlockKernels(sluice_dtype dtype) { return N_AVX3_DL::BlockKernels(dtype); }
+
+#else
+
 namespace {
 
 template <class F>
 void MultiplyFull(const MatmulArgs& args) {
-  FullBlocks<Decoder<!F::Fields::kHasF16>>::Multiply(kSourceOf<F>, args);
+  FullBlocks<Decoder<!F::Fields::kHasF16> >::Multiply(kSourceOf<F>, args);
 }
 
 template <class F, class Instruction>
@@ -98,6 +106,8 @@ KernelTable BlockKernels(sluice_dtype dtype) {
 #undef SLUICE_MATCH
   return {};
 }
+
+#endif
 
 }  // namespace sluice::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -1,32 +1,79 @@
-# libggml-sluice.so, for the ggml in SLUICE_LLAMA_SOURCE.
+# libggml-sluice.so: one file that serves every ggml, and needs only the C library.
+
+# All but the library itself, which the tests link in another way.
+add_library(sluice_ggml OBJECT
+  attach/entry.cc
+  attach/repacking.cc
+  attach/stand_in.cc
+  graph/advice.cc
+  graph/claims.cc
+  graph/ffn_pattern.cc
+  graph/hints.cc
+  graph/order.cc
+  host/binding.cc
+  host/cpu_settings.cc
+  host/graphs.cc
+  host/ops.cc
+  host/scheduler.cc
+  host/slots.cc
+  host/tensors.cc
+  host/threads.cc
+  library.cc
+  messages.cc
+  report.cc
+  run/attention.cc
+  run/compute.cc
+  run/executor.cc
+  run/experts.cc
+  run/gates.cc
+  run/products.cc
+  run/weights.cc
+  trial/forms.cc
+  trial/tiny_graph.cc)
+# The standard headers take longer to compile than these files.
+set_target_properties(sluice_ggml PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 14)
 
 add_library(ggml-sluice MODULE
-  abi.cc attention.cc claims.cc compute.cc cpu_settings.cc entry.cc experts.cc ffn_pattern.cc
-  gates.cc hints.cc host_threads.cc library.cc order.cc products.cc registry.cc repacking.cc
-  report.cc stand_in.cc weights.cc)
-sluice_own_target(ggml-sluice)
-target_link_libraries(ggml-sluice PRIVATE sluice::sluice ${CMAKE_DL_LIBS})
-target_include_directories(ggml-sluice SYSTEM PRIVATE ${SLUICE_GGML_INCLUDES})
-string(REGEX MATCH "^[0-9]+" major "${SLUICE_GGML_VERSION}")
-target_compile_definitions(ggml-sluice PRIVATE
-  SLUICE_GGML_REGISTRY="libggml.so.${major}"
-  SLUICE_GGML_VERSION="${SLUICE_GGML_VERSION}" SLUICE_GGML_COMMIT="${SLUICE_GGML_COMMIT}"
-  GGML_BACKEND_BUILD GGML_BACKEND_DL GGML_BACKEND_SHARED)
-set_target_properties(ggml-sluice PROPERTIES
-  CXX_VISIBILITY_PRESET hidden LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  attach/preload.cc
+  $<TARGET_OBJECTS:sluice_ggml>
+  $<TARGET_OBJECTS:sluice_core>
+  ${PROJECT_SOURCE_DIR}/cpu/threads/openmp_absent.cc
+  ${PROJECT_SOURCE_DIR}/cuda/absent.cc)
+foreach(target IN ITEMS sluice_ggml ggml-sluice)
+  sluice_own_target(${target})
+  set_target_properties(${target} PROPERTIES
+    CXX_VISIBILITY_PRESET hidden POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)
+endforeach()
+set_target_properties(ggml-sluice PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
-# The backend must bind to the ggml that loads it, and never bring a second. So it names the
-# library, but as an option, for which CMake adds no run path.
-if(TARGET ggml::base)
-  get_target_property(base ggml::base IMPORTED_LOCATION)
-  target_link_options(ggml-sluice PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--no-as-needed> ${base})
-elseif(APPLE)
-  target_link_options(ggml-sluice PRIVATE LINKER:-undefined,dynamic_lookup)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  target_sources(ggml-sluice PRIVATE ${PROJECT_SOURCE_DIR}/cpu/detection_x86.cc)
+else()
+  target_sources(ggml-sluice PRIVATE ${PROJECT_SOURCE_DIR}/cpu/detection.cc)
+endif()
+# So on x86 only a build with assertions needs Highway's library.
+target_link_libraries(ggml-sluice PRIVATE sluice_highway ${CMAKE_DL_LIBS})
+target_link_options(ggml-sluice PRIVATE
+  LINKER:--as-needed,--gc-sections,--no-undefined
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/attach/exports.map)
+
+# A preloaded file would otherwise bring the system's C++ runtime into programs that have a newer one.
+include(CheckSourceCompiles)
+set(CMAKE_REQUIRED_LINK_OPTIONS -static-libstdc++ -static-libgcc)
+check_source_compiles(CXX "int main() { throw 0; }" SLUICE_HAVE_STATIC_RUNTIME)
+if(SLUICE_HAVE_STATIC_RUNTIME)
+  target_link_options(ggml-sluice PRIVATE ${CMAKE_REQUIRED_LINK_OPTIONS})
+else()
+  message(WARNING "Sluice: libggml-sluice.so will need this system's libstdc++. To make it "
+                  "self-contained, install the static one, such as Fedora's libstdc++-static")
 endif()
 
-# sluice-llama compiles this one. The target tells clang-tidy how.
-add_library(sluice_preload OBJECT EXCLUDE_FROM_ALL preload.cc)
-sluice_own_target(sluice_preload)
-
-install(TARGETS ggml-sluice LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
-set_property(TARGET ggml-sluice PROPERTY INSTALL_RPATH ${SLUICE_ORIGIN} ${SLUICE_ORIGIN}/sluice)
+if(SLUICE_BUILD_PYTHON)
+  # In a folder with no other library, since sluice-llama may put that on LD_LIBRARY_PATH.
+  install(TARGETS ggml-sluice LIBRARY DESTINATION _sluice_llama)
+  set_property(TARGET ggml-sluice PROPERTY INSTALL_RPATH ${SLUICE_ORIGIN}/../sluice)
+  add_dependencies(_native ggml-sluice)
+else()
+  install(TARGETS ggml-sluice LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+  set_property(TARGET ggml-sluice PROPERTY INSTALL_RPATH ${SLUICE_ORIGIN}/sluice)
+endif()

@@ -1,8 +1,10 @@
 #include "integrations/ggml/library.h"
 
-#include <cstring>
+#include <strings.h>
+
+#include <bitset>
+#include <cstdlib>
 #include <string>
-#include <vector>
 
 #include "sluice/sluice.hpp"
 
@@ -18,8 +20,9 @@ struct Choice {
 // the backend by name, which the library takes as deliberate.
 const Choice& GetChoice() {
   static const Choice choice = [] {
-    Context context;
-    if (std::strncmp(context.backend(), "cuda", 4) == 0) context = Context("cpu");
+    // This file has no CUDA, which $SLUICE_BACKEND may name for the process's other uses of Sluice.
+    const char* named = std::getenv("SLUICE_BACKEND");
+    const Context context(named != nullptr && strncasecmp(named, "cuda", 4) == 0 ? "cpu" : "");
     const char* warning = context.warning();
     return Choice{context.backend(), warning != nullptr ? warning : ""};
   }();
@@ -35,21 +38,20 @@ const char* CpuBackendWarning() {
   return warning.empty() ? nullptr : warning.c_str();
 }
 
-bool HasFormat(ggml_type type) {
-  // The library may be newer than this file, so ask it: try an empty matrix of each type.
-  static const std::vector<bool> has = [] {
+bool HasFormat(sluice_dtype type) {
+  // Asks the library, with an empty matrix of each type.
+  static const std::bitset<kTypes> has = [] {
     Context context(CpuBackend(), 1);
-    std::vector<bool> answers;
-    for (sluice_dtype dtype = 0; dtype < GGML_TYPE_COUNT; ++dtype) {
+    std::bitset<kTypes> answers;
+    for (sluice_dtype dtype = 0; dtype < kTypes; ++dtype) {
       const sluice_matrix empty = View(nullptr, 0, 0, 0, dtype);
       sluice_weights* weights = nullptr;
-      answers.push_back(sluice_weights_create(context.get(), &empty, nullptr, &weights) ==
-                        SLUICE_OK);
+      answers[dtype] = sluice_weights_create(context.get(), &empty, nullptr, &weights) == SLUICE_OK;
       sluice_weights_destroy(weights);
     }
     return answers;
   }();
-  return type < GGML_TYPE_COUNT && has[type];  // the running ggml may have more
+  return type < kTypes && has[type];  // the running ggml may have more
 }
 
 }  // namespace sluice::ggml

@@ -2,7 +2,7 @@
 #ifndef SLUICE_INTEGRATIONS_GGML_LIBRARY_H_
 #define SLUICE_INTEGRATIONS_GGML_LIBRARY_H_
 
-#include <ggml.h>
+#include "sluice/sluice.h"
 
 namespace sluice::ggml {
 
@@ -13,8 +13,10 @@ const char* CpuBackend();
 // Why that backend is much slower than this CPU allows, or null.
 const char* CpuBackendWarning();
 
+inline constexpr sluice_dtype kTypes = 64;  // more than any format of the library
+
 // Whether it can multiply by weights of this type.
-bool HasFormat(ggml_type type);
+bool HasFormat(sluice_dtype type);
 
 }  // namespace sluice::ggml
 

@@ -25,7 +25,7 @@ endfunction()
 # A test program with these objects.
 function(sluice_emulated_program name)
   list(TRANSFORM ARGN REPLACE "(.+)" "$<TARGET_OBJECTS:\\1>" OUTPUT_VARIABLE objects)
-  add_executable(${name} ${objects} $<TARGET_OBJECTS:sluice_core> $<TARGET_OBJECTS:sluice_suite>
+  add_executable(${name} ${objects} ${SLUICE_CPU_OBJECTS} $<TARGET_OBJECTS:sluice_suite>
                  $<TARGET_OBJECTS:emulated_tests> $<TARGET_OBJECTS:emulated_backend>)
   sluice_own_target(${name})
   target_link_libraries(${name} PRIVATE

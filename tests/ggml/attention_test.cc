@@ -12,6 +12,7 @@ sluice_status sluice_attention(sluice_context* context, const sluice_attention_o
                                const sluice_heads* q, const sluice_heads* k, const sluice_heads* v,
                                const sluice_heads* out) {
   const sluice_status status = SLUICE_ORIGINAL(sluice_attention)(context, options, q, k, v, out);
+  if (!sluice::test::Counts(context)) return status;
   if (status == SLUICE_OK) ++sluice::test::attention_calls;
   sluice::test::attention_threads = sluice_context_threads(context);
   return status;

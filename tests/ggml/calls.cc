@@ -13,14 +13,14 @@ sluice_status sluice_ffn(sluice_context* context, sluice_activation f,
                          const sluice_gate_options* options, const sluice_weights* gate,
                          const sluice_weights* up, const sluice_weights* down,
                          const sluice_matrix* x, const sluice_matrix* out) {
-  ++sluice::test::ffn_calls;
+  sluice::test::ffn_calls += sluice::test::Counts(context);
   return SLUICE_ORIGINAL(sluice_ffn)(context, f, options, gate, up, down, x, out);
 }
 
 sluice_status sluice_linear_group(sluice_context* context, const sluice_weights* const* weights,
                                   int32_t count, const sluice_matrix* x,
                                   const sluice_matrix* outs) {
-  sluice::test::group_sizes.push_back(count);
+  if (sluice::test::Counts(context)) sluice::test::group_sizes.push_back(count);
   return SLUICE_ORIGINAL(sluice_linear_group)(context, weights, count, x, outs);
 }
 
@@ -29,13 +29,14 @@ sluice_status sluice_stack_experts(sluice_context* context, sluice_activation f,
                                    const sluice_stack* up, const sluice_stack* down,
                                    const sluice_routing* routing, const sluice_matrix* x,
                                    const sluice_matrix* out) {
-  sluice::test::experts_calls.push_back(routing->weights != nullptr);
+  if (sluice::test::Counts(context))
+    sluice::test::experts_calls.push_back(routing->weights != nullptr);
   return SLUICE_ORIGINAL(sluice_stack_experts)(context, f, options, gate, up, down, routing, x,
                                                out);
 }
 
 sluice_status sluice_stack_linear(sluice_context* context, const sluice_stack* stack,
                                   const sluice_heads* x, const sluice_heads* out) {
-  ++sluice::test::stack_calls;
+  sluice::test::stack_calls += sluice::test::Counts(context);
   return SLUICE_ORIGINAL(sluice_stack_linear)(context, stack, x, out);
 }

@@ -37,6 +37,10 @@ inline int ffn_calls = 0;          // of sluice_ffn
 inline int attention_calls = 0;    // of sluice_attention, that succeeded
 inline int attention_threads = 0;  // in the context of the last one
 
+// The backend lends a pool to each context but those of its trials, whose calls are not counted.
+inline std::set<const sluice_context*> trial_contexts;
+inline bool Counts(const sluice_context* context) { return trial_contexts.count(context) == 0; }
+
 // Runs check() in a process that has not yet loaded the backend or started a thread.
 inline void InNewProcess(const std::function<void()>& check) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");

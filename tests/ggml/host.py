@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-sys.path.insert(0, str(ROOT / "integrations/ggml"))
+sys.path.insert(0, str(ROOT / "bench/llama"))
 import compare  # noqa: E402
 import models  # noqa: E402
 

@@ -6,21 +6,19 @@
 #include "tests/ggml/graph.h"
 
 namespace {
-const char* pretended_version = nullptr;
 const char* pretended_warning = nullptr;
 bool last_context_was_named = false;
 }  // namespace
 
-// These three stand before the shared libraries' own, so that a test can be on another machine.
-
-const char* ggml_version() {
-  return pretended_version != nullptr ? pretended_version : SLUICE_ORIGINAL(ggml_version)();
-}
+// These two stand before the shared library's own, so that a test can be on another machine.
 
 sluice_status sluice_context_create(const sluice_context_options* options, sluice_context** out) {
   const std::string name = options->backend != nullptr ? options->backend : "";
   last_context_was_named = !name.empty() && name != "auto" && name != "cpu";
-  return SLUICE_ORIGINAL(sluice_context_create)(options, out);
+  const sluice_status status = SLUICE_ORIGINAL(sluice_context_create)(options, out);
+  sluice::test::trial_contexts.erase(*out);
+  if (options->parallel_for == nullptr) sluice::test::trial_contexts.insert(*out);
+  return status;
 }
 
 // As in the library, a backend that was chosen by name has nothing to warn of.
@@ -113,12 +111,24 @@ TEST(Ggml, LeavesWeightsWithMatrixKernelsThatSluiceLacksAndSaysSoOnce) {
   }
 }
 
-TEST(Ggml, DeclinesAnotherVersionWithAMessage) {
-  pretended_version = "0.0.7";
-  testing::internal::CaptureStderr();
-  EXPECT_EQ(ggml_backend_load(SLUICE_GGML_BACKEND), nullptr);
-  EXPECT_NE(testing::internal::GetCapturedStderr().find("but this is 0.0.7"), std::string::npos);
-  pretended_version = nullptr;
+// The installed file has a C++ runtime of its own, which has to catch what ggml's throws.
+TEST(Ggml, TurnsAnExceptionOfTheHostsIntoAStatus) {
+  InNewProcess([] {
+    static bool fail = false;
+    CpuDevice()->iface.init_backend = [](ggml_backend_dev_t, const char*) {
+      ggml_backend_t backend = ggml_backend_cpu_init();
+      static const auto stock = backend->iface.graph_compute;
+      backend->iface.graph_compute = [](ggml_backend_t self, ggml_cgraph* graph) {
+        return fail ? throw std::bad_alloc() : stock(self, graph);
+      };
+      return backend;
+    };
+    ASSERT_NE(ggml_backend_load(SLUICE_GGML_INSTALLED), nullptr);
+    fail = true;
+    Graph graph(Place::kCpuBuffer);
+    graph.expected_status = GGML_STATUS_FAILED;
+    EXPECT_EQ(MessagesOf([&] { graph.Run(graph.Input(4, 4)); }), "sluice: std::bad_alloc");
+  });
 }
 
 TEST(Ggml, PassesOnTheLibrarysWarningOnce) {

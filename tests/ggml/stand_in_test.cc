@@ -136,7 +136,7 @@ TEST(GgmlStandIn, AsksTheAbortCallbackAfterAProduct) {
         cpu, [](void* /*data*/) { return true; }, nullptr);
   };
   g.Run(ggml_mul_mat(g, g.Weight(GGML_TYPE_F32, 32, 4), g.Leaf(GGML_TYPE_F32, 32)));
-  EXPECT_TRUE(computed_by_ggml.empty());
+  EXPECT_EQ(g.taken, 1);
 }
 
 // A model that is already loaded holds that address. ggml_backend_load_all may run several times.
@@ -202,8 +202,8 @@ TEST(GgmlStandIn, StaysOutOfACpuBackendWhoseSettingsItCannotRead) {
       return backend;
     };
     EXPECT_EQ(MessagesOf([] { ExpectTwoLayers(0); }),
-              "sluice: the backend is not in use: it cannot read the "
-              "settings of ggml's CPU backend");
+              "sluice: the backend is not in use: it does not know this ggml's CPU settings; "
+              "update Sluice, or llama.cpp if that is the older");
   });
 }
 

@@ -5,24 +5,24 @@ slow/test_channels.py has the packages.
 
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
 import sys
-import tarfile
 
 import gguf
 import numpy as np
 import pytest
 from host import PROGRAMS, ROOT, read_report
-from launcher import BUILDING, SOURCE, Launcher, build_decode
+from launcher import COMMAND, Launcher, build_decode
 from tiny_model import write_model
 
-from _sluice_llama import headers
-from _sluice_llama.host import Host
-from _sluice_llama.messages import MismatchError
+from _sluice_llama.environment import BACKEND
 
 REFUSED = 125
+WITH_LDD = {"PATH": os.defpath}  # for --check
+launcher = Launcher()
 
 
 @pytest.fixture(scope="module")
@@ -44,32 +44,96 @@ def decode(folder):
 
 
 @pytest.fixture(scope="module")
-def launcher(folder, decode, model):
-    """With the backend built already, by one of two that started at once."""
-    launcher = Launcher(folder / "cache")
-    processes = [launcher.start(decode, model) for _ in range(2)]
-    logs = [process.communicate()[1] for process in processes]
-    assert [process.returncode for process in processes] == [0, 0], logs
-    assert sorted(BUILDING in log for log in logs) == [False, True]
-    assert "compiled 4 of 4" in "".join(logs)
-    assert all(read_report(log).ffns > 0 for log in logs)
-    return launcher
+def release(folder):
+    """A program of a GGML_BACKEND_DL build without OpenMP."""
+    release = shutil.copytree(ROOT / "build/llama/dynamic/bin", folder / "release", symlinks=True)
+    return build_decode(release, release)
 
 
-def test_a_checkouts_program_runs_on_sluice_with_no_flag(launcher, decode, model):
-    _, _, log = launcher.decode(decode, model)
-    assert BUILDING not in log
+def test_a_checkouts_program_runs_on_sluice_with_no_flag(decode, model):
+    out, _ = launcher.decode(decode, model)
+    assert "threads: 3\n" in out  # ggml's, and none of Sluice's
 
 
-def test_arguments_and_the_exit_status_are_untouched(launcher, decode, model):
-    arguments = [str(model), "42", "--", "--check", "-h", "--source", "", "$HOME *", "\u00e9"]
-    path = f"{decode.parent}:{os.environ['PATH']}"
-    out, _ = launcher.run("decode", *arguments, status=42, PATH=path)
+def test_a_release_without_openmp_lends_its_threads(release, model):
+    out, _ = launcher.decode(release, model)
+    # This program has no pool, so ggml's threads end with each graph. OpenMP's would stay.
+    assert "threads: 1\n" in out
+
+
+def test_the_docker_images_layout_needs_one_file_and_one_variable(model, tmp_path):
+    app = shutil.copytree(ROOT / "build/llama/dynamic/bin", tmp_path / "app", symlinks=True)
+    program = build_decode(app, app, run_path=":")  # the current folder
+    copy = shutil.copy(BACKEND, tmp_path)
+    for variable in "LD_PRELOAD", "GGML_BACKEND_PATH":
+        Launcher(shutil.which("env"), app).decode(program, model, [f"{variable}={copy}"])
+    Launcher(cwd=app).decode(program, model)
+    Launcher(cwd=app).decode(program, model, GGML_BACKEND_PATH=copy)  # two copies
+    out, _ = Launcher(cwd=app).run("--check", program, **WITH_LDD)
+    assert "loaded at run time" in out and "ggml's own" in out
+
+
+def test_a_parent_that_overwrites_ggml_backend_path_as_ollama_does(release, model):
+    code = (
+        "import os, subprocess, sys; folder = os.path.dirname(sys.argv[1]);"
+        "os.environ.update(GGML_BACKEND_PATH=folder + '/libggml-cuda.so', LD_LIBRARY_PATH=folder);"
+        "sys.exit(subprocess.call(sys.argv[1:]))"
+    )
+    _, log = launcher.decode(release, model, [sys.executable, "-c", code])
+    assert "libggml-cuda.so" in log
+
+
+def test_a_wrapper_or_a_script_passes_sluice_on(decode, model, tmp_path):
+    script = tmp_path / "serve"
+    script.write_text('#!/bin/sh\n"$@"\n')
+    script.chmod(0o755)
+    core = str(min(os.sched_getaffinity(0)))
+    for through in [script], [shutil.which("taskset"), "-c", core], [COMMAND]:
+        launcher.decode(decode, model, through)
+
+
+def test_a_process_with_no_ggml_gains_no_library_no_thread_and_no_message():
+    def libraries(out):
+        return set(re.findall(r"/(lib[^/]*)\.so", out))
+
+    cat = shutil.which("cat"), "/proc/self/maps", "/proc/self/status"
+    out, log = launcher.run(*cat)
+    alone = subprocess.check_output(cat, text=True)
+    assert libraries(out) - libraries(alone) <= {"libggml-sluice", "libm"}
+    assert "libggml-sluice" in out and "Threads:\t1\n" in out and log == ""
+
+
+def test_the_backend_shows_only_its_entries_and_needs_a_glibc_that_the_manual_states():
+    symbols = subprocess.check_output(["nm", "-Dj", "--defined-only", BACKEND], text=True).split()
+    entries = "dev_by_type", "dev_count", "init", "init_by_type"
+    assert symbols == [f"ggml_backend_{name}" for name in entries]
+    if os.confstr("CS_GNU_LIBC_VERSION") == "glibc 2.36":  # Debian 12's
+        minor = max(map(int, re.findall(rb"GLIBC_2\.(\d+)", BACKEND.read_bytes())))
+        assert f"needs glibc 2.{minor}" in (ROOT / "docs/llama-cpp.md").read_text()
+
+
+@pytest.mark.parametrize("name", ["plain", "with a space"])
+def test_env_prints_what_a_shell_can_set(decode, model, tmp_path, name):
+    shutil.copytree(BACKEND.parent, tmp_path / name / BACKEND.parent.name)
+    out, _ = launcher.run("--env", PYTHONPATH=tmp_path / name)
+    assert str(tmp_path / name) in out
+    Launcher(shutil.which("env")).decode(decode, model, shlex.split(out))
+
+
+def test_version():
+    import sluice
+
+    assert launcher.run("--version")[0] == f"sluice-llama {sluice.__version__}\n"
+
+
+def test_arguments_and_the_exit_status_are_untouched(decode, model):
+    arguments = [str(model), "42", "--", "--check", "-h", "--env", "", "$HOME *", "\u00e9"]
+    out, _ = launcher.run("decode", *arguments, status=42, PATH=decode.parent)
     assert re.findall("argument: (.*)", out) == ["decode", *arguments]
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGPIPE])
-def test_signals_reach_the_program_and_it_has_every_core(launcher, decode, model, number):
+def test_signals_reach_the_program_and_it_has_every_core(decode, model, number):
     # With OMP_PROC_BIND, a launcher that had loaded OpenMP would leave the program one core.
     with launcher.start(decode, model, "wait", OMP_PROC_BIND="true") as process:
         assert any(line.startswith("threads:") for line in process.stdout)
@@ -81,7 +145,7 @@ def test_signals_reach_the_program_and_it_has_every_core(launcher, decode, model
         assert process.wait(60) == -number
 
 
-def test_check_says_what_it_found_and_what_would_be_declined(launcher, decode, tmp_path):
+def test_check_says_what_it_found_and_what_would_be_declined(decode, model, tmp_path):
     writer = gguf.GGUFWriter(tmp_path / "m.gguf", "llama", split_max_tensors=2)
     for name, format in {"a": "Q4_K", "b": "IQ1_S", "c": "F32", "d": "IQ1_S"}.items():
         kind = gguf.GGMLQuantizationType[format]
@@ -92,88 +156,77 @@ def test_check_says_what_it_found_and_what_would_be_declined(launcher, decode, t
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-    out, _ = launcher.run("--check", decode, "-m", tmp_path / "m-00001-of-00002.gguf")
-    assert "argument:" not in out
-    for part in str(SOURCE), "linked in", "OpenMP's", "2 of the 4 tensors", "no iq1_s: b, d":
+
+    def check(*arguments, status=0, **environment):
+        return launcher.run("--check", decode, *arguments, status=status, **WITH_LDD, **environment)
+
+    out, _ = check("-m", model, "-md", tmp_path / "m-00001-of-00002.gguf", "-ctk", "q8_0")
+    assert "argument:" not in out and "Attention" not in out
+    for part in "linked in", "OpenMP's", "0 of the 21", "2 of the 4 tensors", "no iq1_s: b, d":
         assert part in out
-    _, log = launcher.run("--check", decode, "-m", decode, status=REFUSED)
-    assert f"cannot read {decode} as a GGUF file" in log
+    out, _ = check("--cache_type_v", "q5_1", LLAMA_ARG_FLASH_ATTN="off")
+    assert "with a q5_1 cache; use f32, f16, q4_0, q8_0, bf16" in out
+    assert "turn flash attention on" in out
+    assert f"cannot read {decode} as a GGUF file" in check("-m", decode, status=REFUSED)[1]
+    assert "cannot follow -hf;" in check("-hf", "a/b", status=REFUSED)[1]
+    assert "nonsense" in check(status=REFUSED, SLUICE_BACKEND="nonsense")[1]
 
 
-def test_llama_cpp_python(launcher, model):
+@pytest.mark.parametrize(
+    ("command", "start"),
+    [
+        ([COMMAND], "pass"),  # so ggml is loaded late, and privately
+        ([COMMAND], "import torch"),  # which has an OpenMP runtime of its own
+        ([], "import sluice; sluice.llama.enable(); sluice.llama.enable()"),
+        ([COMMAND], "import sluice; sluice.llama.enable()"),
+    ],
+)
+def test_llama_cpp_python(model, command, start):
     code = (
-        "import sys, llama_cpp, sluice; sluice.llama.enable(); sluice.llama.enable();"
+        f"import sys; {start}; import llama_cpp;"
         "llama_cpp.Llama(sys.argv[1], flash_attn=True, verbose=False).eval([1, 2, 3])"
     )
-    _, log = Launcher(launcher.cache, sys.executable).run("-c", code, model)
+    first, *rest = *command, sys.executable, "-c", code, model
+    _, log = Launcher(first).run(*rest, LLAMA_CPP_LIB_PATH=PROGRAMS)
     assert log.count("sluice: on, using") == 1
     assert read_report(log).ffns == read_report(log).attentions == 2
 
 
-def test_a_release_without_openmp_lends_its_threads_and_an_update_renews_the_cache(folder, model):
-    release = shutil.copytree(ROOT / "build/llama/dynamic/bin", folder / "release", symlinks=True)
-    program = build_decode(release, release)
-    launcher = Launcher(folder / "another cache")
-    source = "--source", SOURCE
-    out, log = launcher.run(*source, "--check", program)
-    assert "loaded at run time" in out and "ggml's own" in out and BUILDING in log
-    _, log = launcher.run(*source, program, model, status=REFUSED, GGML_BACKEND_PATH="other.so")
-    assert "GGML_BACKEND_PATH names other.so" in log
-
-    with (release / "libggml-base.so").open("ab") as library:
-        library.write(b"an update")
-    _, out, log = launcher.decode(program, model, options=source)
-    assert BUILDING in log and len(list(launcher.cache.rglob("libggml-sluice.so"))) == 1
-    # This program has no pool, so ggml's threads end with each graph. OpenMP's would stay.
-    assert "threads: 1\n" in out
-
-
-def test_a_damaged_cache_is_built_again(launcher, decode, model):
-    (backend,) = launcher.cache.rglob("libggml-sluice.so")
-    backend.write_bytes(backend.read_bytes()[:5000])
-    assert BUILDING in launcher.decode(decode, model)[2]
+def test_each_of_two_ggmls_keeps_its_own_devices(tmp_path):
+    """As when two Python packages each carry a ggml, under names of their own."""
+    for name in "libggml.so.1", "libggml-base.so.1", "libggml-cpu.so.1":
+        renamed = re.sub(rb"libggml([a-z-]*\.so\.1)", rb"libgg2l\1", (PROGRAMS / name).read_bytes())
+        (tmp_path / name.replace("ggml", "gg2l")).write_bytes(renamed)
+    code = """
+import ctypes, sys
+for path in sys.argv[1:]:
+    ggml = ctypes.CDLL(path)
+    for name in "ggml_backend_init_best", "ggml_backend_get_device", "ggml_backend_dev_get":
+        getattr(ggml, name).restype = ctypes.c_void_p
+    backend = ctypes.c_void_p(ggml.ggml_backend_init_best())
+    assert ggml.ggml_backend_get_device(backend) == ggml.ggml_backend_dev_get(0)
+"""
+    both = PROGRAMS / "libggml.so.1", tmp_path / "libgg2l.so.1"
+    _, log = launcher.run(sys.executable, "-c", code, *both, LD_LIBRARY_PATH=tmp_path)
+    assert log.count("sluice: on, using") == log.count("serves only the first") == 1
 
 
-def test_headers_with_the_right_version_but_another_layout_are_refused(decode, model, tmp_path):
-    for part in "include", "src":
-        shutil.copytree(SOURCE / "ggml" / part, tmp_path / "ggml" / part)
-    header = tmp_path / "ggml/src/ggml-backend-impl.h"
-    start = "struct ggml_backend_device_i {"
-    header.write_text(header.read_text().replace(start, start + " void (*added)(void);"))
-    launcher = Launcher(tmp_path / "cache")
-    out, log = launcher.run("--source", tmp_path, decode, model, status=REFUSED)
-    assert "do not match this ggml in ggml_backend_device" in log and "--source DIR" in log
-    assert out == "" and not list(launcher.cache.rglob("*.so"))
-
-
-def test_what_cannot_work_says_why(launcher, decode, model, tmp_path):
-    def refusal(*arguments, status=REFUSED, **environment):
-        out, log = launcher.run(*arguments, status=status, **environment)
+def test_what_cannot_work_says_why(decode, model, tmp_path):
+    def refusal(*arguments, status=REFUSED):
+        out, log = launcher.run(*arguments, status=status, **WITH_LDD)
         assert out == "" and "Traceback" not in log
         return log
 
     assert 'no program "llama-nothing"' in refusal("llama-nothing", status=127)
-    assert "is a script" in refusal("sluice-llama")
-    static = tmp_path / "static"
-    program = b'#include <stdio.h>\nint main(void) { puts("ran"); }'
-    subprocess.run(["cc", "-static", "-xc", "-", "-o", static], input=program, check=True)
-    assert "linked statically" in refusal(static)
-    assert "nonsense" in refusal(decode, model, SLUICE_BACKEND="nonsense")
-    empty = {"XDG_CACHE_HOME": str(tmp_path / "cache")}
-    assert 'there is no "no-c++"' in refusal(decode, model, CXX="no-c++", **empty)
-    assert "expected the root" in refusal("--source", tmp_path, decode, model, **empty)
-    assert "cannot search" in refusal(decode, model, XDG_CACHE_HOME=str(tmp_path / "a:b"))
+    assert "does not load libggml itself" in refusal("--check", "sh")
+    # One has no dynamic loader. The other has ggml's own code in it, known by that message.
+    message = re.search(
+        rb"%s: not enough space[^\0\n]*", (PROGRAMS / "libggml-base.so").read_bytes()
+    )
+    for flags, text in (["-static"], b"ran"), (["-s"], message[0]):
+        source = b'#include <stdio.h>\nint main(void) { puts("%s"); }' % text
+        subprocess.run(["cc", *flags, "-xc", "-", "-o", tmp_path / "a"], input=source, check=True)
+        assert re.search("linked statically.*official release", refusal(tmp_path / "a"))
 
-
-def test_a_release_gets_the_headers_of_its_commit_and_then_the_nearest(tmp_path, monkeypatch):
-    with tarfile.open(tmp_path / "abc1234.tar.gz", "w:gz") as archive:
-        for name in "include/ggml.h", "src/ggml-backend-impl.h", "src/ggml.c":
-            archive.add(SOURCE / "ggml" / name, f"llama.cpp-abc1234/ggml/{name}")
-    monkeypatch.setattr(headers, "ARCHIVE_OF_COMMIT", tmp_path.as_uri() + "/{}.tar.gz")
-    host = Host(tmp_path, tmp_path / "libggml-base.so", tmp_path / "libggml.so", ())
-    first, *others = headers.candidates(host, "0.12.0", "abc1234", None, None)
-    found = [file.name for folder in first.get(tmp_path) for file in folder.iterdir()]
-    assert found == ["ggml.h", "ggml-backend-impl.h"]
-    assert [other.origin[-6:] for other in others] == ["0.3.23", "0.3.28"]
-    with pytest.raises(MismatchError, match="cannot be downloaded"):
-        next(headers.candidates(host, "0.12.0", "abc1235", None, None)).get(tmp_path)
+    _, log = launcher.run(decode, model, SLUICE_BACKEND="nonsense")
+    assert len(re.findall("sluice: the backend is not in use: .*nonsense", log)) == 1

@@ -84,6 +84,6 @@ def test_ggml_repacks_only_a_model_that_is_loaded_before_sluice(tmp_path, late):
 
 def test_compare_names_a_file_that_is_no_model(tmp_path):
     (tmp_path / "notes.gguf").write_text("not a model")
-    command = [sys.executable, ROOT / "integrations/ggml/compare.py", tmp_path / "notes.gguf"]
+    command = [sys.executable, ROOT / "bench/llama/compare.py", tmp_path / "notes.gguf"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 1 and "llama.cpp cannot load" in result.stderr

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from host import BACKEND, PROGRAMS, ROOT, read_report, real_model
+from host import BACKEND, PROGRAMS, read_report, real_model
 from launcher import build_decode
 
 MIB = 1 << 20
@@ -35,12 +35,8 @@ def model():
 @pytest.fixture(scope="module")
 def decode(tmp_path_factory):
     """The command and the environment of a C++ program, which is smaller than Python."""
-    folder = tmp_path_factory.mktemp("memory")
-    preload = folder / "preload.so"
-    source = ROOT / "integrations/ggml/preload.cc"
-    subprocess.run(["c++", "-shared", "-fPIC", source, "-o", preload], check=True)
-    settings = {"LD_PRELOAD": preload, "SLUICE_PRELOADED_BACKEND": BACKEND, "SLUICE_VERBOSE": "1"}
-    return build_decode(folder, PROGRAMS), os.environ | settings
+    settings = {"LD_PRELOAD": BACKEND, "SLUICE_VERBOSE": "1"}
+    return build_decode(tmp_path_factory.mktemp("memory"), PROGRAMS), os.environ | settings
 
 
 def size_of(field, smaps):
@@ -77,7 +73,7 @@ def test_a_model_runs_under_a_limit_that_just_holds_stock(decode, model, kind, f
     program, environment = decode
     with ExitStack() as stack:
         status = (start_waiting(stack, [program, model], os.environ) / "status").read_text()
-    size = size_of(field, status) + SCRATCH + BACKEND.with_name("libsluice.so").stat().st_size
+    size = size_of(field, status) + SCRATCH + BACKEND.stat().st_size
     result = subprocess.run(
         [program, model],
         env=environment,

@@ -1,5 +1,6 @@
 """Generated models of several architectures, for tests that need no download."""
 
+import re
 from pathlib import Path
 
 import gguf
@@ -78,15 +79,19 @@ MODELS: dict[str, tuple[str, Shapes]] = {
 }
 
 
-def write_model(path: Path, model: str = "llama", context: int = 512) -> None:
-    """In f32, where rounding is too slight to send a token to another expert."""
+def write_model(path: Path, model="llama", context=512, heads=HEADS, scale=1, formats=None) -> None:
+    """In f32, where rounding is too slight to send a token to another expert.
+
+    `formats` gives other types to the matrices whose names match a regex. A plain Llama may have
+    other heads, and be `scale` times as wide.
+    """
     architecture, layer = MODELS[model]
     writer = gguf.GGUFWriter(path, architecture)
     writer.add_context_length(context)
-    writer.add_embedding_length(WIDTH)
-    writer.add_feed_forward_length(HIDDEN)
+    writer.add_embedding_length(WIDTH * scale)
+    writer.add_feed_forward_length(HIDDEN * scale)
     writer.add_block_count(LAYERS)
-    writer.add_head_count(HEADS)
+    writer.add_head_count(heads)
     writer.add_layer_norm_eps(1e-5)
     writer.add_layer_norm_rms_eps(1e-5)
     writer.add_vocab_size(WORDS)
@@ -117,9 +122,12 @@ def write_model(path: Path, model: str = "llama", context: int = 512) -> None:
     shapes |= {f"blk.{i}.{name}": shape for i in range(LAYERS) for name, shape in layer.items()}
     random = np.random.default_rng(0)
     for name, shape in shapes.items():
+        shape = tuple(n if n == WORDS else n * scale for n in shape)
         is_scale = name.endswith("norm.weight")
         values = np.ones(shape) if is_scale else random.normal(0, shape[-1] ** -0.5, shape)
-        writer.add_tensor(name, values.astype(np.float32))
+        kinds = [kind for regex, kind in (formats or {}).items() if re.search(regex, name)]
+        kind = kinds[0] if kinds and len(shape) > 1 else gguf.GGMLQuantizationType.F32
+        writer.add_tensor(name, gguf.quantize(values.astype(np.float32), kind), raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -7,9 +7,5 @@ class SetupError(RuntimeError):
     """Sluice cannot run in this llama.cpp. The message says why, and what to do."""
 
 
-class MismatchError(SetupError):
-    """These headers do not describe the running ggml. Others may."""
-
-
 def say(text: str) -> None:
     print(f"sluice-llama: {text}", file=sys.stderr, flush=True)

@@ -6,12 +6,11 @@ import shutil
 import struct
 import subprocess
 import sys
-import venv
 
 import pytest
 from host import PROGRAMS, ROOT, models, read_report, real_model
 from huggingface_hub import snapshot_download
-from launcher import SOURCE, Launcher, build_decode
+from launcher import COMMAND, SOURCE, Launcher, assert_declarations_hold, build_decode
 from server import ask_capital, serving
 from tiny_model import write_model
 
@@ -27,43 +26,42 @@ def conda_package(name, *options):
     return prefix
 
 
-def assert_serves(launcher, program, tmp_path):
+def assert_serves(command, tmp_path):
     log = tmp_path / "log"
-    command = [launcher.command, program, "-m", real_model("Q8_0")]
-    with serving(command, launcher.environment, log) as port:
+    with serving([*command, "-m", real_model("Q8_0")], Launcher().environment, log) as port:
         assert "sluice: on, using" in log.read_text(errors="replace")
         assert ask_capital(port, "France")["content"].lstrip().startswith("Paris")
     report = read_report(log.read_text(errors="replace"))
     assert report.ffns > 1000 and report.attentions > 1000
 
 
-@pytest.mark.parametrize("origin", ["git", "wheel"])
-def test_two_commands_serve_a_model_from_a_fresh_environment(origin, tmp_path, monkeypatch):
-    """From git, this installs the last commit."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("CMAKE_ARGS", "-DSLUICE_TARGETS=native -DSLUICE_CUDA=OFF")  # to save time
-    monkeypatch.setenv("CCACHE_BASEDIR", str(tmp_path))
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
-    folder = tmp_path / "an environment"
-    venv.create(folder, with_pip=True)
-    package = f"git+{ROOT.as_uri()}"
-    if origin == "wheel":
-        subprocess.run([sys.executable, "-m", "pip", "wheel", "--no-deps", package], check=True)
-        (package,) = tmp_path.glob("*.whl")
-    subprocess.run([folder / "bin/python", "-m", "pip", "install", package], check=True)
-    launcher = Launcher(tmp_path / "cache", folder / "bin/sluice-llama")
-    assert_serves(launcher, PROGRAMS / "llama-server", tmp_path)
+def test_the_readmes_first_commands_serve_a_model(tmp_path):
+    """In a clone of the last commit. Only the model differs, since the README's is a download."""
+    commands = re.search(r"```sh\n(.*?)\n```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    *install, serve = commands.splitlines()
+    clone = tmp_path / "a clone"
+    subprocess.run(["git", "clone", "--quiet", ROOT, clone], check=True)
+    environment = os.environ | {"CCACHE_BASEDIR": str(clone), "CMAKE_ARGS": "-DSLUICE_CUDA=OFF"}
+    subprocess.run(["sh", "-ec", "\n".join(install)], cwd=clone, env=environment, check=True)
+    command, program = serve.split()[:2]
+    assert_serves([clone / command, PROGRAMS / program], tmp_path)
+
+
+def test_a_parent_that_starts_llama_server_as_ollama_does(tmp_path):
+    script = 'export GGML_BACKEND_PATH="$0/libggml-cuda.so" LD_LIBRARY_PATH="$0"; exec "$@"'
+    release = ROOT / "build/llama/dynamic/bin"
+    assert_serves([COMMAND, "/bin/sh", "-c", script, release, release / "llama-server"], tmp_path)
 
 
 def test_conda_forges_llama_cpp(tmp_path):
     """It has a BLAS device, which would take the prompt's products, and LLVM's OpenMP."""
     prefix = conda_package("llama.cpp=9222", "llama.cpp=*=cpu*")
-    launcher = Launcher(tmp_path / "cache")
+    launcher = Launcher()
     write_model(tmp_path / "model.gguf")
     program = build_decode(tmp_path, prefix / "lib", prefix / "include")
-    _, _, log = launcher.decode(program, tmp_path / "model.gguf")
-    assert "downloading the source of llama-cpp-python==0.3.23" in log
-    assert_serves(launcher, prefix / "bin/llama-server", tmp_path)
+    assert_declarations_hold(prefix / "include", private=False)
+    launcher.decode(program, tmp_path / "model.gguf")
+    assert_serves([COMMAND, prefix / "bin/llama-server"], tmp_path)
 
 
 def test_an_installed_llama_cpp_python(tmp_path):
@@ -76,18 +74,17 @@ def test_an_installed_llama_cpp_python(tmp_path):
         subprocess.run([*command, "llama-cpp-python==0.3.30"], env=environment, check=True)
     write_model(tmp_path / "model.gguf")
     code = (
-        "import sys, llama_cpp, sluice; sluice.llama.enable();"
+        "import sys, llama_cpp;"
         "llama_cpp.Llama(sys.argv[1], flash_attn=True, verbose=False).eval([1, 2, 3])"
     )
-    python = Launcher(tmp_path / "cache", sys.executable)
-    del python.environment["LLAMA_CPP_LIB_PATH"]
-    _, log = python.run("-c", code, tmp_path / "model.gguf", PYTHONPATH=str(target))
-    assert "downloading the source of llama-cpp-python==0.3.30" in log
+    assert_declarations_hold(target / "include", private=False)
+    _, log = Launcher().run(sys.executable, "-c", code, tmp_path / "model.gguf", PYTHONPATH=target)
     assert read_report(log).ffns == read_report(log).attentions == 2
 
 
 def test_conda_forges_whisper_cpp(tmp_path):
     prefix = conda_package("whisper.cpp=1.8.3", "--no-deps")
+    assert_declarations_hold(prefix / "include", private=False)
     # whisper.cpp runs a file that has no tensors, for tests. This is its header: the magic number,
     # the words, each half's context, width, heads and layers, the mel bands and the type; then the
     # bands and bins of an empty filter bank, and the size of an empty vocabulary.
@@ -95,7 +92,7 @@ def test_conda_forges_whisper_cpp(tmp_path):
     header = [0x67676D6C, 51865, 1500, 64, 2, layers, 448, 64, 2, layers, 80, 1, 80, 0, 0]
     (tmp_path / "model.bin").write_bytes(struct.pack(f"<{len(header)}i", *header))
     command = prefix / "bin/whisper-bench", "-m", tmp_path / "model.bin", "-t", "2"
-    _, log = Launcher(tmp_path / "cache").run(*command)
+    _, log = Launcher().run(*command)
     report = read_report(log)
     # Each run of the decoder has two attentions for each FFN, and the encoder's two runs have one.
     assert report.attentions == 2 * report.ffns - 2 * layers > 0
@@ -115,7 +112,7 @@ def test_an_image_encoder(tmp_path):
     command = [PROGRAMS / "llama-mtmd-cli", "-m", converted("SmolVLM.gguf")]
     command += ["--mmproj", converted("mmproj-SmolVLM.gguf", "--mmproj"), "--offline"]
     command += ["--image", tmp_path / "red.ppm", "-p", "What color is this?", "--temp", "0"]
-    out, log = Launcher(tmp_path / "cache").run(*command, "-n", "16")
+    out, log = Launcher().run(*command, "-n", "16")
     assert re.search(r"\bred\b", out, re.IGNORECASE)
     report = read_report(log)
     # The language model's calls alone would be a multiple of its layers.

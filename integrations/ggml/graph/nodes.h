@@ -1,0 +1,51 @@
+// What kind of node a tensor is, and whether there is work in it.
+#ifndef SLUICE_INTEGRATIONS_GGML_GRAPH_NODES_H_
+#define SLUICE_INTEGRATIONS_GGML_GRAPH_NODES_H_
+
+#include "integrations/ggml/host/ops.h"
+#include "integrations/ggml/host/scheduler.h"
+#include "integrations/ggml/host/tensors.h"
+
+namespace sluice::ggml {
+
+// Whether the operation only reinterprets memory, and computes nothing.
+inline bool IsView(const Tensor& op) {
+  return OpOf(op) == Op::kNone || OpOf(op) == Op::kView || OpOf(op) == Op::kReshape ||
+         OpOf(op) == Op::kPermute || OpOf(op) == Op::kTranspose;
+}
+
+inline bool IsProduct(const Tensor& op) {
+  return OpOf(op) == Op::kMulMat || OpOf(op) == Op::kMulMatId;
+}
+
+// Whether `other` is the same kind of product as `product`, with the same input and experts.
+inline bool SharesInput(const Tensor& product, const Tensor& other) {
+  return other.op == product.op && other.src[1] == product.src[1] && other.src[2] == product.src[2];
+}
+
+// A tensor that the program has allocated and fills once, and that is no view.
+inline bool IsWholeWeight(const Tensor& t) {
+  return OpOf(t) == Op::kNone && t.view_src == nullptr && t.buffer != nullptr &&
+         ggml_backend_buffer_get_usage(t.buffer) != scheduler_facts.compute_usage;
+}
+
+// The tensor that owns the memory of this one.
+inline const Tensor& StorageOf(const Tensor& t) { return t.view_src != nullptr ? *t.view_src : t; }
+
+// One of the two products of attention that is not flash attention. Unlike weights, a cache is in a
+// buffer with no stated usage.
+inline bool IsProductByCache(const Tensor& op) {
+  if (OpOf(op) != Op::kMulMat) return false;
+  const Tensor* cache = op.src[0]->view_src;
+  return cache != nullptr && cache->buffer != nullptr &&
+         ggml_backend_buffer_get_usage(cache->buffer) == scheduler_facts.no_usage;
+}
+
+// A graph may hold branches that this run does not take.
+inline bool NeedsCompute(const Tensor& op) {
+  return (op.flags & node_flags.compute) == node_flags.compute && op.ne[0] * RowCount(op) != 0;
+}
+
+}  // namespace sluice::ggml
+
+#endif  // SLUICE_INTEGRATIONS_GGML_GRAPH_NODES_H_

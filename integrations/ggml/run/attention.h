@@ -1,0 +1,35 @@
+// ggml's FLASH_ATTN_EXT as calls of sluice_attention.
+#ifndef SLUICE_INTEGRATIONS_GGML_RUN_ATTENTION_H_
+#define SLUICE_INTEGRATIONS_GGML_RUN_ATTENTION_H_
+
+#include <string>
+
+#include "integrations/ggml/host/ggml.h"
+#include "sluice/sluice.hpp"
+
+namespace sluice::ggml {
+
+// Indices into src.
+enum AttentionOperand : uint8_t { kQ, kK, kV, kMask, kSinks, kKeys, kOperandCount };
+
+// Indices into op_params. Sluice's f32 sums satisfy any precision, and the last is only a hint.
+enum AttentionParameter : uint8_t {
+  kScale,
+  kMaxBias,
+  kSoftcap,
+  kAccumulatorPrecision,
+  kMostVisibleKeys,
+  kParameterCount
+};
+
+bool IsCacheType(sluice_dtype type);
+
+// Why Sluice must leave this operation to ggml, or an empty string. Reads no tensor's data.
+std::string WhyDeclineAttention(const Tensor& op);
+
+// Runs an operation that was not declined. Throws Error if the library refuses.
+void RunAttention(Context& context, const Tensor& op);
+
+}  // namespace sluice::ggml
+
+#endif  // SLUICE_INTEGRATIONS_GGML_RUN_ATTENTION_H_

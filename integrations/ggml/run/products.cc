@@ -1,0 +1,55 @@
+#include "integrations/ggml/run/products.h"
+
+#include "integrations/ggml/run/rows.h"
+#include "integrations/ggml/run/weights.h"
+
+namespace sluice::ggml {
+namespace {
+
+// Dimension 2 counts heads, and dimension 1 tokens.
+sluice_heads HeadsAt(const Tensor& t, int64_t i3) {
+  return HeadsView(RowAt(t, 0, 0, i3), t.ne[1], t.ne[2], t.ne[0], static_cast<int64_t>(t.nb[1]),
+                   static_cast<int64_t>(t.nb[2]));
+}
+
+// ggml's broadcast: each matrix of the weight serves several consecutive matrices of x.
+void RunBroadcastMatmul(Context& context, const Tensor& op) {
+  const Tensor& x = *op.src[1];
+  for (int64_t i3 = 0; i3 < x.ne[3]; ++i3) {
+    context.Linear(BorrowStack(context, WholeProduct(op), i3 / (x.ne[3] / op.src[0]->ne[3])),
+                   HeadsAt(x, i3), HeadsAt(op, i3));
+  }
+}
+
+}  // namespace
+
+bool IsSingleMatmul(const Tensor& op) {
+  return OpOf(op) == Op::kMulMat && IsMatrix(*op.src[0]) && UniformRowStride(*op.src[1]) != 0;
+}
+
+void Multiply(Context& context, const std::vector<const Tensor*>& products, int64_t index,
+              const sluice_matrix& x, const sluice_matrix* outs) {
+  if (products.size() == 1) {
+    return context.Linear(BorrowMatrix(context, WholeProduct(*products[0]), index), x, outs[0]);
+  }
+  std::vector<Weights> weights;
+  std::vector<const sluice_weights*> handles;
+  weights.reserve(products.size());
+  handles.reserve(products.size());
+  for (const Tensor* product : products) {
+    handles.push_back(
+        weights.emplace_back(BorrowMatrix(context, WholeProduct(*product), index)).get());
+  }
+  Check(sluice_linear_group(context.get(), handles.data(), static_cast<int32_t>(handles.size()), &x,
+                            outs));
+}
+
+void RunMatmuls(Context& context, const std::vector<const Tensor*>& products) {
+  if (!IsSingleMatmul(*products[0])) return RunBroadcastMatmul(context, *products[0]);
+  std::vector<sluice_matrix> outs;
+  outs.reserve(products.size());
+  for (const Tensor* product : products) outs.push_back(AllRows(*product));
+  Multiply(context, products, 0, AllRows(*products[0]->src[1]), outs.data());
+}
+
+}  // namespace sluice::ggml
