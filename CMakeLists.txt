@@ -46,7 +46,8 @@ add_library(sluice_core OBJECT
   cpu/layers/tokens.cc
   cpu/row_scaling.cc
   cpu/simd/attention.cc
-  cpu/simd/block_formats.cc
+  cpu/simd/blocks_of_256.cc
+  cpu/simd/blocks_of_32.cc
   cpu/simd/float_formats.cc
   cpu/simd/maps.cc
   cpu/simd/scaling.cc

@@ -42,9 +42,9 @@ int64_t DetectTargets() {
   const bool avx3 =
       avx2 && All(saved, kZmm) &&
       All(more.ebx, bit_AVX512F | bit_AVX512VL | bit_AVX512DQ | bit_AVX512BW | bit_AVX512CD);
-  const bool dl = avx3 && All(more.ecx, bit_AVX512VNNI | bit_VPCLMULQDQ | bit_AVX512VBMI |
-                                            bit_AVX512VBMI2 | bit_VAES | bit_AVX512VPOPCNTDQ |
-                                            bit_AVX512BITALG | bit_GFNI);
+  const bool dl =
+      avx3 && All(more.ecx, bit_AVX512VNNI | bit_VPCLMULQDQ | bit_AVX512VBMI | bit_AVX512VBMI2 |
+                                bit_VAES | bit_AVX512VPOPCNTDQ | bit_AVX512BITALG | bit_GFNI);
   const bool bf16 = dl && All(yet_more.eax, kAvx512Bf16);
   const bool spr = bf16 && All(more.edx, kAvx512Fp16);
   const bool avx10_2 = spr && All(yet_more.edx, kAvx10) && (Leaf(0x24).ebx & 0xFF) >= 2;

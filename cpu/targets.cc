@@ -15,14 +15,28 @@
 
 namespace sluice::cpu {
 
-#define SLUICE_DECLARE(target, space)                 \
-  namespace space {                                   \
-  extern const MapKernels kMaps[kFloatTypes];         \
-  extern const SoftmaxKernel kSoftmaxes[kFloatTypes]; \
-  extern const ScalingKernels kScaling;               \
-  extern const AttentionKernels kAttention;           \
-  KernelsOf FloatKernels, BlockKernels;               \
-  size_t GetLanes();                                  \
+// What the files of cpu/simd/ define for each target. Call these only if the CPU runs that one.
+#define SLUICE_DECLARE(target, space)                                    \
+  namespace space {                                                      \
+  size_t GetLanes();                                                     \
+  const MapKernels* Maps();                                              \
+  extern const SoftmaxKernel kSoftmaxes[kFloatTypes];                    \
+  extern const ScalingKernels kScaling;                                  \
+  extern const AttentionKernels kAttention;                              \
+  KernelsOf FloatKernels, KernelsForBlocksOf32, KernelsForBlocksOf256;   \
+                                                                         \
+  static void Fill(Target& to) {                                         \
+    to.lanes = GetLanes();                                               \
+    to.maps = Maps();                                                    \
+    to.softmaxes = kSoftmaxes;                                           \
+    to.scaling = &kScaling;                                              \
+    to.attention = &kAttention;                                          \
+    to.matmuls = [](sluice_dtype dtype) {                                \
+      if (IsFloat(dtype)) return FloatKernels(dtype);                    \
+      return BlockOf(dtype).values == 32 ? KernelsForBlocksOf32(dtype)   \
+                                         : KernelsForBlocksOf256(dtype); \
+    };                                                                   \
+  }                                                                      \
   }
 HWY_VISIT_TARGETS(SLUICE_DECLARE)
 #undef SLUICE_DECLARE
@@ -31,24 +45,10 @@ namespace {
 
 struct Built {
   int64_t bit;
-  const MapKernels* maps;
-  const SoftmaxKernel* softmaxes;
-  const ScalingKernels* scaling;
-  const AttentionKernels* attention;
-  KernelsOf* float_kernels;
-  KernelsOf* block_kernels;
-  size_t (*lanes)();  // may be called only if the CPU runs the target
+  void (*fill)(Target& target);
 };
 
-#define SLUICE_ENTRY(target, space) \
-  {target,                          \
-   space::kMaps,                    \
-   space::kSoftmaxes,               \
-   &space::kScaling,                \
-   &space::kAttention,              \
-   space::FloatKernels,             \
-   space::BlockKernels,             \
-   space::GetLanes},
+#define SLUICE_ENTRY(target, space) {target, space::Fill},
 constexpr Built kBuilt[] = {HWY_VISIT_TARGETS(SLUICE_ENTRY)};
 #undef SLUICE_ENTRY
 
@@ -93,15 +93,8 @@ struct List {
   }
 
   void Add(const Built& built, CpuFeatures features, const char* suffix) {
-    targets[count] = {built.lanes(),
-                      {},
-                      built.maps,
-                      built.softmaxes,
-                      built.scaling,
-                      built.attention,
-                      built.float_kernels,
-                      built.block_kernels,
-                      features};
+    built.fill(targets[count]);
+    targets[count].features = features;
     WriteName(built.bit, targets[count++].name, suffix);
   }
 

@@ -24,8 +24,7 @@ struct Target {
   const SoftmaxKernel* softmaxes;  // likewise
   const ScalingKernels* scaling;
   const AttentionKernels* attention;
-  KernelsOf* float_kernels;
-  KernelsOf* block_kernels;
+  KernelsOf* matmuls;
   CpuFeatures features;  // that its kernels may use
 };
 

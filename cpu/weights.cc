@@ -17,8 +17,7 @@ bool IsFinite(float value) { return std::isfinite(value); }
 const MatmulKernel* ChooseKernels(const Target& target, const Weights& weights,
                                   const sluice_weights_options& options) {
   const Layout given = weights.transposed ? Layout::kColumns : Layout::kRows;
-  const KernelTable table =
-      (IsFloat(weights.dtype) ? target.float_kernels : target.block_kernels)(weights.dtype);
+  const KernelTable table = target.matmuls(weights.dtype);
   return std::find_if(table.begin(), table.end(), [&](const MatmulKernel& kernel) {
     return (kernel.packing.pack != nullptr ? options.storage == SLUICE_PACK
                                            : kernel.layout == given) &&

@@ -15,6 +15,7 @@
 #include "cpu/simd/floats/columns-inl.h"
 #include "cpu/simd/floats/panels-inl.h"
 #include "cpu/simd/floats/rows-inl.h"
+#include "cpu/simd/shared_kernels.h"
 #include "cpu/simd/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -61,9 +62,13 @@ struct Ranked {
 }  // namespace
 
 KernelTable FloatKernels(sluice_dtype dtype) {
+#if SLUICE_SHARES_KERNELS(HWY_AVX3_DL, HWY_AVX3)
+  return N_AVX3::FloatKernels(dtype);
+#else
   if (dtype == SLUICE_F32) return Ranked<F32>::Table();
   if (dtype == SLUICE_F16) return Ranked<F16>::Table();
-  return hwy::If<kHasBf16Dot, Ranked<Bf16Pairs, BF16>, Ranked<BF16>>::Table();
+  return hwy::If<kHasBf16Dot, Ranked<Bf16Pairs, BF16>, Ranked<BF16> >::Table();
+#endif
 }
 
 size_t GetLanes() { return hn::Lanes(DF()); }

@@ -17,6 +17,7 @@
 #include "cpu/simd/floats-inl.h"
 #include "cpu/simd/near_zero-inl.h"
 #include "cpu/simd/pairs-inl.h"
+#include "cpu/simd/shared_kernels.h"
 #include "cpu/simd/subnormals-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -241,8 +242,14 @@ constexpr MapKernels MakeMaps() {
 
 }  // namespace
 
-extern constexpr MapKernels kMaps[kFloatTypes] = {MakeMaps<F32>(), MakeMaps<F16>(),
-                                                  MakeMaps<BF16>()};
+const MapKernels* Maps() {
+#if SLUICE_SHARES_KERNELS(HWY_AVX3_DL | HWY_AVX3_ZEN4, HWY_AVX3)
+  return N_AVX3::Maps();
+#else
+  static constexpr MapKernels kMaps[] = {MakeMaps<F32>(), MakeMaps<F16>(), MakeMaps<BF16>()};
+  return kMaps;
+#endif
+}
 
 }  // namespace sluice::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

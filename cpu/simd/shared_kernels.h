@@ -1,11 +1,12 @@
-// avx3_zen4 adds only bf16 instructions to avx3_dl. Where both are built, a file whose kernels use
-// none of those gives it avx3_dl's, which saves a sixth of that file's time to compile.
+// A later AVX-512 target often adds no instruction that a file's kernels use. The file then gives
+// it an earlier target's kernels, which takes a sixth off the time to compile Sluice.
 #ifndef SLUICE_CPU_SIMD_SHARED_KERNELS_H_
 #define SLUICE_CPU_SIMD_SHARED_KERNELS_H_
 
-// foreach_target.h compiles avx3_dl first, unless it is the static target.
-#define SLUICE_SHARES_AVX3_DL_KERNELS                              \
-  (HWY_TARGET == HWY_AVX3_ZEN4 && (HWY_TARGETS & HWY_AVX3_DL) && \
-   HWY_STATIC_TARGET != HWY_AVX3_DL)
+// Whether one of `targets` is being compiled, and can use the kernels of `earlier`.
+// foreach_target.h has compiled those already, unless that is the static target.
+#define SLUICE_SHARES_KERNELS(targets, earlier)                       \
+  ((HWY_TARGET & (targets)) != 0 && (HWY_TARGETS & (earlier)) != 0 && \
+   HWY_STATIC_TARGET != (earlier))
 
 #endif  // SLUICE_CPU_SIMD_SHARED_KERNELS_H_

@@ -13,7 +13,8 @@ namespace {
 constexpr size_t kMostHeldBytes = 1 << 14;
 
 bool IsSilenced() {
-  struct stat error {}, null {};
+  struct stat error {
+  }, null{};
   return fstat(STDERR_FILENO, &error) == 0 && S_ISCHR(error.st_mode) &&
          stat("/dev/null", &null) == 0 && error.st_rdev == null.st_rdev;
 }

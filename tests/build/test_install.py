@@ -111,6 +111,15 @@ def test_the_library_needs_nothing_of_cudas_to_load(run, prefix):
     assert not [name for name in needed if re.match("libcu|libnv", name)]
 
 
+@pytest.mark.parametrize("kind", ["shared", "static"])
+def test_the_backend_for_llama_cpp_is_installed_and_loads(run, prefixes, kind):
+    backend = prefixes[kind] / "lib/libggml-sluice.so"
+    assert "ggml_backend_init" in run("nm", "-D", backend)
+    # LD_PRELOAD cannot hold a space.
+    paths = {"LD_PRELOAD": backend.name, "LD_LIBRARY_PATH": str(backend.parent)}
+    assert backend.name in run("cat", "/proc/self/maps", **paths)
+
+
 def test_loading_leaves_the_hosts_subnormals_alone(run, prefix):
     code = "import ctypes, sys; ctypes.CDLL(sys.argv[1]); x = 1e-310; print((x * 1.0).hex())"
     assert run(sys.executable, "-c", code, prefix / "lib/libsluice.so") == (1e-310).hex()
@@ -139,6 +148,7 @@ def test_pip_installs_without_pytorch(run, snapshot, baseline, origin, tmp_path)
     # The build has only the baseline, which it is right to warn of.
     output = run(python, "-W", "ignore:this CPU runs:RuntimeWarning", "-c", code, cwd=tmp_path)
     assert output == "[0. 9.]"
+    assert "libggml-sluice.so" in run(tmp_path / "venv/bin/sluice-llama", "cat", "/proc/self/maps")
     for carried in "sluice/_native.pyi", "sluice_kernels-*/licenses/LICENSE":
         assert len(list(tmp_path.glob(f"venv/lib/*/site-packages/{carried}"))) == 1
 

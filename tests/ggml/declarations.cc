@@ -47,7 +47,7 @@ constexpr bool kAlike = std::is_same_v<typename Passed<Ours>::Type, typename Pas
 #define FUNCTION(name, ...) static_assert(kAlike<decltype(ours::name), decltype(&::name)>);
 SLUICE_GGML_FUNCTIONS(FUNCTION)
 
-#define FIELD_AS(Ours, field, Theirs, their_field)                             \
+#define FIELD_AS(Ours, field, Theirs, their_field)                              \
   static_assert(offsetof(ours::Ours, field) == offsetof(Theirs, their_field) && \
                 kAlike<decltype(ours::Ours::field), decltype(Theirs::their_field)>)
 #define FIELD(Ours, Theirs, field) FIELD_AS(Ours, field, Theirs, field)

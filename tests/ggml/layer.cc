@@ -13,8 +13,11 @@ int main() {
   constexpr int kWidth = 64, kTokens = 5;
   ggml_backend_t cpu = ggml_backend_init_by_type(GGML_BACKEND_DEVICE_TYPE_CPU, nullptr);
   ggml_context* weights = ggml_init({1 << 20, nullptr, true});
-  const auto matrix = [&](ggml_type type) { return ggml_new_tensor_2d(weights, type, kWidth, kWidth); };
-  ggml_tensor *x = ggml_new_tensor_2d(weights, GGML_TYPE_F32, kWidth, kTokens), *down = matrix(GGML_TYPE_F32);
+  const auto matrix = [&](ggml_type type) {
+    return ggml_new_tensor_2d(weights, type, kWidth, kWidth);
+  };
+  ggml_tensor *x = ggml_new_tensor_2d(weights, GGML_TYPE_F32, kWidth, kTokens),
+              *down = matrix(GGML_TYPE_F32);
   ggml_tensor *gate = matrix(GGML_TYPE_F16), *up = matrix(GGML_TYPE_F16);
   ggml_tensor *q = matrix(GGML_TYPE_F32), *k = matrix(GGML_TYPE_F32), *v = matrix(GGML_TYPE_F32);
   ggml_backend_buffer_set_usage(ggml_backend_alloc_ctx_tensors(weights, cpu),

@@ -40,8 +40,8 @@ class FormatShares {
  public:
   void Add(const Tensor& product) {
     const Tensor& weight = *product.src[0];
-    const double work = static_cast<double>(product.ne[0] * RowCount(product)) *
-                        static_cast<double>(weight.ne[0]);
+    const double work =
+        static_cast<double>(product.ne[0] * RowCount(product)) * static_cast<double>(weight.ne[0]);
     all_ += work;
     if (!HasFormat(weight.type) && IsWholeWeight(weight)) lacking_[weight.type] += work;
   }

@@ -97,58 +97,58 @@ inline constexpr int32_t kPrecisionF32 = 10, kPrecisionBf16 = 15, kPrecisionQ8 =
 inline constexpr int kAllThreads = -1;  // GGML_N_TASKS_MAX
 
 // X(name, result, parameters...)
-#define SLUICE_GGML_FUNCTIONS(X)                                                               \
-  X(ggml_add, Tensor*, Arena*, Tensor*, Tensor*)                                               \
-  X(ggml_backend_buffer_free, void, Buffer*)                                                   \
-  X(ggml_backend_buffer_get_base, void*, Buffer*)                                              \
-  X(ggml_backend_buffer_get_type, BufferType*, Buffer*)                                        \
-  X(ggml_backend_buffer_get_usage, int32_t, Buffer*)                                           \
-  X(ggml_backend_buffer_is_host, bool, Buffer*)                                                \
-  X(ggml_backend_buffer_name, const char*, Buffer*)                                            \
-  X(ggml_backend_buft_alloc_buffer, Buffer*, BufferType*, size_t)                              \
-  X(ggml_backend_buft_get_device, Device*, BufferType*)                                        \
-  X(ggml_backend_cpu_buffer_type, BufferType*)                                                 \
-  X(ggml_backend_dev_backend_reg, Registry*, Device*)                                          \
-  X(ggml_backend_dev_by_name, Device*, const char*)                                            \
-  X(ggml_backend_dev_init, Backend*, Device*, const char*)                                     \
-  X(ggml_backend_dev_supports_op, bool, Device*, const Tensor*)                                \
-  X(ggml_backend_free, void, Backend*)                                                         \
-  X(ggml_backend_get_device, Device*, Backend*)                                                \
-  X(ggml_backend_graph_compute_async, Status, Backend*, Graph*)                                \
-  X(ggml_backend_graph_plan_create, void*, Backend*, Graph*)                                   \
-  X(ggml_backend_graph_plan_free, void, Backend*, void*)                                       \
-  X(ggml_backend_reg_by_name, Registry*, const char*)                                          \
-  X(ggml_backend_reg_dev_count, size_t, Registry*)                                             \
-  X(ggml_backend_reg_get_proc_address, void*, Registry*, const char*)                          \
-  X(ggml_backend_reg_name, const char*, Registry*)                                             \
-  X(ggml_backend_sched_free, void, Scheduler*)                                                 \
-  X(ggml_backend_sched_graph_compute, Status, Scheduler*, Graph*)                              \
-  X(ggml_backend_sched_new, Scheduler*, Backend**, BufferType**, int, size_t, bool, bool)      \
-  X(ggml_backend_sched_reset, void, Scheduler*)                                                \
-  X(ggml_backend_sched_set_eval_callback, void, Scheduler*, EvalCallback, void*)               \
-  X(ggml_backend_synchronize, void, Backend*)                                                  \
-  X(ggml_backend_tensor_alloc, Status, Buffer*, Tensor*, void*)                                \
-  X(ggml_blck_size, int64_t, int32_t)                                                          \
-  X(ggml_build_forward_expand, void, Graph*, Tensor*)                                          \
-  X(ggml_free, void, Arena*)                                                                   \
-  X(ggml_get_mem_buffer, void*, const Arena*)                                                  \
-  X(ggml_get_name, const char*, const Tensor*)                                                 \
-  X(ggml_graph_nodes, Tensor**, Graph*)                                                        \
-  X(ggml_init, Arena*, ArenaOptions)                                                           \
-  X(ggml_is_contiguous, bool, const Tensor*)                                                   \
-  X(ggml_is_quantized, bool, int32_t)                                                          \
-  X(ggml_map_custom1, Tensor*, Arena*, Tensor*, CustomOp, int, void*)                          \
-  X(ggml_nbytes, size_t, const Tensor*)                                                        \
-  X(ggml_new_graph_custom, Graph*, Arena*, size_t, bool)                                       \
-  X(ggml_new_tensor_4d, Tensor*, Arena*, int32_t, int64_t, int64_t, int64_t, int64_t)          \
-  X(ggml_op_desc, const char*, const Tensor*)                                                  \
-  X(ggml_op_name, const char*, int32_t)                                                        \
-  X(ggml_scale, Tensor*, Arena*, Tensor*, float)                                               \
-  X(ggml_set_output, void, Tensor*)                                                            \
-  X(ggml_status_to_string, const char*, Status)                                                \
-  X(ggml_threadpool_params_init, void, void*, int)                                             \
-  X(ggml_type_name, const char*, int32_t)                                                      \
-  X(ggml_type_size, size_t, int32_t)                                                           \
+#define SLUICE_GGML_FUNCTIONS(X)                                                                \
+  X(ggml_add, Tensor*, Arena*, Tensor*, Tensor*)                                                \
+  X(ggml_backend_buffer_free, void, Buffer*)                                                    \
+  X(ggml_backend_buffer_get_base, void*, Buffer*)                                               \
+  X(ggml_backend_buffer_get_type, BufferType*, Buffer*)                                         \
+  X(ggml_backend_buffer_get_usage, int32_t, Buffer*)                                            \
+  X(ggml_backend_buffer_is_host, bool, Buffer*)                                                 \
+  X(ggml_backend_buffer_name, const char*, Buffer*)                                             \
+  X(ggml_backend_buft_alloc_buffer, Buffer*, BufferType*, size_t)                               \
+  X(ggml_backend_buft_get_device, Device*, BufferType*)                                         \
+  X(ggml_backend_cpu_buffer_type, BufferType*)                                                  \
+  X(ggml_backend_dev_backend_reg, Registry*, Device*)                                           \
+  X(ggml_backend_dev_by_name, Device*, const char*)                                             \
+  X(ggml_backend_dev_init, Backend*, Device*, const char*)                                      \
+  X(ggml_backend_dev_supports_op, bool, Device*, const Tensor*)                                 \
+  X(ggml_backend_free, void, Backend*)                                                          \
+  X(ggml_backend_get_device, Device*, Backend*)                                                 \
+  X(ggml_backend_graph_compute_async, Status, Backend*, Graph*)                                 \
+  X(ggml_backend_graph_plan_create, void*, Backend*, Graph*)                                    \
+  X(ggml_backend_graph_plan_free, void, Backend*, void*)                                        \
+  X(ggml_backend_reg_by_name, Registry*, const char*)                                           \
+  X(ggml_backend_reg_dev_count, size_t, Registry*)                                              \
+  X(ggml_backend_reg_get_proc_address, void*, Registry*, const char*)                           \
+  X(ggml_backend_reg_name, const char*, Registry*)                                              \
+  X(ggml_backend_sched_free, void, Scheduler*)                                                  \
+  X(ggml_backend_sched_graph_compute, Status, Scheduler*, Graph*)                               \
+  X(ggml_backend_sched_new, Scheduler*, Backend**, BufferType**, int, size_t, bool, bool)       \
+  X(ggml_backend_sched_reset, void, Scheduler*)                                                 \
+  X(ggml_backend_sched_set_eval_callback, void, Scheduler*, EvalCallback, void*)                \
+  X(ggml_backend_synchronize, void, Backend*)                                                   \
+  X(ggml_backend_tensor_alloc, Status, Buffer*, Tensor*, void*)                                 \
+  X(ggml_blck_size, int64_t, int32_t)                                                           \
+  X(ggml_build_forward_expand, void, Graph*, Tensor*)                                           \
+  X(ggml_free, void, Arena*)                                                                    \
+  X(ggml_get_mem_buffer, void*, const Arena*)                                                   \
+  X(ggml_get_name, const char*, const Tensor*)                                                  \
+  X(ggml_graph_nodes, Tensor**, Graph*)                                                         \
+  X(ggml_init, Arena*, ArenaOptions)                                                            \
+  X(ggml_is_contiguous, bool, const Tensor*)                                                    \
+  X(ggml_is_quantized, bool, int32_t)                                                           \
+  X(ggml_map_custom1, Tensor*, Arena*, Tensor*, CustomOp, int, void*)                           \
+  X(ggml_nbytes, size_t, const Tensor*)                                                         \
+  X(ggml_new_graph_custom, Graph*, Arena*, size_t, bool)                                        \
+  X(ggml_new_tensor_4d, Tensor*, Arena*, int32_t, int64_t, int64_t, int64_t, int64_t)           \
+  X(ggml_op_desc, const char*, const Tensor*)                                                   \
+  X(ggml_op_name, const char*, int32_t)                                                         \
+  X(ggml_scale, Tensor*, Arena*, Tensor*, float)                                                \
+  X(ggml_set_output, void, Tensor*)                                                             \
+  X(ggml_status_to_string, const char*, Status)                                                 \
+  X(ggml_threadpool_params_init, void, void*, int)                                              \
+  X(ggml_type_name, const char*, int32_t)                                                       \
+  X(ggml_type_size, size_t, int32_t)                                                            \
   X(ggml_view_4d, Tensor*, Arena*, Tensor*, int64_t, int64_t, int64_t, int64_t, size_t, size_t, \
     size_t, size_t)
 

@@ -12,7 +12,7 @@ namespace {
 
 constexpr size_t kMostGraphBytes = 512;
 
-size_t graph_bytes = 0;        // of the running ggml's struct
+size_t graph_bytes = 0;         // of the running ggml's struct
 bool has_known_fields = false;  // up to `order`
 
 // The hash set is open-addressed, and probed linearly.

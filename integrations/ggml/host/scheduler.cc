@@ -45,7 +45,8 @@ void WatchScheduler(Owned<Backend> backend) {
   // added, so that slot is tried: it must be given the graph that is then computed.
   const Slot<Backend, OptimizeFunction> last{slot_of.device.index - 1};
   const bool may_optimize = last.index > slot_of.graph_compute.index &&
-                            last.index != slot_of.free.index && last.index != slot_of.synchronize.index;
+                            last.index != slot_of.free.index &&
+                            last.index != slot_of.synchronize.index;
   if (may_optimize) {
     last.In(self) = [](Backend*, Graph* graph, void*) { seen->optimized = graph; };
   }

@@ -112,7 +112,8 @@ class TinyFfn {
     Tensor* first = Copy(real.src[0]);
     if (OpOf(real) == Op::kView) return CopyView(real, first);
     if (OpOf(real) == Op::kGlu) return GluLike(graph_, real, first, Copy(real.src[1]));
-    const bool adds_bias = real.src[1] != nullptr && IsProduct(*real.src[0]) && OpOf(real) != Op::kMul;
+    const bool adds_bias =
+        real.src[1] != nullptr && IsProduct(*real.src[0]) && OpOf(real) != Op::kMul;
     Tensor* second =
         adds_bias ? graph_.Values(SLUICE_F32, {first->ne[0], experts_}) : Copy(real.src[1]);
     return graph_.Like(real, Shape::Of(*first), {first, second, Copy(real.src[2])});
@@ -140,7 +141,9 @@ class TinyFfn {
 
 bool AgreesOnProduct(const Tensor& product) {
   const int32_t type = product.src[0]->type;
-  const auto name = [&] { return ggml_op_desc(&product) + (" by " + std::string(ggml_type_name(type))); };
+  const auto name = [&] {
+    return ggml_op_desc(&product) + (" by " + std::string(ggml_type_name(type)));
+  };
   return Agrees({product.op, type}, name, [&](TinyGraph& graph) {
     constexpr int64_t kInputs = 256, kOutputs = 16, kTokens = 3, kMatrices = 3, kSlots = 2;
     const auto input = [&](int64_t ne1, int64_t ne2) {
@@ -225,7 +228,8 @@ bool AgreesOnFfn(const FfnPattern& ffn) {
                      routed ? std::min(ffn.choices()->ne[0], TinyFfn::kMostSlots) : 0,
                      routed && ffn.x().ne[1] > 1};
   const auto name = [&] {
-    return std::string(routed ? "a block of experts with " : "an FFN with ") + ggml_op_desc(&hidden);
+    return std::string(routed ? "a block of experts with " : "an FFN with ") +
+           ggml_op_desc(&hidden);
   };
   return Agrees(form, name,
                 [&](TinyGraph& graph) { return graph.Agrees({TinyFfn(graph, ffn).Result()}); });

@@ -136,9 +136,10 @@ bool TinyGraph::Agrees(std::initializer_list<Tensor*> results) {
     expected.emplace_back(Floats(*result), Floats(*result) + CountOf(*result));
     std::fill_n(Floats(*result), CountOf(*result), NAN);
   }
-  return RunOnSluice(*graph) &&
-         std::equal(results.begin(), results.end(), expected.begin(),
-                    [](const Tensor* ours, const auto& theirs) { return IsClose(Floats(*ours), theirs); });
+  return RunOnSluice(*graph) && std::equal(results.begin(), results.end(), expected.begin(),
+                                           [](const Tensor* ours, const auto& theirs) {
+                                             return IsClose(Floats(*ours), theirs);
+                                           });
 }
 
 }  // namespace sluice::ggml

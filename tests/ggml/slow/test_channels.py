@@ -41,7 +41,7 @@ def test_the_readmes_first_commands_serve_a_model(tmp_path):
     *install, serve = commands.splitlines()
     clone = tmp_path / "a clone"
     subprocess.run(["git", "clone", "--quiet", ROOT, clone], check=True)
-    environment = os.environ | {"CCACHE_BASEDIR": str(clone), "CMAKE_ARGS": "-DSLUICE_CUDA=OFF"}
+    environment = os.environ | {"CCACHE_BASEDIR": str(clone)}
     subprocess.run(["sh", "-ec", "\n".join(install)], cwd=clone, env=environment, check=True)
     command, program = serve.split()[:2]
     assert_serves([clone / command, PROGRAMS / program], tmp_path)

@@ -1,8 +1,11 @@
 // The table of matmul kernels for each of GGUF's block formats.
 
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "cpu/simd/block_formats.cc"
-#include <hwy/foreach_target.h>  // IWYU pragma: keep
+#if defined(SLUICE_CPU_SIMD_BLOCKS_TABLE_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef SLUICE_CPU_SIMD_BLOCKS_TABLE_INL_H_
+#undef SLUICE_CPU_SIMD_BLOCKS_TABLE_INL_H_
+#else
+#define SLUICE_CPU_SIMD_BLOCKS_TABLE_INL_H_
+#endif
 
 #include <hwy/highway.h>
 
@@ -17,18 +20,9 @@
 #include "cpu/simd/blocks/gemv-inl.h"
 #include "cpu/simd/blocks/instructions-inl.h"
 #include "cpu/simd/blocks/int8_tile-inl.h"
-#include "cpu/simd/shared_kernels.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
-
-#if SLUICE_SHARES_AVX3_DL_KERNELS
-
-KernelTable BlockKernels(sluice_dtype dtype) { return N_AVX3_DL::BlockKernels(dtype); }
-
-#else
-
-namespace {
 
 template <class F>
 void MultiplyFull(const MatmulArgs& args) {
@@ -97,17 +91,19 @@ KernelTable TableOf() {
   return {kTable.data(), kTable.size()};
 }
 
-}  // namespace
-
-KernelTable BlockKernels(sluice_dtype dtype) {
+// For the formats whose blocks have that many values.
+template <size_t kValues>
+KernelTable TableOfBlocks(sluice_dtype dtype) {
 #define SLUICE_MATCH(name, values, bytes) \
-  if (dtype == SLUICE_##name) return TableOf<formats::name>();
+  if constexpr ((values) == kValues) {    \
+    if (dtype == SLUICE_##name) return TableOf<formats::name>(); \
+  }
   SLUICE_BLOCK_FORMATS(SLUICE_MATCH)
 #undef SLUICE_MATCH
   return {};
 }
 
-#endif
-
 }  // namespace sluice::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
+
+#endif  // SLUICE_CPU_SIMD_BLOCKS_TABLE_INL_H_
