@@ -16,27 +16,14 @@
 namespace sluice::cpu {
 
 // What the files of cpu/simd/ define for each target. Call these only if the CPU runs that one.
-#define SLUICE_DECLARE(target, space)                                    \
-  namespace space {                                                      \
-  size_t GetLanes();                                                     \
-  const MapKernels* Maps();                                              \
-  extern const SoftmaxKernel kSoftmaxes[kFloatTypes];                    \
-  extern const ScalingKernels kScaling;                                  \
-  extern const AttentionKernels kAttention;                              \
-  KernelsOf FloatKernels, KernelsForBlocksOf32, KernelsForBlocksOf256;   \
-                                                                         \
-  static void Fill(Target& to) {                                         \
-    to.lanes = GetLanes();                                               \
-    to.maps = Maps();                                                    \
-    to.softmaxes = kSoftmaxes;                                           \
-    to.scaling = &kScaling;                                              \
-    to.attention = &kAttention;                                          \
-    to.matmuls = [](sluice_dtype dtype) {                                \
-      if (IsFloat(dtype)) return FloatKernels(dtype);                    \
-      return BlockOf(dtype).values == 32 ? KernelsForBlocksOf32(dtype)   \
-                                         : KernelsForBlocksOf256(dtype); \
-    };                                                                   \
-  }                                                                      \
+#define SLUICE_DECLARE(target, space)                                  \
+  namespace space {                                                    \
+  size_t GetLanes();                                                   \
+  const MapKernels* Maps();                                            \
+  extern const SoftmaxKernel kSoftmaxes[kFloatTypes];                  \
+  extern const ScalingKernels kScaling;                                \
+  extern const AttentionKernels kAttention;                            \
+  KernelsOf FloatKernels, KernelsForBlocksOf32, KernelsForBlocksOf256; \
   }
 HWY_VISIT_TARGETS(SLUICE_DECLARE)
 #undef SLUICE_DECLARE
@@ -48,7 +35,19 @@ struct Built {
   void (*fill)(Target& target);
 };
 
-#define SLUICE_ENTRY(target, space) {target, space::Fill},
+#define SLUICE_ENTRY(target, space)                                              \
+  {target, [](Target& to) {                                                      \
+     to.lanes = space::GetLanes();                                               \
+     to.maps = space::Maps();                                                    \
+     to.softmaxes = space::kSoftmaxes;                                           \
+     to.scaling = &space::kScaling;                                              \
+     to.attention = &space::kAttention;                                          \
+     to.matmuls = [](sluice_dtype dtype) {                                       \
+       if (IsFloat(dtype)) return space::FloatKernels(dtype);                    \
+       return BlockOf(dtype).values == 32 ? space::KernelsForBlocksOf32(dtype)   \
+                                          : space::KernelsForBlocksOf256(dtype); \
+     };                                                                          \
+   }},
 constexpr Built kBuilt[] = {HWY_VISIT_TARGETS(SLUICE_ENTRY)};
 #undef SLUICE_ENTRY
 

@@ -94,8 +94,8 @@ KernelTable TableOf() {
 // For the formats whose blocks have that many values.
 template <size_t kValues>
 KernelTable TableOfBlocks(sluice_dtype dtype) {
-#define SLUICE_MATCH(name, values, bytes) \
-  if constexpr ((values) == kValues) {    \
+#define SLUICE_MATCH(name, values, bytes)                        \
+  if constexpr ((values) == kValues) {                           \
     if (dtype == SLUICE_##name) return TableOf<formats::name>(); \
   }
   SLUICE_BLOCK_FORMATS(SLUICE_MATCH)

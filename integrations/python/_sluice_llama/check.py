@@ -40,7 +40,7 @@ def value_of(names: tuple[str, ...], arguments: list[str]) -> str | None:
 
 
 def find_libraries(program: Path) -> list[Path]:
-    """ggml's, in an order that loads. The loader is asked, so run paths count as they will later."""
+    """ggml's, in an order that loads. The loader is asked, so that run paths count."""
     listing = subprocess.run(
         ["ldd", program], capture_output=True, text=True, errors="surrogateescape"
     ).stdout

@@ -29,7 +29,7 @@ def parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
     )
     mode = parser.add_mutually_exclusive_group()
     for name, help in {
-        "--check": "say what Sluice would do in a llama.cpp program with its arguments; run nothing",
+        "--check": "say what Sluice would do in a llama.cpp command line; run nothing",
         "--env": "print the variables that load Sluice, for a service or a container",
         "--version": "print Sluice's version",
     }.items():

@@ -1,6 +1,5 @@
 """Where the backend is, and the variables that load it."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 
