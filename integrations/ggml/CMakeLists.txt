@@ -51,7 +51,7 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
 else()
   target_sources(ggml-sluice PRIVATE ${PROJECT_SOURCE_DIR}/cpu/detection.cc)
 endif()
-# So on x86 only a build with assertions needs Highway's library.
+# So on x86 only a build with assertions needs Highway's library, where that is installed.
 target_link_libraries(ggml-sluice PRIVATE sluice_highway ${CMAKE_DL_LIBS})
 target_link_options(ggml-sluice PRIVATE
   LINKER:--as-needed,--gc-sections,--no-undefined
@@ -71,9 +71,12 @@ endif()
 if(SLUICE_BUILD_PYTHON)
   # In a folder with no other library, since sluice-llama may put that on LD_LIBRARY_PATH.
   install(TARGETS ggml-sluice LIBRARY DESTINATION _sluice_llama)
-  set_property(TARGET ggml-sluice PROPERTY INSTALL_RPATH ${SLUICE_ORIGIN}/../sluice)
+  set(run_path ${SLUICE_ORIGIN}/../sluice)
   add_dependencies(_native ggml-sluice)
 else()
   install(TARGETS ggml-sluice LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
-  set_property(TARGET ggml-sluice PROPERTY INSTALL_RPATH ${SLUICE_ORIGIN}/sluice)
+  set(run_path ${SLUICE_ORIGIN}/sluice)
 endif()
+# CMake ends a build tree's own run path with an empty entry. Each process that preloaded the file
+# would then look for libraries in its current folder.
+set_target_properties(ggml-sluice PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH ${run_path})

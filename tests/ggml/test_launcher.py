@@ -12,6 +12,7 @@ import subprocess
 import sys
 
 import gguf
+import host
 import numpy as np
 import pytest
 from host import PROGRAMS, ROOT, read_report
@@ -87,8 +88,11 @@ def test_a_wrapper_or_a_script_passes_sluice_on(decode, model, tmp_path):
     script = tmp_path / "serve"
     script.write_text('#!/bin/sh\n"$@"\n')
     script.chmod(0o755)
+    bare = tmp_path / "bare"
+    bare.write_text('"$@"\n')
+    bare.chmod(0o755)
     core = str(min(os.sched_getaffinity(0)))
-    for through in [script], [shutil.which("taskset"), "-c", core], [COMMAND]:
+    for through in [script], [bare], [shutil.which("taskset"), "-c", core], [COMMAND]:
         launcher.decode(decode, model, through)
 
 
@@ -101,6 +105,18 @@ def test_a_process_with_no_ggml_gains_no_library_no_thread_and_no_message():
     alone = subprocess.check_output(cat, text=True)
     assert libraries(out) - libraries(alone) <= {"libggml-sluice", "libm"}
     assert "libggml-sluice" in out and "Threads:\t1\n" in out and log == ""
+
+
+def test_the_current_folder_is_not_searched_for_libraries(tmp_path):
+    (tmp_path / "libm.so.6").write_text("no library")
+    for backend in BACKEND, host.BACKEND:
+        subprocess.run(["true"], env=os.environ | {"LD_PRELOAD": backend}, cwd=tmp_path, check=True)
+
+
+def test_a_child_with_address_sanitizer_starts(tmp_path):
+    command = ["cc", "-fsanitize=address", "-xc", "-", "-o", tmp_path / "a"]
+    subprocess.run(command, input=b"int main(void) { return 7; }", check=True)
+    launcher.run(tmp_path / "a", status=7)
 
 
 def test_the_backend_shows_only_its_entries_and_needs_a_glibc_that_the_manual_states():
@@ -118,6 +134,8 @@ def test_env_prints_what_a_shell_can_set(decode, model, tmp_path, name):
     out, _ = launcher.run("--env", PYTHONPATH=tmp_path / name)
     assert str(tmp_path / name) in out
     Launcher(shutil.which("env")).decode(decode, model, shlex.split(out))
+    out, _ = launcher.run("--path", PYTHONPATH=tmp_path / name)
+    assert out == f"{tmp_path / name / BACKEND.parent.name / BACKEND.name}\n"
 
 
 def test_version():
@@ -160,11 +178,11 @@ def test_check_says_what_it_found_and_what_would_be_declined(decode, model, tmp_
     def check(*arguments, status=0, **environment):
         return launcher.run("--check", decode, *arguments, status=status, **WITH_LDD, **environment)
 
-    out, _ = check("-m", model, "-md", tmp_path / "m-00001-of-00002.gguf", "-ctk", "q8_0")
+    out, _ = check("-m", model, "-md", tmp_path / "m-00001-of-00002.gguf", "-ctk", "q8_0", "-fa")
     assert "argument:" not in out and "Attention" not in out
     for part in "linked in", "OpenMP's", "0 of the 21", "2 of the 4 tensors", "no iq1_s: b, d":
         assert part in out
-    out, _ = check("--cache_type_v", "q5_1", LLAMA_ARG_FLASH_ATTN="off")
+    out, _ = check("--cache_type_v", "f16,q5_1", "-ctv", "f16", LLAMA_ARG_FLASH_ATTN="off")
     assert "with a q5_1 cache; use f32, f16, q4_0, q8_0, bf16" in out
     assert "turn flash attention on" in out
     assert f"cannot read {decode} as a GGUF file" in check("-m", decode, status=REFUSED)[1]

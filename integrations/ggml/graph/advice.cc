@@ -32,7 +32,7 @@ void AdviseOnSoftmax(const Tensor& softmax) {
   if (node == nullptr || !IsProductByCache(*node)) return;
   Report::Get().WarnOnce(
       "attention stays on ggml, which is much slower deep in a context; turn flash attention on "
-      "(-fa on, or flash_attn=True in Python)");
+      "(-fa on; a bare -fa in older builds and whisper.cpp; flash_attn=True in Python)");
 }
 
 // Weighs the formats by their multiplications, so that one small tensor in a mixture is let pass.

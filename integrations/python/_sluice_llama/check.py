@@ -28,15 +28,16 @@ ELSEWHERE = re.compile(
 )
 
 
-def value_of(names: tuple[str, ...], arguments: list[str]) -> str | None:
-    """As llama.cpp reads it: the last one given, where a long option may have _ for -."""
-    value = os.environ.get(names[-1])
-    for at, argument in enumerate(arguments):
-        if argument.replace("_", "-") in names:
-            if at + 1 == len(arguments):
-                raise SetupError(f"{argument} needs a value")
-            value = arguments[at + 1]
-    return value
+def values_of(names: tuple[str, ...], arguments: list[str]) -> list[str]:
+    """All that are given, since llama-bench runs each. A long option may have _ for -."""
+    following = [*arguments[1:], ""]
+    given = [b for a, b in zip(arguments, following, strict=False) if a.replace("_", "-") in names]
+    if "" in given and names != FLASH_ATTENTION:  # which had no value in older builds
+        raise SetupError(f"{names[0]} needs a value")
+    values = filter(None, given or [os.environ.get(names[-1], "")])
+    return [
+        part for value in values for part in ([value] if Path(value).exists() else value.split(","))
+    ]
 
 
 def find_libraries(program: Path) -> list[Path]:
@@ -65,8 +66,8 @@ def check(program: Path, arguments: list[str]) -> None:
     for name in [argument.replace("_", "-") for argument in arguments] + list(os.environ):
         if ELSEWHERE.fullmatch(name):
             raise SetupError(f"--check cannot follow {name}; name the model's file with -m")
-    models = [path for names in MODELS if (path := value_of(names, arguments))]
-    caches = [name for names in CACHES if (name := value_of(names, arguments))]
+    models = [path for names in MODELS for path in values_of(names, arguments)]
+    caches = {name.lower() for names in CACHES for name in values_of(names, arguments)}
     libraries = find_libraries(program.resolve())
     facts = probe.ask(libraries, program.resolve().parent, environment.backend(), models)
 
@@ -85,11 +86,9 @@ def check(program: Path, arguments: list[str]) -> None:
         print(f"Sluice would decline {count} of the {tensors} tensors of {model}")
         for format, names in declined.items():
             print(f"  It has no {format}: {', '.join(names)}")
-    # llama-bench takes lists.
-    for cache in sorted(set(",".join(caches).lower().split(",")) - {"", *facts["caches"]}):
+    for cache in sorted(caches - set(facts["caches"])):
         print(
             f"Attention would stay on ggml with a {cache} cache; use {', '.join(facts['caches'])}"
         )
-    flash = set((value_of(FLASH_ATTENTION, arguments) or "").split(","))
-    if flash & {"off", "disabled", "false", "0"}:
+    if set(values_of(FLASH_ATTENTION, arguments)) & {"off", "disabled", "false", "0"}:
         print("Attention would stay on ggml; turn flash attention on")

@@ -1,6 +1,7 @@
 """sluice-llama: runs a command, so that any llama.cpp that it starts uses Sluice."""
 
 import argparse
+import errno
 import os
 import shlex
 import shutil
@@ -23,7 +24,7 @@ def parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
         prog="sluice-llama",
         usage="%(prog)s COMMAND [ARGUMENT ...]\n"
         "       %(prog)s --check PROGRAM [ARGUMENT ...]\n"
-        "       %(prog)s --env | --version",
+        "       %(prog)s --env | --path | --version",
         description="Runs a command, such as llama-server or a script that starts it, with Sluice.",
         allow_abbrev=False,
     )
@@ -31,15 +32,16 @@ def parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
     for name, help in {
         "--check": "say what Sluice would do in a llama.cpp command line; run nothing",
         "--env": "print the variables that load Sluice, for a service or a container",
+        "--path": "print the path of the backend, the one file that those need",
         "--version": "print Sluice's version",
     }.items():
         mode.add_argument(name, action="store_true", help=help)
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     options = parser.parse_args(arguments)
     command = options.command[options.command[:1] == ["--"] :]
-    if options.env or options.version:
+    if options.env or options.path or options.version:
         if command:
-            parser.error("--env and --version take no command")
+            parser.error("--env, --path and --version take no command")
     elif not command:
         parser.error("name a command, such as llama-server")
     return options, command
@@ -52,7 +54,13 @@ def replace_process(program: Path, command: list[str]) -> NoReturn:
     given = dict(entry.split("=", 1) for entry in entries if "=" in entry[1:])
     for ignored_by_python in signal.SIGPIPE, signal.SIGXFSZ:
         signal.signal(ignored_by_python, signal.SIG_DFL)
-    os.execve(program, command, given | environment.settings(given))
+    given |= environment.settings(given)
+    try:
+        os.execve(program, command, given)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+    os.execve("/bin/sh", ["sh", program, *command[1:]], given)  # a script with no #! line
 
 
 def run(options: argparse.Namespace, command: list[str]) -> int:
@@ -61,6 +69,9 @@ def run(options: argparse.Namespace, command: list[str]) -> int:
         from importlib.metadata import version
 
         print(f"sluice-llama {version('sluice-kernels')}")
+        return 0
+    if options.path:
+        sys.stdout.buffer.write(bytes(environment.backend()) + b"\n")
         return 0
     if options.env:
         for name, value in environment.settings(os.environ).items():

@@ -25,6 +25,8 @@ def settings(environment: Mapping[str, str]) -> dict[str, str]:
     added = {"LD_PRELOAD": str(path)}
     if " " in str(path):  # which would end an entry of LD_PRELOAD
         added = {"LD_PRELOAD": path.name, "LD_LIBRARY_PATH": str(path.parent)}
+    # A program built with AddressSanitizer would refuse to start after a preloaded library.
+    added["ASAN_OPTIONS"] = "verify_asan_link_order=0"
     changed = {}
     for name, entry in added.items():
         present = environment.get(name, "")
