@@ -28,6 +28,6 @@ def refuse_if_static(program: Path) -> None:
         return  # it may still run, and if not, exec says why
     raise SetupError(
         f"{program} is linked statically, so Sluice cannot get into it. Use an official release or "
-        "Docker image of llama.cpp, or build it with -DBUILD_SHARED_LIBS=ON. If this program is only "
-        "a wrapper or a router for one of those, put env before its name"
+        "Docker image of llama.cpp, or build it with -DBUILD_SHARED_LIBS=ON. If this program is "
+        "only a wrapper or a router for one of those, put env before its name"
     )
