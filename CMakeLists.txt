@@ -33,6 +33,7 @@ add_library(sluice_core OBJECT
   backend/buffer.cc
   backend/matrix.cc
   cpu/attention.cc
+  cpu/attention_tasks.cc
   cpu/convert.cc
   cpu/cpu.cc
   cpu/dot_extension.cc
@@ -45,20 +46,27 @@ add_library(sluice_core OBJECT
   cpu/layers/plan.cc
   cpu/layers/tokens.cc
   cpu/row_scaling.cc
+  cpu/rows/arithmetic.cc
+  cpu/rows/norm.cc
+  cpu/rows/rope.cc
+  cpu/rows/router.cc
   cpu/simd/attention.cc
   cpu/simd/blocks_of_256.cc
   cpu/simd/blocks_of_32.cc
   cpu/simd/float_formats.cc
   cpu/simd/maps.cc
+  cpu/simd/rows.cc
   cpu/simd/scaling.cc
   cpu/simd/softmax.cc
   cpu/softmax.cc
+  cpu/stage.cc
   cpu/storage.cc
   cpu/targets.cc
   cpu/threads/cgroup.cc
   cpu/threads/forks.cc
   cpu/threads/lent_pool.cc
   cpu/threads/team.cc
+  cpu/threads/worker.cc
   cpu/weights.cc
   dispatch/activations.cc
   dispatch/attention.cc
@@ -71,15 +79,18 @@ add_library(sluice_core OBJECT
   dispatch/layer_checks.cc
   dispatch/layers.cc
   dispatch/options.cc
+  dispatch/recordings.cc
   dispatch/router.cc
   dispatch/split.cc
   dispatch/stacks.cc
+  dispatch/steps.cc
   dispatch/trial.cc
   dispatch/weights.cc)
 # Only for the entry points, so that a compiler cache shares the rest between shared and static builds.
 set_source_files_properties(
   dispatch/activations.cc dispatch/attention.cc dispatch/backends.cc dispatch/context.cc
-  dispatch/errors.cc dispatch/layers.cc dispatch/stacks.cc dispatch/weights.cc
+  dispatch/errors.cc dispatch/layers.cc dispatch/recordings.cc dispatch/stacks.cc dispatch/steps.cc
+  dispatch/weights.cc
   PROPERTIES COMPILE_DEFINITIONS
   "SLUICE_VERSION=\"${PROJECT_VERSION}\";$<$<BOOL:${BUILD_SHARED_LIBS}>:SLUICE_BUILDING_SHARED>")
 

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backend/failure.h"
 #include "backend/matrix.h"
 #include "sluice/sluice.h"
 
@@ -29,6 +30,8 @@ struct Heads {
   }
 };
 
+inline constexpr size_t kMaxSequences = 256;
+
 // The keys from `begin` up to, but not including, `end`.
 struct KeyRange {
   bool Empty() const { return begin >= end; }
@@ -51,6 +54,18 @@ struct Attention {
     return range;
   }
 
+  // Fails if an entry of `keys` is past the cache's end. It reads host memory.
+  void CheckKeys() const {
+    int32_t greatest = -1;
+    // Without an early exit, so that it is vectorized.
+    for (size_t j = 0; keys != nullptr && j < key_count; ++j)
+      greatest = std::max(greatest, keys[j]);
+    if (greatest >= static_cast<int64_t>(k.tokens)) {
+      Fail(SLUICE_INVALID_ARGUMENT, "keys[%td] is %d, but k has %zu tokens",
+           std::find(keys, keys + key_count, greatest) - keys, greatest, k.tokens);
+    }
+  }
+
   Heads q;
   Heads k;
   Heads v;
@@ -65,7 +80,7 @@ struct Attention {
   const float* slopes;
   const float* sinks;
   const int32_t* keys;
-  bool some_keys_negative;
+  bool some_keys_negative;  // set by the backend
   // The length of `keys`, or without that list, k's tokens. It is 0 if k has none, so token 0
   // exists wherever a key does.
   size_t key_count;

@@ -37,7 +37,9 @@ class Weights {
         outputs(transposed ? matrix.cols : matrix.rows),
         inputs(transposed ? matrix.rows : matrix.cols),
         dtype(matrix.dtype),
-        borrowed(options.storage == SLUICE_BORROW ? matrix : Matrix{}) {}
+        borrowed(options.storage == SLUICE_BORROW ? matrix : Matrix{}),
+        borrowed_bias(options.borrowed_bias != nullptr ? RowOfWords(options.borrowed_bias, outputs)
+                                                       : Matrix{}) {}
   Weights(const Weights&) = delete;
   Weights& operator=(const Weights&) = delete;
   virtual ~Weights() = default;
@@ -56,6 +58,7 @@ class Weights {
   const size_t inputs;
   const sluice_dtype dtype;
   const Matrix borrowed;  // the caller's memory; empty if packed
+  const Matrix borrowed_bias;
 };
 
 // An FFN, or with only `down`, a linear layer.
@@ -98,16 +101,6 @@ class Backend {
   virtual std::unique_ptr<Weights> CreateWeights(const Matrix& matrix,
                                                  const sluice_weights_options& options) = 0;
   virtual void RunLayers(const Ffn& ffn, const Matrix& x, const Matrix& out) = 0;
-
-  // A backend has both of these, or neither.
-  virtual void Attend(const Attention& /*attention*/) { FailWithoutAttention(); }
-  virtual void ReserveAttention(size_t /*heads*/, size_t /*size*/) { FailWithoutAttention(); }
-
- private:
-  [[noreturn]] void FailWithoutAttention() const {
-    Fail(SLUICE_UNSUPPORTED, "backend %s has no attention; use a CPU backend and host memory",
-         Name());
-  }
 };
 
 }  // namespace sluice

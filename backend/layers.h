@@ -3,6 +3,7 @@
 #define SLUICE_BACKEND_LAYERS_H_
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 
@@ -44,6 +45,7 @@ struct Stack {
   // The caller's memory; empty if packed.
   Matrices borrowed;
   Matrix borrowed_biases;
+  mutable std::atomic<size_t> owners{1};  // its handle, and each use in a recording
 };
 
 inline constexpr size_t kMaxExpertsPerToken = 8192;
@@ -59,6 +61,17 @@ struct Routing {
   Routing Rows(size_t first, size_t count) const {
     const size_t slot = first * per_token;
     return {count, per_token, experts + slot, weights != nullptr ? weights + slot : nullptr};
+  }
+
+  // Fails if a slot names none of `count` experts.
+  void Check(size_t count) const {
+    for (size_t slot = 0; slot < slots(); ++slot) {
+      if (experts[slot] >= kNoExpert && experts[slot] < static_cast<int64_t>(count)) continue;
+      Fail(SLUICE_INVALID_ARGUMENT,
+           "routing names expert %d in slot %zu of token %zu, but count is %zu; expected an index "
+           "below that, or -1",
+           experts[slot], slot % per_token, slot / per_token, count);
+    }
   }
 
   // Calls visit(index) for each expert that a slot names, of `count`. Unless there are more than
@@ -85,16 +98,31 @@ struct Routing {
 
 struct ExpertLayers {
   const Weights* gate;  // null if ungated
-  const Weights* up;
+  const Weights* up;    // null if the expert is a linear layer
   const Weights* down;
   size_t matrix = 0;  // its index in each of those, if they are stacks
 };
 
 // A sluice_experts, or a sluice_stack_experts.
 struct Mixture {
+  // Which experts have been checked, and may be read.
+  enum class Known : uint8_t { kNamed, kAll, kAllAlike };
+
+  // Calls visit(expert) for enough of those to see every shape among them.
+  template <class Visit>
+  void ForEachShape(const Visit& visit) const {
+    const auto visit_index = [&](size_t index) { visit(experts[index]); };
+    if (known == Known::kNamed) return routing.ForEachNamed(experts.size(), visit_index);
+    const size_t count =
+        known == Known::kAll ? experts.size() : std::min<size_t>(experts.size(), 1);
+    for (size_t i = 0; i < count; ++i) visit_index(i);
+  }
+
   sluice_activation f;
   Gating gating;
-  ListView<ExpertLayers> experts;  // only those that `routing` names may be read
+  ListView<ExpertLayers> experts;
+  Known known;
+  bool linear;  // each expert is only its `down`
   Routing routing;
 };
 

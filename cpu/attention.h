@@ -1,21 +1,19 @@
-// Cuts attention into tasks, and shares them among a team.
+// The stage of attention: cuts its sequences into tasks.
 #ifndef SLUICE_CPU_ATTENTION_H_
 #define SLUICE_CPU_ATTENTION_H_
 
 #include <cstddef>
 
 #include "backend/attention.h"
-#include "backend/buffer.h"
-#include "cpu/targets.h"
-#include "cpu/threads/team.h"
+#include "cpu/queue.h"
 
 namespace sluice::cpu {
 
-// Enough for any call with at most that many query heads, and no larger vector.
-size_t MaxAttentionScratch(const Team& team, size_t heads, size_t size);
+// Enough for any one sequence with at most that many query heads, and no larger vector.
+Needs MostAttentionNeeds(size_t heads, size_t size);
 
-void RunAttention(const Target& target, const Team& team, Buffer& scratch,
-                  const Attention& attention);
+// No sequence's `out` is empty.
+void RunAttention(Queue& queue, const Attention* sequences, size_t count);
 
 }  // namespace sluice::cpu
 

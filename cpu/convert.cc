@@ -9,15 +9,11 @@
 
 #include "backend/quantizers.h"
 #include "cpu/elementwise.h"
+#include "cpu/rows/pieces.h"
 #include "cpu/scalar_formats.h"
 
 namespace sluice::cpu {
 namespace {
-
-// Whole blocks of every format, which stay in L1 as f32.
-constexpr size_t kPieceCols = 2048;
-// Enough work to repay claiming a task; a call that has only one stays on its thread.
-constexpr size_t kTaskValues = size_t{1} << 15;
 
 template <class F>
 struct BlockInMemory {
@@ -62,44 +58,44 @@ void Quantize(const float* from, size_t count, uint16_t* to) {
 
 // One row of at most kPieceCols.
 void ConvertPiece(const Target& target, const Matrix& x, const Matrix& out) {
-  alignas(64) float staged[kPieceCols];
-  const Matrix floats = x.dtype == SLUICE_F32     ? x
-                        : out.dtype == SLUICE_F32 ? out
-                                                  : RowOfWords(staged, x.cols);
-  auto* values = reinterpret_cast<float*>(floats.data);
-
-  if (IsBlockFormat(x.dtype)) {
-    scalar::host::WithFormat(x.dtype, [&](auto f) { Decode<decltype(f)>(x.data, x.cols, values); });
-  } else if (floats.data != x.data) {
-    WidenMap(target, x.dtype)(x, floats);
-  }
-
-  if (IsBlockFormat(out.dtype)) {
-    WithQuantizer(out.dtype, [&](auto quantizer) {
-      Quantize<decltype(quantizer)>(values, x.cols, reinterpret_cast<uint16_t*>(out.data));
-    });
-  } else if (floats.data != out.data) {
-    NarrowMap(target, out.dtype)(floats, out);
-  }
+  if (x.dtype == SLUICE_F32 || out.dtype == SLUICE_F32) return ConvertRow(target, x, out);
+  ConvertRow(target, RowOfWords(Floats(target, x).Read(), x.cols), out);
 }
 
 }  // namespace
 
-void Convert(const Target& target, const Team& team, const Matrix& x, const Matrix& out) {
-  if (x.rows > 1 && x.Dense() && out.Dense()) return Convert(target, team, x.Flat(), out.Flat());
-  const size_t across = DivCeil(x.cols, kPieceCols);
-  const size_t pieces = x.rows * across;
-  const size_t per_task = kTaskValues / std::min(x.cols, kPieceCols);
-  team.If(pieces > per_task).Run([&](Worker& worker) {
-    worker.Phase(DivCeil(pieces, per_task), [&](size_t task) {
-      for (size_t i = task * per_task; i < std::min(pieces, (task + 1) * per_task); ++i) {
-        const size_t col = i % across * kPieceCols;
-        const auto piece = [&](const Matrix& m) {
-          return m.Rows(i / across, 1).Cols(col, std::min(kPieceCols, m.cols - col));
-        };
-        ConvertPiece(target, piece(x), piece(out));
-      }
+void ConvertRow(const Target& target, const Matrix& x, const Matrix& out) {
+  if (IsBlockFormat(x.dtype)) {
+    scalar::host::WithFormat(x.dtype, [&](auto f) {
+      Decode<decltype(f)>(x.data, x.cols, reinterpret_cast<float*>(out.data));
     });
+  } else if (IsBlockFormat(out.dtype)) {
+    WithQuantizer(out.dtype, [&](auto quantizer) {
+      Quantize<decltype(quantizer)>(reinterpret_cast<const float*>(x.data), x.cols,
+                                    reinterpret_cast<uint16_t*>(out.data));
+    });
+  } else if (x.dtype != SLUICE_F32) {
+    WidenMap(target, x.dtype)(x, out);
+  } else {
+    NarrowMap(target, out.dtype)(x, out);
+  }
+}
+
+void Convert(Queue& queue, const Matrix& x, const RowList& from, const Matrix& out,
+             const RowList& to) {
+  if (from.count + to.count == 0 && x.rows > 1 && x.Dense() && out.Dense()) {
+    return Convert(queue, x.Flat(), from, out.Flat(), to);
+  }
+  const auto check = [=] {
+    from.Check("rows", /*may_skip=*/false);
+    to.Check("rows", /*may_skip=*/true);
+  };
+  const Pieces pieces(from.count != 0 ? out : x);
+  queue.ForEach(pieces.count(), pieces.values(), check, [=, &target = queue.target](size_t i) {
+    const size_t row = pieces.RowOf(i);
+    if (to.count != 0 && to.rows[row] < 0) return;
+    ConvertPiece(target, pieces.Of(x, i, from.count != 0 ? from.rows[row] : row),
+                 pieces.Of(out, i, to.count != 0 ? to.rows[row] : row));
   });
 }
 

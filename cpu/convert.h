@@ -1,14 +1,16 @@
-// sluice_convert on the CPU.
+// sluice_convert, sluice_gather and sluice_scatter on the CPU.
 #ifndef SLUICE_CPU_CONVERT_H_
 #define SLUICE_CPU_CONVERT_H_
 
 #include "backend/matrix.h"
-#include "cpu/targets.h"
-#include "cpu/threads/team.h"
+#include "backend/steps.h"
+#include "cpu/queue.h"
 
 namespace sluice::cpu {
 
-void Convert(const Target& target, const Team& team, const Matrix& x, const Matrix& out);
+// out[to[i]] = x[from[i]]. At most one of the lists is given, and the other counts up from 0.
+void Convert(Queue& queue, const Matrix& x, const RowList& from, const Matrix& out,
+             const RowList& to);
 
 }  // namespace sluice::cpu
 

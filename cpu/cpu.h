@@ -8,6 +8,7 @@
 
 #include "backend/backend.h"
 #include "backend/layers.h"
+#include "backend/steps.h"
 
 namespace sluice::cpu {
 
@@ -19,6 +20,15 @@ const char* TargetName(size_t index);
 
 // Why the target of this lower-case name is not among them, or null if Highway has no such target.
 const char* WhyUnavailable(const char* name);
+
+struct Recording;
+struct RecordingDeleter {
+  void operator()(const Recording* recording) const;
+};
+using RecordingPtr = std::unique_ptr<Recording, RecordingDeleter>;
+
+// As sluice_recording_phases.
+size_t PhasesOf(const Recording& recording);
 
 class Cpu : public Backend {
  public:
@@ -33,13 +43,38 @@ class Cpu : public Backend {
                              const sluice_weights_options& options) = 0;
   // As sluice_stack_linear.
   virtual void RunHeads(const Stack& stack, const Heads& x, const Heads& out) = 0;
+
+  // No sequence's `out` is empty.
+  virtual void Attend(const Attention* sequences, size_t count) = 0;
+  virtual void ReserveAttention(size_t heads, size_t size) = 0;
+
+  // As in cpu/convert.h and cpu/rows/steps.h.
+  virtual void ConvertRows(const Matrix& x, const RowList& from, const Matrix& out,
+                           const RowList& to) = 0;
+  virtual void RunNorm(const Norm& norm) = 0;
+  virtual void RunAdd(const Matrix& x, const Matrix& y, const Matrix& out) = 0;
+  virtual void RunScale(float factor, float cap, const Matrix& x, const Matrix& out) = 0;
+  virtual void RunAngles(const sluice_angle_options& options, const int32_t* positions,
+                         const Matrix& out) = 0;
+  virtual void RunRope(const Rope& rope) = 0;
+  virtual void RunRouter(const TopK& router) = 0;
+  virtual void RunTasks(size_t count, sluice_task task, void* data) = 0;
+
+  // Between these two, every operation is recorded. The second stops that even if it fails.
+  virtual void BeginRecording() = 0;
+  virtual RecordingPtr EndRecording(bool wanted) = 0;
+  virtual bool IsRecording() const = 0;
+  // Only while recording: `object` then lives as long as the recording.
+  virtual void Keep(std::shared_ptr<const void> object) = 0;
+  virtual void Replay(const Recording& recording) = 0;
 };
 
 // As sluice_weights_slice, for weights that a Cpu made.
 std::unique_ptr<Weights> SliceWeights(const Weights& weights, size_t first, size_t outputs,
                                       const float* bias);
 
-void DestroyStack(const Stack* stack);
+// Destroys it, if that was its last owner.
+void ReleaseStack(const Stack* stack);
 // Writes one of the original matrices to host memory.
 void ReadStack(const Stack& stack, size_t index, const Matrix& out);
 

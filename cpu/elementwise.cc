@@ -9,8 +9,6 @@
 namespace sluice::cpu {
 namespace {
 
-// Waking a team costs a few microseconds, in which one thread maps about 10,000 elements.
-constexpr size_t kParallelElements = size_t{1} << 15;
 constexpr size_t kTasksPerThread = 8;
 
 // An output this large will have left the caches before anyone reads it. Non-temporal stores avoid
@@ -46,10 +44,9 @@ void MapNonTemporal(const Map& map, const Matrix& x, const Matrix& up, const Mat
   hwy::FlushStream();
 }
 
-void SplitAmongThreads(const Team& team, const Map& map, const Matrix& x, const Matrix& up,
+void SplitAmongThreads(Queue& queue, const Map& map, const Matrix& x, const Matrix& up,
                        const Matrix& out) {
   const size_t elements = x.rows * x.cols;
-  if (elements < kParallelElements) return map(x, up, out);
   // Non-temporal stores gain nothing in place, where the lines are read anyway, nor for the 16-bit
   // types, which are bound by arithmetic.
   const bool non_temporal = out.dtype == SLUICE_F32 &&
@@ -58,11 +55,11 @@ void SplitAmongThreads(const Team& team, const Map& map, const Matrix& x, const 
 
   // A task is a piece of one long row, or several short rows.
   const size_t task_elements =
-      RoundUp(std::max(kParallelElements / 4, elements / (team.size() * kTasksPerThread)), 1024);
+      RoundUp(std::max(kTaskValues, elements / (queue.team.size() * kTasksPerThread)), 1024);
   const size_t task_cols = std::min(x.cols, task_elements);
   const size_t task_rows = task_elements / task_cols;
   const size_t across = DivCeil(x.cols, task_cols);
-  team.Run([&](Worker& worker) {
+  queue.Submit({0, 0, elements >= kParallelValues}, [=](Worker& worker, Scratch /*none*/) {
     worker.Phase(DivCeil(x.rows, task_rows) * across, [&](size_t task) {
       const size_t row = task / across * task_rows;
       const size_t col = task % across * task_cols;
@@ -70,6 +67,7 @@ void SplitAmongThreads(const Team& team, const Map& map, const Matrix& x, const 
         return m.Rows(row, std::min(task_rows, m.rows - row))
             .Cols(col, std::min(task_cols, m.cols - col));
       };
+      worker.Note(piece(x).rows * piece(x).cols);
       non_temporal ? MapNonTemporal(map, piece(x), piece(up), piece(out))
                    : map(piece(x), piece(up), piece(out));
     });
@@ -89,12 +87,11 @@ void Map::operator()(const Matrix& x, const Matrix& up, const Matrix& out) const
   }
 }
 
-void MapInParallel(const Team& team, const Map& map, const Matrix& x, const Matrix& up,
-                   const Matrix& out) {
+void RunMap(Queue& queue, const Map& map, const Matrix& x, const Matrix& up, const Matrix& out) {
   if (x.Dense() && up.Dense() && out.Dense()) {
-    SplitAmongThreads(team, map, x.Flat(), up.Flat(), out.Flat());
+    SplitAmongThreads(queue, map, x.Flat(), up.Flat(), out.Flat());
   } else {
-    SplitAmongThreads(team, map, x, up, out);
+    SplitAmongThreads(queue, map, x, up, out);
   }
 }
 

@@ -5,8 +5,8 @@
 #include "backend/backend.h"
 #include "backend/matrix.h"
 #include "cpu/contracts/elementwise.h"
+#include "cpu/queue.h"
 #include "cpu/targets.h"
-#include "cpu/threads/team.h"
 
 namespace sluice::cpu {
 
@@ -39,9 +39,8 @@ inline Map NarrowMap(const Target& target, sluice_dtype to) {
   return {target.maps[FloatIndex(to)].narrow, target.map_step(), {}};
 }
 
-// The same as map(x, up, out), shared among the team if it is large enough to repay that.
-void MapInParallel(const Team& team, const Map& map, const Matrix& x, const Matrix& up,
-                   const Matrix& out);
+// The stage of map(x, up, out).
+void RunMap(Queue& queue, const Map& map, const Matrix& x, const Matrix& up, const Matrix& out);
 
 }  // namespace sluice::cpu
 

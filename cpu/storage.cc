@@ -17,6 +17,7 @@ class StoredLayer final : public CpuWeights {
               const sluice_weights_options& options)
       : CpuWeights(target, {matrix}, options) {
     CopyBias(options.bias);
+    if (options.borrowed_bias != nullptr) SetBiases(RowOfWords(options.borrowed_bias, outputs));
     if (options.storage == SLUICE_BORROW || matrix.Empty()) return;
     packed_ = std::make_shared<Buffer>();
     packed_->Reserve(PackedBytes(), "packed weights");
@@ -46,7 +47,7 @@ class StoredLayer final : public CpuWeights {
 struct StoredStack : Stack {
   StoredStack(Buffer&& own, const Target& target, const Matrices& matrices,
               const sluice_weights_options& options)
-      : Stack{&layers, matrices.count, {}, {}},
+      : Stack{&layers, matrices.count, {}, {}, {1}},
         memory(std::move(own)),
         layers(target, matrices, options) {}
 
@@ -78,7 +79,7 @@ Stack* CreateStack(const Target& target, const Team& team, const Matrices& matri
                  "a stack");
   std::byte* const start = memory.data();
   std::unique_ptr<Stack, void (*)(const Stack*)> owner(
-      new (start) StoredStack(std::move(memory), target, matrices, options), DestroyStack);
+      new (start) StoredStack(std::move(memory), target, matrices, options), ReleaseStack);
   auto& stack = static_cast<StoredStack&>(*owner);
   if (packs) {
     stack.layers.Pack(team, matrices, start + kOwnBytes);
@@ -92,7 +93,8 @@ Stack* CreateStack(const Target& target, const Team& team, const Matrices& matri
   return owner.release();
 }
 
-void DestroyStack(const Stack* stack) {
+void ReleaseStack(const Stack* stack) {
+  if (--stack->owners != 0) return;
   auto* stored = const_cast<StoredStack*>(static_cast<const StoredStack*>(stack));
   const Buffer memory = std::move(stored->memory);
   stored->~StoredStack();

@@ -21,6 +21,7 @@ namespace sluice::cpu {
   size_t GetLanes();                                                   \
   const MapKernels* Maps();                                            \
   extern const SoftmaxKernel kSoftmaxes[kFloatTypes];                  \
+  extern const RowKernels kRows;                                       \
   extern const ScalingKernels kScaling;                                \
   extern const AttentionKernels kAttention;                            \
   KernelsOf FloatKernels, KernelsForBlocksOf32, KernelsForBlocksOf256; \
@@ -40,6 +41,7 @@ struct Built {
      to.lanes = space::GetLanes();                                               \
      to.maps = space::Maps();                                                    \
      to.softmaxes = space::kSoftmaxes;                                           \
+     to.rows = &space::kRows;                                                    \
      to.scaling = &space::kScaling;                                              \
      to.attention = &space::kAttention;                                          \
      to.matmuls = [](sluice_dtype dtype) {                                       \

@@ -8,6 +8,7 @@
 #include "cpu/contracts/attention.h"
 #include "cpu/contracts/elementwise.h"
 #include "cpu/contracts/matmul.h"
+#include "cpu/contracts/rows.h"
 #include "cpu/contracts/scaling.h"
 #include "cpu/contracts/softmax.h"
 
@@ -22,6 +23,7 @@ struct Target {
   char name[24];
   const MapKernels* maps;          // indexed by FloatIndex
   const SoftmaxKernel* softmaxes;  // likewise
+  const RowKernels* rows;
   const ScalingKernels* scaling;
   const AttentionKernels* attention;
   KernelsOf* matmuls;

@@ -111,15 +111,14 @@ void CpuWeights::Pack(const Team& team, const Matrices& source, std::byte* memor
   data_ = memory;
   stride_ = PackedStride();
   matrix_stride_ = PackedBytes();
-  team.If(source.count * matrix_stride_ >= kParallelBytes).Run([&](Worker& worker) {
-    worker.Phase(source.count * Pieces(), [&](size_t task) {
-      const size_t matrix = task / Pieces(), piece = task % Pieces();
-      const PanelSource from = PieceOf(source[matrix], piece);
-      std::byte* to = At(matrix, piece * target_.panel_width());
-      if (kernels_->packing.pack != nullptr) return kernels_->packing.pack(from, to);
-      CopyRows({from.data, from.outputs, inputs, from.output_bytes, dtype},
-               {to, from.outputs, inputs, stride_, dtype});
-    });
+  const bool parallel = source.count * matrix_stride_ >= kParallelBytes;
+  RunTasks(team, parallel, source.count * Pieces(), [&](size_t task) {
+    const size_t matrix = task / Pieces(), piece = task % Pieces();
+    const PanelSource from = PieceOf(source[matrix], piece);
+    std::byte* to = At(matrix, piece * target_.panel_width());
+    if (kernels_->packing.pack != nullptr) return kernels_->packing.pack(from, to);
+    CopyRows({from.data, from.outputs, inputs, from.output_bytes, dtype},
+             {to, from.outputs, inputs, stride_, dtype});
   });
 }
 

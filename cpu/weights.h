@@ -9,8 +9,8 @@
 #include "backend/layers.h"
 #include "cpu/contracts/matmul.h"
 #include "cpu/row_scaling.h"
+#include "cpu/stage.h"
 #include "cpu/targets.h"
-#include "cpu/threads/team.h"
 
 namespace sluice::cpu {
 

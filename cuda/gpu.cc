@@ -103,6 +103,7 @@ class CudaBackend final : public Gpu {
                          const sluice_weights_options& options) const override {
     if (options.transposed != 0) return "takes no transposed weights; give it [outputs, inputs]";
     if (options.interleaved != 0) return "takes no interleaved weights; give it gate and up apart";
+    if (options.borrowed_bias != nullptr) return "cannot borrow a bias; give it as bias";
     if (options.storage != SLUICE_BORROW || matrix.memory == SLUICE_CUDA) return nullptr;
     return "cannot borrow host memory; pack the matrix, or put it in CUDA memory";
   }

@@ -63,6 +63,7 @@ sluice_status sluice_convert(sluice_context* context, const sluice_matrix* x,
     Require("context", context);
     const Argument in = CheckMatrix("x", x, sluice::Role::kWeights);
     const Argument result = CheckMatrix("out", out, sluice::Role::kWeights);
+    sluice::CheckSameShape(in, result);
     sluice::CheckConversion(in, result);
     sluice::Backend& backend = context->BackendFor({&in, &result});
     if (!result.Empty()) backend.Convert(in, result);

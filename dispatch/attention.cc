@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <vector>
 
 #include "dispatch/checks.h"
 #include "dispatch/context.h"
@@ -50,22 +51,6 @@ void CheckOutIsApart(const HeadsArgument& q, const HeadsArgument& k, const Heads
   }
 }
 
-// `count` 32-bit values, or null.
-void CheckArray(const char* name, const void* values, size_t count, const Heads& out) {
-  const auto address = reinterpret_cast<uintptr_t>(values);
-  if (address % 4 != 0) {
-    Fail(SLUICE_INVALID_ARGUMENT, "%s is at %p, which is misaligned for 32-bit values", name,
-         values);
-  }
-  if (values == nullptr) return;
-  if (count > std::min<size_t>(PTRDIFF_MAX, UINTPTR_MAX - address) / 4) {
-    Fail(SLUICE_INVALID_ARGUMENT, "%s has %zu values, whose total size overflows", name, count);
-  }
-  if (Overlap(out, RowOfWords(values, count))) {
-    Fail(SLUICE_INVALID_ARGUMENT, "out overlaps %s", name);
-  }
-}
-
 Matrix CheckMask(const sluice_matrix* given, const HeadsArgument& q, size_t key_count,
                  const Heads& out) {
   if (given == nullptr) return {};
@@ -80,24 +65,14 @@ Matrix CheckMask(const sluice_matrix* given, const HeadsArgument& q, size_t key_
   return mask;
 }
 
-// Fails if an entry is past the cache's end. Returns whether any is negative.
-bool CheckKeyList(const int32_t* keys, size_t count, size_t tokens) {
-  int32_t least = 0;
-  int32_t greatest = -1;
-  for (size_t j = 0; j < count; ++j) {  // without an early exit, so that it is vectorized
-    least = std::min(least, keys[j]);
-    greatest = std::max(greatest, keys[j]);
-  }
-  if (greatest >= static_cast<int64_t>(tokens)) {
-    Fail(SLUICE_INVALID_ARGUMENT, "keys[%td] is %d, but k has %zu tokens",
-         std::find(keys, keys + count, greatest) - keys, greatest, tokens);
-  }
-  return least < 0;
-}
-
-void Attend(sluice_context& context, const sluice_attention_options& options,
-            const HeadsArgument& q, const HeadsArgument& k, const HeadsArgument& v,
-            const HeadsArgument& out) {
+Attention CheckSequence(sluice_context& context, const sluice_attention_options* given,
+                        const sluice_heads* given_q, const sluice_heads* given_k,
+                        const sluice_heads* given_v, const sluice_heads* given_out) {
+  const sluice_attention_options options = ReadOptions(given);
+  const HeadsArgument q = CheckHeads("q", given_q, Role::kValues);
+  const HeadsArgument k = CheckHeads("k", given_k, Role::kCache);
+  const HeadsArgument v = CheckHeads("v", given_v, Role::kCache);
+  const HeadsArgument out = CheckHeads("out", given_out, Role::kValues);
   CheckShapes(q, k, v, out);
   const Argument first[] = {q.First(), k.First(), v.First(), out.First()};
   for (const Argument& other : first) CheckSameMemory(first[0], other);
@@ -110,38 +85,86 @@ void Attend(sluice_context& context, const sluice_attention_options& options,
   CheckArray("sinks", options.sinks, q.heads, out);
   CheckArray("keys", options.keys, key_count, out);
   const Matrix mask = CheckMask(options.mask, q, key_count, out);
-  const bool some_keys_negative = options.keys != nullptr && q.memory == SLUICE_HOST &&
-                                  CheckKeyList(options.keys, key_count, k.tokens);
+  context.BackendFor({&first[0], &first[1], &first[2], &first[3]});
+  context.CpuFor("attention", first[0]);
 
-  Backend& backend = context.BackendFor({&first[0], &first[1], &first[2], &first[3]});
-  if (out.Empty()) return;
   const auto usual_scale = static_cast<float>(1 / std::sqrt(std::max<double>(q.size, 1)));
-  backend.Attend({q, k, v, out, options.scale != 0 ? options.scale : usual_scale, options.softcap,
-                  options.causal != 0, options.precision, options.begin, options.end, mask,
-                  options.slopes, options.sinks, options.keys, some_keys_negative,
-                  k.tokens == 0 ? 0 : key_count});
+  Attention a{};
+  a.q = q;
+  a.k = k;
+  a.v = v;
+  a.out = out;
+  a.scale = options.scale != 0 ? options.scale : usual_scale;
+  a.softcap = options.softcap;
+  a.causal = options.causal != 0;
+  a.precision = options.precision;
+  a.begin = options.begin;
+  a.end = options.end;
+  a.mask = mask;
+  a.slopes = options.slopes;
+  a.sinks = options.sinks;
+  a.keys = options.keys;
+  a.key_count = key_count;
+  // The stage checks the keys too, but does not see these cases.
+  if ((out.Empty() || k.tokens == 0) && !context.IsRecording()) a.CheckKeys();
+  if (k.tokens == 0) a.key_count = 0;
+  return a;
+}
+
+// Whether `out` has a byte in common with anything of that sequence.
+bool Touches(const Heads& out, const Attention& a) {
+  const auto array = [&](const void* values, size_t count) {
+    return values != nullptr && Overlap(out, RowOfWords(values, count));
+  };
+  return Overlap(out, a.out) || Overlap(out, a.q) || Overlap(a.k, out) || Overlap(a.v, out) ||
+         Overlap(out, a.mask) || array(a.begin, a.q.tokens) || array(a.end, a.q.tokens) ||
+         array(a.slopes, a.q.heads) || array(a.sinks, a.q.heads) || array(a.keys, a.key_count);
 }
 
 }  // namespace
 }  // namespace sluice
 
-using sluice::CheckHeads;
+using sluice::Attention;
+using sluice::Fail;
 using sluice::Guard;
-using sluice::HeadsArgument;
 using sluice::Require;
-using sluice::Role;
 
 sluice_status sluice_attention(sluice_context* context, const sluice_attention_options* options,
                                const sluice_heads* q, const sluice_heads* k, const sluice_heads* v,
                                const sluice_heads* out) {
   return Guard(__func__, [&] {
     Require("context", context);
-    const sluice_attention_options read = sluice::ReadOptions(options);
-    const HeadsArgument queries = CheckHeads("q", q, Role::kValues);
-    const HeadsArgument keys = CheckHeads("k", k, Role::kCache);
-    const HeadsArgument values = CheckHeads("v", v, Role::kCache);
-    const HeadsArgument result = CheckHeads("out", out, Role::kValues);
-    sluice::Attend(*context, read, queries, keys, values, result);
+    const Attention sequence = sluice::CheckSequence(*context, options, q, k, v, out);
+    if (!sequence.out.Empty()) context->CpuFor("attention").Attend(&sequence, 1);
+  });
+}
+
+sluice_status sluice_attention_group(sluice_context* context, int32_t count,
+                                     const sluice_attention_options* const* options,
+                                     const sluice_heads* q, const sluice_heads* k,
+                                     const sluice_heads* v, const sluice_heads* out) {
+  return Guard(__func__, [&] {
+    sluice::cpu::Cpu& cpu = Require("context", context).CpuFor("attention");
+    if (count < 0 || count > int32_t{sluice::kMaxSequences}) {
+      Fail(SLUICE_INVALID_ARGUMENT, "count is %d; expected 0 to %zu", count, sluice::kMaxSequences);
+    }
+    std::vector<Attention>& all = context->sequences;
+    all.clear();
+    for (int32_t i = 0; i < count; ++i) {
+      sluice::CheckEntry("sequence", i, [&] {
+        all.push_back(sluice::CheckSequence(*context, options != nullptr ? options[i] : nullptr,
+                                            &Require("q", q) + i, &Require("k", k) + i,
+                                            &Require("v", v) + i, &Require("out", out) + i));
+        for (int32_t j = 0; j < i; ++j) {
+          if (!sluice::Touches(all[i].out, all[j]) && !sluice::Touches(all[j].out, all[i]))
+            continue;
+          Fail(SLUICE_INVALID_ARGUMENT, "it overlaps sequence %d, where one of them writes", j);
+        }
+      });
+    }
+    const auto is_empty = [](const Attention& a) { return a.out.Empty(); };
+    all.erase(std::remove_if(all.begin(), all.end(), is_empty), all.end());
+    if (!all.empty()) cpu.Attend(all.data(), all.size());
   });
 }
 
@@ -150,6 +173,6 @@ sluice_status sluice_context_reserve_attention(sluice_context* context, int64_t 
   return Guard(__func__, [&] {
     Require("context", context);
     sluice::CheckNotNegative("heads", heads, "size", size);
-    context->HostBackend().ReserveAttention(heads, size);
+    context->CpuFor("attention").ReserveAttention(heads, size);
   });
 }

@@ -19,13 +19,6 @@ bool Fits(uint64_t a, uint64_t b, uint64_t c) {
   return b <= kMaxBytes && c <= kMaxBytes && (b == 0 || a <= (kMaxBytes - c) / b);
 }
 
-void CheckSameShape(const Argument& in, const Argument& out) {
-  if (in.rows != out.rows || in.cols != out.cols) {
-    Fail(SLUICE_INVALID_ARGUMENT, "%s has shape %zu x %zu, but %s has shape %zu x %zu", in.name,
-         in.rows, in.cols, out.name, out.rows, out.cols);
-  }
-}
-
 }  // namespace
 
 void CheckMemory(const char* name, sluice_memory memory) {
@@ -97,6 +90,13 @@ Argument CheckMatrix(const char* name, const sluice_matrix* matrix, Role role) {
   return {{data, rows, cols, static_cast<size_t>(stride), m.dtype, m.memory}, name};
 }
 
+void CheckSameShape(const Argument& in, const Argument& out) {
+  if (in.rows != out.rows || in.cols != out.cols) {
+    Fail(SLUICE_INVALID_ARGUMENT, "%s has shape %zu x %zu, but %s has shape %zu x %zu", in.name,
+         in.rows, in.cols, out.name, out.rows, out.cols);
+  }
+}
+
 void CheckSameMemory(const Argument& a, const Argument& b) {
   if (a.memory != b.memory) {
     Fail(SLUICE_INVALID_ARGUMENT, "%s is in %s memory, but %s is in %s memory", a.name,
@@ -119,7 +119,6 @@ void CheckElementwise(const Argument& in, const Argument& out) {
 }
 
 void CheckConversion(const Argument& in, const Argument& out) {
-  CheckSameShape(in, out);
   CheckSameMemory(in, out);
   const bool quantizes =
       IsFloat(in.dtype) && (out.dtype == SLUICE_Q8_0 || out.dtype == SLUICE_Q4_0);
@@ -141,7 +140,7 @@ Argument CheckPerRow(const char* name, const int32_t* values, const Argument& ou
 }
 
 void CheckUntouched(const char* name, const Weights& weights, const Matrix& out) {
-  if (Overlap(weights.borrowed, out)) {
+  if (Overlap(weights.borrowed, out) || Overlap(weights.borrowed_bias, out)) {
     Fail(SLUICE_INVALID_ARGUMENT, "out overlaps the memory that %s borrows", name);
   }
 }

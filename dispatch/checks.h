@@ -21,12 +21,13 @@ void CheckAligned(const char* name, const void* data, sluice_dtype dtype);
 
 Argument CheckMatrix(const char* name, const sluice_matrix* matrix, Role role = Role::kValues);
 
+void CheckSameShape(const Argument& in, const Argument& out);
 void CheckSameMemory(const Argument& a, const Argument& b);
 
 // One shape, dtype and memory; and `out` is either `in` or apart from it.
 void CheckElementwise(const Argument& in, const Argument& out);
 
-// One shape and memory, no byte in common, and dtypes that sluice_convert has a way between.
+// One memory, no byte in common, and dtypes that sluice_convert has a way between.
 void CheckConversion(const Argument& in, const Argument& out);
 
 // One value for each row of `out`, or null; aligned, and apart from `out`.

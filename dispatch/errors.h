@@ -23,6 +23,16 @@ sluice_status Guard(const char* function, const Body& body) {
   }
 }
 
+// Runs the checks of one entry of an array. A refusal's message starts by saying which.
+template <class Checks>
+void CheckEntry(const char* kind, size_t index, const Checks& checks) {
+  try {
+    checks();
+  } catch (const Failure& failure) {
+    Fail(failure.status, "%s %zu: %s", kind, index, failure.message);
+  }
+}
+
 // `pointer`, which the caller knows as `name`, must not be NULL.
 template <class T>
 T& Require(const char* name, T* pointer) {

@@ -1,5 +1,6 @@
 #include "dispatch/heads.h"
 
+#include <algorithm>
 #include <cinttypes>
 #include <cstdint>
 
@@ -113,6 +114,21 @@ void CheckWritable(const HeadsArgument& out) {
          "%s overlaps itself: token_bytes is %zu and head_bytes is %zu, but a token spans %zu "
          "bytes and a head %zu",
          out.name, out.token_bytes, out.head_bytes, one_token, one_head);
+  }
+}
+
+void CheckArray(const char* name, const void* values, size_t count, const Heads& out) {
+  const auto address = reinterpret_cast<uintptr_t>(values);
+  if (address % 4 != 0) {
+    Fail(SLUICE_INVALID_ARGUMENT, "%s is at %p, which is misaligned for 32-bit values", name,
+         values);
+  }
+  if (values == nullptr) return;
+  if (count > std::min<size_t>(PTRDIFF_MAX, UINTPTR_MAX - address) / 4) {
+    Fail(SLUICE_INVALID_ARGUMENT, "%s has %zu values, whose total size overflows", name, count);
+  }
+  if (Overlap(out, RowOfWords(values, count))) {
+    Fail(SLUICE_INVALID_ARGUMENT, "out overlaps %s", name);
   }
 }
 

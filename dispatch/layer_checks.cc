@@ -90,7 +90,7 @@ void CheckShapes(const Ffn& ffn, const Argument& x, const Argument& out) {
   CheckEnds(x, "up", up.inputs, "down", ffn.down->outputs, out);
 }
 
-Routing CheckRouting(const sluice_routing& given, int32_t count, const Matrix& out) {
+Routing CheckRouting(const sluice_routing& given, const Matrix& out) {
   if (given.per_token < 0 || given.per_token > int64_t{kMaxExpertsPerToken}) {
     Fail(SLUICE_INVALID_ARGUMENT, "routing has per_token %" PRId64 "; expected 0 to %zu",
          given.per_token, kMaxExpertsPerToken);
@@ -105,15 +105,6 @@ Routing CheckRouting(const sluice_routing& given, int32_t count, const Matrix& o
   Require("routing's experts", routing.experts);
   CheckSlots("routing's experts", routing.experts, routing.slots(), out);
   CheckSlots("routing's weights", routing.weights, routing.slots(), out);
-  for (size_t slot = 0; slot < routing.slots(); ++slot) {
-    const int32_t expert = routing.experts[slot];
-    if (expert < Routing::kNoExpert || expert >= count) {
-      Fail(SLUICE_INVALID_ARGUMENT,
-           "routing names expert %d in slot %zu of token %zu, but count is %d; expected an index "
-           "below that, or -1",
-           expert, slot % routing.per_token, slot / routing.per_token, count);
-    }
-  }
   return routing;
 }
 

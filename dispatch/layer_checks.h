@@ -26,8 +26,8 @@ void CheckEnds(const Argument& x, const char* first, size_t inputs, const char* 
 // That an FFN's layers fit one another, and its two ends.
 void CheckShapes(const Ffn& ffn, const Argument& x, const Argument& out);
 
-// Among `count` experts. It reads the routing, which must be in host memory.
-Routing CheckRouting(const sluice_routing& given, int32_t count, const Matrix& out);
+// All but its values, which are for Routing::Check.
+Routing CheckRouting(const sluice_routing& given, const Matrix& out);
 
 }  // namespace sluice
 

@@ -1,6 +1,9 @@
 // The entry points that multiply by weights.
 
 #include "backend/layers.h"
+
+#include <vector>
+
 #include "dispatch/checks.h"
 #include "dispatch/context.h"
 #include "dispatch/errors.h"
@@ -16,6 +19,7 @@ const Weights& CheckWeights(sluice_context& context, const char* name, const slu
   const Weights& weights = *Require(name, handle).stored;
   context.CheckServes(name, weights);
   CheckUntouched(name, weights, out);
+  context.KeepAlive(*handle);
   return weights;
 }
 
@@ -29,22 +33,13 @@ Ffn CheckFfn(sluice_context& context, sluice_activation f, const Gating& gating,
   return ffn;
 }
 
-// Runs the checks of one entry of an array. A refusal's message starts by saying which.
-template <class Checks>
-void CheckEntry(const char* kind, size_t index, const Checks& checks) {
-  try {
-    checks();
-  } catch (const Failure& failure) {
-    Fail(failure.status, "%s %zu: %s", kind, index, failure.message);
-  }
-}
-
 // The last of `layers` so far, against x and the others.
 void CheckApart(const Linear* layers, size_t last, const Matrix& x) {
   const Linear& layer = layers[last];
   if (Overlap(layer.out, x)) Fail(SLUICE_INVALID_ARGUMENT, "outs[%zu] overlaps x", last);
   const auto check_untouched = [&](size_t out, size_t weights) {
-    if (Overlap(layers[weights].weights->borrowed, layers[out].out)) {
+    const Weights& of = *layers[weights].weights;
+    if (Overlap(of.borrowed, layers[out].out) || Overlap(of.borrowed_bias, layers[out].out)) {
       Fail(SLUICE_INVALID_ARGUMENT, "outs[%zu] overlaps the memory that weights[%zu] borrows", out,
            weights);
     }
@@ -147,22 +142,36 @@ sluice_status sluice_experts(sluice_context* context, sluice_activation f,
     Require("routing", routing);
     // Only now is it known that the routing is in host memory.
     sluice::cpu::Cpu& cpu = context->CpuFor("experts", in);
-    const sluice::Routing slots = sluice::CheckRouting(*routing, count, result);
-    slots.ForEachNamed(count, [&](size_t i) {
+    const sluice::Routing slots = sluice::CheckRouting(*routing, result);
+    const auto check = [&](size_t i) {
       sluice::CheckEntry("expert", i, [&] {
         sluice::CheckOnCpu("gate", experts[i].gate);
         sluice::CheckOnCpu("up", experts[i].up);
         sluice::CheckOnCpu("down", experts[i].down);
         sluice::CheckFfn(*context, f, gating, experts[i], in, result);
       });
-    });
-    if (result.Empty()) return;
-
+    };
     const auto expert = [&](size_t i) {
       const auto [gate, up, down] = experts[i];
       return sluice::ExpertLayers{gate != nullptr ? gate->stored.get() : nullptr, up->stored.get(),
                                   down->stored.get()};
     };
-    cpu.RunExperts({f, gating, {static_cast<size_t>(count), expert}, slots}, in, result);
+    const auto run = [&](const auto& at, sluice::Mixture::Known known) {
+      if (result.Empty()) return;
+      cpu.RunExperts({f, gating, {static_cast<size_t>(count), at}, known, false, slots}, in,
+                     result);
+    };
+    if (!context->IsRecording()) {
+      slots.Check(count);
+      slots.ForEachNamed(count, check);
+      return run(expert, sluice::Mixture::Known::kNamed);
+    }
+    // A replay may name any of them.
+    std::vector<sluice::ExpertLayers> all;
+    for (int32_t i = 0; i < count; ++i) {
+      check(i);
+      all.push_back(expert(i));
+    }
+    run(context->Keep([all](size_t i) { return all[i]; }), sluice::Mixture::Known::kAll);
   });
 }

@@ -66,14 +66,29 @@ Options CheckStorage(const Options& read) {
   return read;
 }
 
+// `value`, which is finite and positive, or `absent` in place of 0.
+float PositiveOr(const char* name, float value, float absent) {
+  if (!std::isfinite(value) || value < 0) {
+    Fail(SLUICE_INVALID_ARGUMENT, "%s is %g; expected a finite positive number, or 0 for %g", name,
+         value, absent);
+  }
+  return value != 0 ? value : absent;
+}
+
+void CheckWithin(const char* name, int32_t value, int32_t least, int32_t most) {
+  if (value < least || value > most) {
+    Fail(SLUICE_INVALID_ARGUMENT, "%s is %d; expected %d to %d", name, value, least, most);
+  }
+}
+
+}  // namespace
+
 void CheckSoftcap(float softcap) {
   if (!std::isfinite(softcap) || softcap < 0) {
     Fail(SLUICE_INVALID_ARGUMENT, "softcap is %g; expected a finite positive number, or 0 for none",
          softcap);
   }
 }
-
-}  // namespace
 
 sluice_context_options ReadOptions(const sluice_context_options* options) {
   const auto read = Copy(options, SLUICE_SIZE_THROUGH(sluice_context_options, pool));
@@ -92,7 +107,14 @@ sluice_context_options ReadOptions(const sluice_context_options* options) {
 }
 
 sluice_weights_options ReadOptions(const sluice_weights_options* options) {
-  return CheckStorage(Copy(options, SLUICE_SIZE_THROUGH(sluice_weights_options, precision)));
+  const auto read = Copy(options, SLUICE_SIZE_THROUGH(sluice_weights_options, precision));
+  if (read.bias != nullptr && read.borrowed_bias != nullptr) {
+    Fail(SLUICE_INVALID_ARGUMENT, "options has both bias and borrowed_bias; expected one at most");
+  }
+  if (reinterpret_cast<uintptr_t>(read.borrowed_bias) % alignof(float) != 0) {
+    Fail(SLUICE_INVALID_ARGUMENT, "borrowed_bias is misaligned for a float");
+  }
+  return CheckStorage(read);
 }
 
 sluice_stack_options ReadOptions(const sluice_stack_options* options) {
@@ -115,6 +137,59 @@ sluice_attention_options ReadOptions(const sluice_attention_options* options) {
   if (read.key_count > 0 && read.keys == nullptr) {
     Fail(SLUICE_INVALID_ARGUMENT, "key_count is %" PRId64 ", but keys is NULL", read.key_count);
   }
+  return read;
+}
+
+sluice_norm_options ReadOptions(const sluice_norm_options* options) {
+  const auto read = Copy(options, SLUICE_SIZE_THROUGH(sluice_norm_options, epsilon));
+  if (!std::isfinite(read.epsilon) || read.epsilon < 0) {
+    Fail(SLUICE_INVALID_ARGUMENT, "epsilon is %g; expected a finite number that is not negative",
+         read.epsilon);
+  }
+  if (read.sum != nullptr && read.residual == nullptr) {
+    Fail(SLUICE_INVALID_ARGUMENT, "sum is set, but residual is NULL");
+  }
+  return read;
+}
+
+sluice_rope_options ReadOptions(const sluice_rope_options* options) {
+  const auto read = Copy(options, SLUICE_SIZE_THROUGH(sluice_rope_options, first));
+  CheckFlag("neox", read.neox);
+  CheckWithin("first", read.first, 0, kMaxRopeSize);
+  return read;
+}
+
+sluice_angle_options ReadOptions(const sluice_angle_options* options) {
+  auto read = Copy(options, SLUICE_SIZE_THROUGH(sluice_angle_options, chained));
+  read.base = PositiveOr("base", read.base, 10000);
+  read.position_scale = PositiveOr("position_scale", read.position_scale, 1);
+  read.magnitude = PositiveOr("magnitude", read.magnitude, 1);
+  read.yarn = PositiveOr("yarn", read.yarn, 0);
+  read.beta_fast = PositiveOr("beta_fast", read.beta_fast, 32);
+  read.beta_slow = PositiveOr("beta_slow", read.beta_slow, 1);
+  if (read.yarn != 0 && (read.yarn_context <= 0 || read.base <= 1)) {
+    Fail(SLUICE_INVALID_ARGUMENT,
+         "yarn_context is %d and base is %g, but yarn needs a positive context and a base over 1",
+         read.yarn_context, read.base);
+  }
+  CheckFlag("yarn_unrounded", read.yarn_unrounded);
+  for (const int32_t pairs : read.sections) CheckWithin("a section", pairs, 0, kMaxRopeSize);
+  CheckWithin("section_order", read.section_order, 0, SLUICE_SECTIONS_RESTARTING);
+  CheckFlag("chained", read.chained);
+  return read;
+}
+
+sluice_route_options ReadOptions(const sluice_route_options* options) {
+  auto read = Copy(options, SLUICE_SIZE_THROUGH(sluice_route_options, scale));
+  CheckWithin("scoring", read.scoring, 0, SLUICE_SCORE_SIGMOID);
+  CheckWithin("groups", read.groups, 0, INT32_MAX);
+  read.groups = std::max(read.groups, 1);
+  if (read.groups == 1 && read.kept_groups == 0) read.kept_groups = 1;
+  CheckWithin("kept_groups", read.kept_groups, 1, read.groups);
+  CheckWithin("group_terms", read.group_terms, 0, INT32_MAX);
+  if (read.group_terms == 0) read.group_terms = 2;
+  CheckFlag("renormalise", read.renormalise);
+  read.scale = PositiveOr("scale", read.scale, 1);
   return read;
 }
 

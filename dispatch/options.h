@@ -12,8 +12,15 @@ sluice_context_options ReadOptions(const sluice_context_options* options);
 sluice_weights_options ReadOptions(const sluice_weights_options* options);
 sluice_stack_options ReadOptions(const sluice_stack_options* options);
 sluice_attention_options ReadOptions(const sluice_attention_options* options);
+sluice_norm_options ReadOptions(const sluice_norm_options* options);
+sluice_rope_options ReadOptions(const sluice_rope_options* options);
+// These two fill in the defaults.
+sluice_angle_options ReadOptions(const sluice_angle_options* options);
+sluice_route_options ReadOptions(const sluice_route_options* options);
 Gating ReadOptions(const sluice_gate_options* options);
 Softmax ReadOptions(const sluice_softmax_options* options);
+
+void CheckSoftcap(float softcap);
 
 }  // namespace sluice
 

@@ -38,7 +38,16 @@ void Router::ReleaseStream() {
   if (gpu_ != nullptr) gpu_->ReleaseStream();
 }
 
+void Router::KeepAlive(const Stack& stack) {
+  if (!IsRecording()) return;
+  ++stack.owners;
+  cpu_->Keep(std::shared_ptr<const Stack>(&stack, cpu::ReleaseStack));
+}
+
 void Router::UseGpu(const char* name, int device) {
+  if (IsRecording()) {
+    Fail(SLUICE_UNSUPPORTED, "%s needs a GPU, but the context is recording for the CPU", name);
+  }
   if (gpu_ != nullptr) {
     if (device == cuda::kAnyDevice || device == gpu_->DeviceIndex()) return;
     Fail(SLUICE_INVALID_ARGUMENT, "%s is on cuda:%d, but this context's one GPU is %s", name,
@@ -148,7 +157,8 @@ cpu::Cpu& Router::CpuFor(const char* what, const Argument& x) const {
          HostBackend().Name(), what);
   }
   if (x.memory != SLUICE_HOST) {
-    Fail(SLUICE_UNSUPPORTED, "%s is in CUDA memory, but %s run only on host memory", x.name, what);
+    Fail(SLUICE_UNSUPPORTED, "%s is in CUDA memory, but CUDA has no %s; use host memory", x.name,
+         what);
   }
   return *cpu_;
 }

@@ -23,8 +23,8 @@
 namespace sluice {
 
 struct PlacedWeights {
-  OffloadBudget::Loan loan;  // null unless they were offloaded
-  std::unique_ptr<const Weights> stored;
+  OffloadBudget::Loan loan;               // null unless they were offloaded
+  std::shared_ptr<const Weights> stored;  // with the recordings that use them
 };
 
 class Router {
@@ -54,8 +54,24 @@ class Router {
   // Likewise, and the matrices have passed BackendFor. It overwrites `layers`.
   void RunLinearGroup(Linear* layers, size_t count, const Matrix& x);
 
-  // The backend for a call on `x` that only a CPU has. `what` is "experts" or "stacks".
+  // The backend for a call on `x` that only a CPU has. `what` names such calls: "experts", say.
   cpu::Cpu& CpuFor(const char* what, const Argument& x) const;
+  cpu::Cpu& CpuFor(const char* what) const { return CpuFor(what, {{}, ""}); }
+
+  bool IsRecording() const { return cpu_->IsRecording(); }
+
+  // While recording, these keep their argument alive, or a copy of it, as long as the recording.
+  void KeepAlive(const PlacedWeights& weights) {
+    if (IsRecording()) cpu_->Keep(weights.stored);
+  }
+  void KeepAlive(const Stack& stack);
+  template <class T>
+  const T& Keep(const T& object) {
+    if (!IsRecording()) return object;
+    const auto copy = std::make_shared<const T>(object);
+    cpu_->Keep(copy);
+    return *copy;
+  }
 
  private:
   Router(const sluice_context_options& options, const Choice& choice);

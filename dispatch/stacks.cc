@@ -75,6 +75,7 @@ const Stack& CheckStack(sluice_context& context, const char* name, const sluice_
   const Stack& stack = StackOf(name, handle);
   context.CheckServes(name, *stack.weights);
   CheckKeepsStack(name, stack, out);
+  context.KeepAlive(stack);
   return stack;
 }
 
@@ -117,7 +118,8 @@ sluice_status sluice_stack_create(sluice_context* context, const sluice_matrix* 
     const sluice::Matrices matrices = sluice::CheckMatrices(matrix, count, matrix_bytes);
     const sluice_stack_options read = sluice::ReadOptions(options);
     const sluice_weights_options each{sizeof(each),   nullptr,         read.storage,
-                                      read.precision, read.transposed, read.interleaved};
+                                      read.precision, read.transposed, read.interleaved,
+                                      nullptr};
     sluice::CheckArrangement(matrix, each);
     const sluice::Matrix biases = sluice::CheckBiases(
         read.biases, matrix, matrices.count, read.transposed != 0 ? matrix.cols : matrix.rows);
@@ -127,7 +129,7 @@ sluice_status sluice_stack_create(sluice_context* context, const sluice_matrix* 
 }
 
 void sluice_stack_destroy(sluice_stack* stack) {
-  if (stack != nullptr) sluice::cpu::DestroyStack(reinterpret_cast<Stack*>(stack));
+  if (stack != nullptr) sluice::cpu::ReleaseStack(reinterpret_cast<Stack*>(stack));
 }
 
 sluice_status sluice_stack_read(const sluice_stack* stack, int32_t index,
@@ -170,7 +172,8 @@ sluice_status sluice_stack_experts(sluice_context* context, sluice_activation f,
     const Argument in = CheckMatrix("x", x);
     const Argument result = CheckMatrix("out", out);
     sluice::cpu::Cpu& cpu = context->CpuFor("stacks", in);
-    const size_t count = sluice::StackOf("up", up).count;
+    const bool linear = gate == nullptr && up == nullptr;
+    const size_t count = (linear ? sluice::StackOf("down", down) : sluice::StackOf("up", up)).count;
     const auto layers = [&](const char* name, const sluice_stack* handle) {
       const Stack& stack = sluice::CheckStack(*context, name, handle, result);
       if (stack.count != count) {
@@ -180,13 +183,23 @@ sluice_status sluice_stack_experts(sluice_context* context, sluice_activation f,
       return stack.weights;
     };
     const sluice::Ffn ffn{f, gating, gate != nullptr ? layers("gate", gate) : nullptr,
-                          layers("up", up), layers("down", down)};
-    sluice::CheckShapes(ffn, in, result);
-    const sluice::Routing slots =
-        sluice::CheckRouting(Require("routing", routing), static_cast<int32_t>(count), result);
-    const auto expert = [&](size_t i) {
+                          linear ? nullptr : layers("up", up), layers("down", down)};
+    if (linear) {
+      sluice::CheckEnds(in, "down", ffn.down->inputs, "down", ffn.down->outputs, result);
+    } else {
+      sluice::CheckShapes(ffn, in, result);
+    }
+    const sluice::Routing slots = sluice::CheckRouting(Require("routing", routing), result);
+    if (result.Empty()) return context->IsRecording() ? void() : slots.Check(count);
+    const auto expert = [ffn](size_t i) {
       return sluice::ExpertLayers{ffn.gate, ffn.up, ffn.down, i};
     };
-    if (!result.Empty()) cpu.RunExperts({f, gating, {count, expert}, slots}, in, result);
+    cpu.RunExperts({f,
+                    gating,
+                    {count, context->Keep(expert)},
+                    sluice::Mixture::Known::kAllAlike,
+                    linear,
+                    slots},
+                   in, result);
   });
 }

@@ -108,7 +108,7 @@ class Trial {
     std::vector<uint16_t> bits(kSide * layer.inputs);
     const Matrix matrix = View(bits, kSide, layer.inputs, dtype);
     FillWeights(matrix);
-    const sluice_weights_options options{0, nullptr, SLUICE_PACK, precision, 0, 0};
+    const sluice_weights_options options{0, nullptr, SLUICE_PACK, precision, 0, 0, nullptr};
     const auto on_cpu = cpu_.CreateWeights(matrix, options);
     const auto on_gpu = gpu_.CreateWeights(matrix, options);
     const auto layers = [&](Backend& on, const Matrix& x, const Matrix& out) {

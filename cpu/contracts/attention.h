@@ -18,6 +18,7 @@
 
 #include "backend/attention.h"
 #include "backend/buffer.h"
+#include "cpu/contracts/carver.h"
 #include "cpu/contracts/common.h"
 #include "cpu/contracts/matmul.h"
 
@@ -27,6 +28,9 @@ namespace sluice::cpu {
 // among kListKeys at a time. A task has at most kMaxFewRows rows.
 inline constexpr size_t kStripKeys = 32;
 inline constexpr size_t kListKeys = 256;
+// Up to this many keys, it lists them all at once, and its chunks count only the visible ones. A
+// query's bits then depend neither on where its keys lie in the cache, nor on the other queries.
+inline constexpr size_t kShortKeys = 512;
 inline constexpr size_t kMaxFewRows = 128;
 inline constexpr size_t kMaxFewQueries = 2 * kMaxLanes;
 // Heads of one group that share each load of a key or value.
@@ -90,25 +94,6 @@ struct VisibilityMap {
   Visibility* flags;
 };
 
-// Hands out consecutive arrays, each on a cache line. Without memory, it only adds up their sizes.
-class Carver {
- public:
-  explicit Carver(std::byte* memory = nullptr) : memory_(memory) {}
-
-  template <class T>
-  T* Take(size_t rows, size_t cols = 1) {
-    T* array = memory_ != nullptr ? reinterpret_cast<T*>(memory_ + bytes_) : nullptr;
-    const size_t padded = SaturatingMulAdd(SaturatingMulAdd(rows, cols), sizeof(T), kCacheLine - 1);
-    bytes_ = SaturatingMulAdd(padded / kCacheLine, kCacheLine, bytes_);
-    return array;
-  }
-  size_t bytes() const { return bytes_; }
-
- private:
-  std::byte* memory_;
-  size_t bytes_ = 0;
-};
-
 // Values in a block of Q8_0 or Q4_0.
 inline constexpr size_t kCacheBlockValues = 32;
 
@@ -125,12 +110,12 @@ struct StripScales {
   float floats[kStripKeys];
 };
 
-// One query's visible keys, among kListKeys. It is padded to whole strips with hidden copies of the
-// last.
+// One query's visible keys, among kListKeys or kShortKeys. It is padded to whole strips with hidden
+// copies of the last.
 struct alignas(kCacheLine) KeyList {
-  size_t key_offsets[kListKeys];  // in bytes, from token 0
-  size_t value_offsets[kListKeys];
-  float bias[kListKeys];
+  size_t key_offsets[kShortKeys];  // in bytes, from token 0
+  size_t value_offsets[kShortKeys];
+  float bias[kShortKeys];
   size_t count;
 };
 
@@ -194,9 +179,10 @@ struct ManyTask {
 // What the tasks of a call share.
 struct AttentionPlan {
   const Attention& attention;
-  KeyParts chunks;    // for many queries, whole cells
-  Partials partials;  // without memory if many queries have one chunk: they then write `out`
-  VisibilityMap map;  // only for many queries
+  KeyParts chunks;           // for many queries, whole cells
+  bool counts_visible_keys;  // see kShortKeys
+  Partials partials;         // without memory if many queries have one chunk: they then write `out`
+  VisibilityMap map;         // only for many queries
 };
 
 struct AttentionKernels {

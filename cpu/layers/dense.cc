@@ -25,12 +25,12 @@ constexpr BlockLimits kLimits{kMaxRegionRows, size_t{32} << 20};
 // The layers that read x. Those with the same encoding share their tokens.
 class InputLayers {
  public:
-  void Add(const CpuWeights& layer) {
-    size_t first = 0;
-    while (first < size_ && !SameEncoding(*operands_[first].weights, layer)) ++first;
-    if (first == size_) token_bytes_ = SaturatingMulAdd(1, TokenBytes(layer), token_bytes_);
-    first_alike_[size_] = first;
-    operands_[size_++].weights = &layer;
+  InputLayers(const Linear* layers, size_t count) {
+    for (size_t i = 0; i < count; ++i) Add(OnCpu(*layers[i].weights));
+  }
+  explicit InputLayers(const Ffn& ffn) {
+    Add(OnCpu(*ffn.up));
+    if (ffn.gate != nullptr) Add(OnCpu(*ffn.gate));
   }
 
   // For one token in every encoding.
@@ -38,83 +38,86 @@ class InputLayers {
 
   void TakeTokens(size_t rows, std::byte*& next) {
     for (size_t i = 0; i < size_; ++i) {
-      operands_[i].tokens = first_alike_[i] == i
-                                ? cpu::TakeTokens(*operands_[i].weights, rows, next).tokens
-                                : operands_[first_alike_[i]].tokens;
+      tokens_[i] = first_alike_[i] == i ? cpu::TakeTokens(*layers_[i], rows, next).tokens
+                                        : tokens_[first_alike_[i]];
     }
   }
 
   // The phase that fills the tokens.
-  void Load(Worker& worker, const WorkerScratch& own, const Matrix& x) const {
-    worker.Phase(DivCeil(x.rows, kRowsPerTask), [&](size_t task) {
-      const size_t row = task * kRowsPerTask;
-      const Matrix rows = x.Rows(row, std::min(kRowsPerTask, x.rows - row));
+  void Load(Worker& worker, const LayerScratch& own, const Matrix& x) const {
+    const size_t task_rows = RowsPerLoad(x.cols);
+    worker.Phase(DivCeil(x.rows, task_rows), [&](size_t task) {
+      const size_t row = task * task_rows;
+      const Matrix rows = x.Rows(row, std::min(task_rows, x.rows - row));
       for (size_t i = 0; i < size_; ++i) {
-        if (first_alike_[i] == i) LoadTokens(rows, operands_[i].FromRow(row), own.buffers);
+        if (first_alike_[i] != i) continue;
+        worker.Note(rows.rows * rows.cols);
+        LoadTokens(rows, (*this)[i].FromRow(row), own.buffers);
       }
     });
   }
 
-  const Operand& operator[](size_t index) const { return operands_[index]; }
+  Operand operator[](size_t index) const { return {layers_[index], tokens_[index]}; }
 
  private:
+  void Add(const CpuWeights& layer) {
+    size_t first = 0;
+    while (first < size_ && !SameEncoding(*layers_[first], layer)) ++first;
+    if (first == size_) token_bytes_ = SaturatingMulAdd(1, TokenBytes(layer), token_bytes_);
+    first_alike_[size_] = first;
+    layers_[size_++] = &layer;
+  }
+
   size_t size_ = 0;
   size_t token_bytes_ = 0;
-  Operand operands_[kMaxGroupLayers];
+  // Only the first size_ of these are set.
+  const CpuWeights* layers_[kMaxGroupLayers];
+  Tokens tokens_[kMaxGroupLayers];
   size_t first_alike_[kMaxGroupLayers];  // the first layer with the same encoding
 };
 
 }  // namespace
 
-void RunLinears(const Team& team, Buffer& scratch, const Linear* layers, size_t count,
-                const Matrix& x) {
-  InputLayers inputs;
-  size_t multiply_adds = 0;
+void RunLinears(Queue& queue, const Linear* given, size_t count, const Matrix& x) {
+  Demand demand;
+  demand.limits = kLimits;
+  demand.slot_bytes = InputLayers(given, count).token_bytes();
+  demand.tile_rows = OnCpu(*given[0].weights).kernel(x.rows).tile_rows;
   for (size_t i = 0; i < count; ++i) {
-    inputs.Add(OnCpu(*layers[i].weights));
-    multiply_adds = SaturatingMulAdd(layers[i].out.cols, x.cols, multiply_adds);
+    demand.multiply_adds_per_slot =
+        SaturatingMulAdd(given[i].out.cols, x.cols, demand.multiply_adds_per_slot);
   }
-  const size_t tile_rows = inputs[0].weights->kernel(x.rows).tile_rows;
-  const Plan plan(team,
-                  {kLimits,
-                   {inputs.token_bytes(), 0},
-                   1,
-                   tile_rows,
-                   multiply_adds,
-                   CrossesRows(x, layers[0].out)},
-                  x, scratch);
-  std::byte* next = plan.shared();
-  inputs.TakeTokens(plan.block_rows(), next);
+  demand.crosses_rows = CrossesRows(x, given[0].out);
 
-  plan.Run([&](Worker& worker, const WorkerScratch& own, size_t row, const Matrix& block) {
+  const Linear* layers = queue.Keep(given, count);
+  const auto run = [=](Worker& worker, const LayerScratch& own, size_t row, const Matrix& block) {
+    InputLayers inputs(layers, count);
+    std::byte* next = own.slots;
+    inputs.TakeTokens(own.block_slots, next);
+    inputs.Load(worker, own, block);
     const auto job = [&](size_t i) {
       return OutputJob{inputs[i], 0, layers[i].out.Rows(row, block.rows)};
     };
-    inputs.Load(worker, own, block);
-    JobRunner(worker, own, plan.threads()).ComputeOutputs({count, job});
-  });
+    JobRunner(worker, own).ComputeOutputs({{count, job}});
+  };
+  Plan(queue.team.size(), demand, x).Submit(queue, run);
 }
 
-void RunFfn(const Team& team, Buffer& scratch, const Ffn& ffn, const Matrix& x, const Matrix& out) {
-  InputLayers inputs;
-  inputs.Add(OnCpu(*ffn.up));
-  if (ffn.gate != nullptr) inputs.Add(OnCpu(*ffn.gate));
+void RunFfn(Queue& queue, const Ffn& ffn, const Matrix& x, const Matrix& out) {
   const CpuWeights& down = OnCpu(*ffn.down);
-  const size_t token_bytes = SaturatingMulAdd(1, inputs.token_bytes(), TokenBytes(down));
-  const size_t multiply_adds = SaturatingMulAdd(down.inputs, x.cols + out.cols);
-  const Plan plan(team,
-                  {kLimits,
-                   {token_bytes, 0},
-                   1,
-                   down.kernel(x.rows).tile_rows,
-                   multiply_adds,
-                   CrossesRows(x, out)},
-                  x, scratch);
-  std::byte* next = plan.shared();
-  inputs.TakeTokens(plan.block_rows(), next);
-  const Operand hidden = TakeTokens(down, plan.block_rows(), next);
+  Demand demand;
+  demand.limits = kLimits;
+  demand.slot_bytes = SaturatingMulAdd(1, InputLayers(ffn).token_bytes(), TokenBytes(down));
+  demand.tile_rows = down.kernel(x.rows).tile_rows;
+  demand.multiply_adds_per_slot = SaturatingMulAdd(down.inputs, x.cols + out.cols);
+  demand.crosses_rows = CrossesRows(x, out);
 
-  plan.Run([&](Worker& worker, const WorkerScratch& own, size_t row, const Matrix& block) {
+  const auto run = [=, &down](Worker& worker, const LayerScratch& own, size_t row,
+                              const Matrix& block) {
+    InputLayers inputs(ffn);
+    std::byte* next = own.slots;
+    inputs.TakeTokens(own.block_slots, next);
+    const Operand hidden = TakeTokens(down, own.block_slots, next);
     const auto hidden_job = [&](size_t /*index*/) {
       return HiddenJob{ffn.gate != nullptr ? inputs[1] : Operand{}, inputs[0], hidden, block.rows};
     };
@@ -122,18 +125,21 @@ void RunFfn(const Team& team, Buffer& scratch, const Ffn& ffn, const Matrix& x, 
       return OutputJob{hidden, 0, out.Rows(row, block.rows)};
     };
     inputs.Load(worker, own, block);
-    JobRunner runner(worker, own, plan.threads());
-    runner.ComputeHidden({1, hidden_job}, ffn.f, ffn.gating);
-    runner.ComputeOutputs({1, output_job});
-  });
+    JobRunner runner(worker, own);
+    runner.ComputeHidden({{1, hidden_job}}, ffn.f, ffn.gating);
+    runner.ComputeOutputs({{1, output_job}});
+  };
+  Plan(queue.team.size(), demand, x).Submit(queue, run);
 }
 
-size_t MaxLayerScratch(const Team& team, size_t rows, size_t cols) {
+Needs MostLayerNeeds(size_t threads, size_t rows, size_t cols) {
+  Demand demand;
+  demand.limits = kLimits;
   // Up's inputs, gate's and the hidden vector, as f32, which is the widest encoding. That is also
   // room for a group's inputs in every encoding of one target.
-  const SlotNeeds slot{SaturatingMulAdd(3, TokenBytes(InputEncoding(), cols)), 0};
-  return Plan::MaxBytes(team, kLimits, slot, kMaxTileRows, rows,
-                        SaturatingMulAdd(rows, SaturatingMulAdd(cols, sizeof(float))));
+  demand.slot_bytes = SaturatingMulAdd(3, TokenBytes(InputEncoding(), cols));
+  return Plan::MostNeeds(threads, demand, kMaxTileRows, rows,
+                         SaturatingMulAdd(rows, SaturatingMulAdd(cols, sizeof(float))));
 }
 
 }  // namespace sluice::cpu

@@ -4,8 +4,8 @@
 //   experts   7  3    3  -1   7  3       batch 0: expert 7, tokens 0 and 2,    rows 0 and 1
 //   batch     0  1    1   -   0  1       batch 1: expert 3, tokens 0, 1 and 2, rows 2 to 4
 //
-// It takes one pass over the slots, whatever the number of experts. That is so short that every
-// worker makes its own copy, and none waits for another to do it.
+// It takes one pass over the slots, whatever the number of experts. The leader makes it, in the
+// shared scratch.
 #ifndef SLUICE_CPU_LAYERS_EXPERT_BATCHES_H_
 #define SLUICE_CPU_LAYERS_EXPERT_BATCHES_H_
 
@@ -40,7 +40,7 @@ class ExpertBatches {
   // `memory` has kBytesPerSlot for each slot of `routing`, whose experts are below `count`.
   ExpertBatches(const Routing& routing, size_t count, std::byte* memory);
 
-  size_t size() const { return size_; }
+  const uint32_t& size() const { return size_; }
   const Batch& operator[](size_t index) const { return batches_[index]; }
   const Place& PlaceOf(size_t slot) const { return places_[slot]; }
 

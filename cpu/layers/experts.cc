@@ -6,10 +6,13 @@
 //   ComputeOutputs   down(hidden), for every batch                       -> results, in f32
 //   Combine          the weighted sum of each token's results, in order  -> out
 //
+// Experts that have only `down` skip the second.
+//
 // The results would be most of the scratch. So the last two phases take a band of the columns at a
 // time, which still reads each weight once, and keeps the results in the cache.
 
 #include <algorithm>
+#include <new>
 
 #include "cpu/elementwise.h"
 #include "cpu/layers.h"
@@ -25,7 +28,7 @@ namespace {
 constexpr size_t kMaxReservedPerToken = 256;
 // The results of one band.
 constexpr size_t kMaxResultBytes = size_t{8} << 20;
-// The columns in one task of Combine, so that even one token's sum is shared among threads.
+// The most columns in one task of Combine, so that even one token's sum is shared among threads.
 constexpr size_t kCombinedCols = 256;
 
 bool GateHasOwnInputs(const ExpertLayers& expert) {
@@ -34,6 +37,7 @@ bool GateHasOwnInputs(const ExpertLayers& expert) {
 
 // For one slot's inputs and hidden vector.
 size_t TokenBytesOf(const ExpertLayers& expert) {
+  if (expert.up == nullptr) return TokenBytes(OnCpu(*expert.down));
   const size_t bytes =
       SaturatingMulAdd(1, TokenBytes(OnCpu(*expert.up)), TokenBytes(OnCpu(*expert.down)));
   return GateHasOwnInputs(expert) ? SaturatingMulAdd(1, TokenBytes(OnCpu(*expert.gate)), bytes)
@@ -62,21 +66,28 @@ struct SharedScratch {
 // One worker's way through one row block.
 class RowBlock {
  public:
-  RowBlock(Worker& worker, const WorkerScratch& own, const SharedScratch& shared,
+  RowBlock(Worker& worker, const LayerScratch& own, const SharedScratch& shared,
            const Mixture& mixture, const Routing& routing)
       : worker_(worker),
         own_(own),
         shared_(shared),
         mixture_(mixture),
         routing_(routing),
-        batches_(routing, mixture.experts.size(), own.private_bytes) {}
+        batches_(*reinterpret_cast<const ExpertBatches*>(own.record)) {}
 
-  void Run(const Target& target, size_t threads, const Matrix& x, const Matrix& out) {
-    worker_.Phase(x.rows, [&](size_t token) { Scatter(token, x.Rows(token, 1)); });
+  void Run(const Target& target, const Matrix& x, const Matrix& out) {
+    static_assert(sizeof(ExpertBatches) <= kCacheLine);
+    worker_.Alone([&] {
+      new (own_.record) ExpertBatches(routing_, mixture_.experts.size(), own_.record + kCacheLine);
+    });
+    InSlices(worker_, x.rows, x.cols, [&](size_t token) { Scatter(token, x.Rows(token, 1)); });
 
-    JobRunner runner(worker_, own_, threads);
+    JobRunner runner(worker_, own_);
     const auto hidden_job = [&](size_t batch) { return JobOf(batch); };
-    runner.ComputeHidden({batches_.size(), hidden_job}, mixture_.f, mixture_.gating);
+    if (!mixture_.linear) {
+      runner.ComputeHidden({{routing_.slots(), hidden_job}, &batches_.size()}, mixture_.f,
+                           mixture_.gating);
+    }
 
     for (size_t col = 0; col < out.cols; col += shared_.results.cols) {
       const size_t cols = std::min(shared_.results.cols, out.cols - col);
@@ -85,7 +96,7 @@ class RowBlock {
         return OutputJob{JobOf(index).down, col,
                          shared_.results.Rows(batch.first_row, batch.rows).Cols(0, cols)};
       };
-      runner.ComputeOutputs({batches_.size(), output_job});
+      runner.ComputeOutputs({{routing_.slots(), output_job}, &batches_.size()});
       Combine(NarrowMap(target, out.dtype), out.Cols(col, cols));
     }
   }
@@ -95,8 +106,9 @@ class RowBlock {
     const ExpertBatches::Batch& batch = batches_[index];
     const ExpertLayers expert = mixture_.experts[batch.expert];
     std::byte* next = shared_.tokens + batch.first_row * shared_.token_bytes;
-    const Operand up = TakeTokens(OnCpu(*expert.up), batch.rows, next, expert.matrix);
     const Operand down = TakeTokens(OnCpu(*expert.down), batch.rows, next, expert.matrix);
+    if (expert.up == nullptr) return {{}, down, down, batch.rows};
+    const Operand up = TakeTokens(OnCpu(*expert.up), batch.rows, next, expert.matrix);
     if (expert.gate == nullptr) return {{}, up, down, batch.rows};
     const CpuWeights& gate = OnCpu(*expert.gate);
     return {GateHasOwnInputs(expert) ? TakeTokens(gate, batch.rows, next, expert.matrix)
@@ -131,16 +143,12 @@ class RowBlock {
   // The phase that turns one band's results into that band of `out`.
   void Combine(const Map& narrow, const Matrix& out) {
     const size_t across = DivCeil(out.cols, kCombinedCols);
-    const size_t task_rows = out.rows <= kFewRows ? 1 : kRowsPerTask;
-    worker_.Phase(DivCeil(out.rows, task_rows) * across, [&](size_t task) {
-      const size_t first_row = task / across * task_rows;
-      const size_t col = task % across * kCombinedCols;
+    InSlices(worker_, out.rows * across, routing_.per_token * kCombinedCols, [&](size_t piece) {
+      const size_t row = piece / across, col = piece % across * kCombinedCols;
       const size_t cols = std::min(kCombinedCols, out.cols - col);
       alignas(kCacheLine) float sums[kCombinedCols];
-      for (size_t row = first_row; row < std::min(first_row + task_rows, out.rows); ++row) {
-        SumResults(row, col, cols, sums);
-        narrow({reinterpret_cast<std::byte*>(sums), 1, cols}, out.Rows(row, 1).Cols(col, cols));
-      }
+      SumResults(row, col, cols, sums);
+      narrow({reinterpret_cast<std::byte*>(sums), 1, cols}, out.Rows(row, 1).Cols(col, cols));
     });
   }
 
@@ -164,49 +172,52 @@ class RowBlock {
   }
 
   Worker& worker_;
-  const WorkerScratch& own_;
+  const LayerScratch& own_;
   const SharedScratch& shared_;
   const Mixture& mixture_;
   const Routing routing_;
-  const ExpertBatches batches_;
+  const ExpertBatches& batches_;  // the leader's record
 };
 
 }  // namespace
 
-void RunExperts(const Target& target, const Team& team, Buffer& scratch, const Mixture& mixture,
-                const Matrix& x, const Matrix& out) {
+void RunExperts(Queue& queue, const Mixture& mixture, const Matrix& x, const Matrix& out) {
   size_t token_bytes = 0;
-  size_t hidden_cols = 0;
-  mixture.routing.ForEachNamed(mixture.experts.size(), [&](size_t index) {
-    const ExpertLayers expert = mixture.experts[index];
+  Demand demand;
+  mixture.ForEachShape([&](const ExpertLayers& expert) {
     token_bytes = std::max(token_bytes, TokenBytesOf(expert));
-    hidden_cols = std::max(hidden_cols, expert.down->inputs);
+    demand.multiply_adds_per_slot = std::max(
+        demand.multiply_adds_per_slot, SaturatingMulAdd(expert.down->inputs, x.cols + out.cols));
   });
-  const size_t slots_per_row = std::max<size_t>(mixture.routing.per_token, 1);
-  const size_t band_cols = BandCols(x.rows * slots_per_row, x.cols, out.cols);
+  demand.limits = kStackLimits;
+  demand.slots_per_row = std::max<size_t>(mixture.routing.per_token, 1);
+  const size_t band_cols = BandCols(x.rows * demand.slots_per_row, x.cols, out.cols);
   const size_t band_bytes = band_cols * sizeof(float);
-  const SlotNeeds slot{SaturatingMulAdd(1, token_bytes, band_bytes), ExpertBatches::kBytesPerSlot};
-  const size_t multiply_adds = SaturatingMulAdd(hidden_cols, x.cols + out.cols);
-  const Plan plan(team, {kStackLimits, slot, slots_per_row, 1, multiply_adds, CrossesRows(x, out)},
-                  x, scratch);
-  const size_t slots = plan.block_rows() * slots_per_row;
-  const SharedScratch shared{plan.shared() + slots * band_bytes,
-                             token_bytes,
-                             {plan.shared(), slots, band_cols, band_bytes}};
+  demand.slot_bytes = SaturatingMulAdd(1, token_bytes, band_bytes);
+  demand.record_slot_bytes = ExpertBatches::kBytesPerSlot;
+  demand.crosses_rows = CrossesRows(x, out);
 
-  plan.Run([&](Worker& worker, const WorkerScratch& own, size_t row, const Matrix& block) {
+  const auto run = [=, &target = queue.target](Worker& worker, const LayerScratch& own, size_t row,
+                                               const Matrix& block) {
+    if (row == 0) worker.Check([&] { mixture.routing.Check(mixture.experts.size()); });
+    const SharedScratch shared{own.slots + own.block_slots * band_bytes,
+                               token_bytes,
+                               {own.slots, own.block_slots, band_cols, band_bytes}};
     RowBlock(worker, own, shared, mixture, mixture.routing.Rows(row, block.rows))
-        .Run(target, plan.threads(), block, out.Rows(row, block.rows));
-  });
+        .Run(target, block, out.Rows(row, block.rows));
+  };
+  Plan(queue.team.size(), demand, x).Submit(queue, run);
 }
 
-size_t MaxExpertScratch(const Team& team, size_t rows, size_t cols) {
+Needs MostExpertNeeds(size_t threads, size_t rows, size_t cols) {
+  Demand demand;
+  demand.limits = kStackLimits;
   // Up's inputs, gate's and the hidden vector, in the widest encoding, and a band of results.
-  const SlotNeeds slot{
-      SaturatingMulAdd(3, TokenBytes(InputEncoding(), cols), MaxBandCols(cols) * sizeof(float)),
-      ExpertBatches::kBytesPerSlot};
-  return Plan::MaxBytes(team, kStackLimits, slot, kMaxReservedPerToken, rows,
-                        SaturatingMulAdd(rows, SaturatingMulAdd(cols, sizeof(float))));
+  demand.slot_bytes =
+      SaturatingMulAdd(3, TokenBytes(InputEncoding(), cols), MaxBandCols(cols) * sizeof(float));
+  demand.record_slot_bytes = ExpertBatches::kBytesPerSlot;
+  return Plan::MostNeeds(threads, demand, kMaxReservedPerToken, rows,
+                         SaturatingMulAdd(rows, SaturatingMulAdd(cols, sizeof(float))));
 }
 
 }  // namespace sluice::cpu

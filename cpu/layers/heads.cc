@@ -21,39 +21,40 @@ Matrix RowsOf(const Heads& heads, size_t head, size_t first, size_t count) {
 
 }  // namespace
 
-void RunHeads(const Team& team, Buffer& scratch, const Stack& stack, const Heads& x,
-              const Heads& out) {
+void RunHeads(Queue& queue, const Stack& stack, const Heads& x, const Heads& out) {
   const CpuWeights& weights = OnCpu(*stack.weights);
   const size_t heads_per_matrix = x.heads / stack.count;
-  Demand demand{};
+  Demand demand;
   demand.limits = kStackLimits;
-  demand.slot.shared_bytes = TokenBytes(weights);
+  demand.slot_bytes = TokenBytes(weights);
   demand.slots_per_row = x.heads;
-  demand.tile_rows = 1;
   demand.multiply_adds_per_slot = SaturatingMulAdd(weights.outputs, weights.inputs);
-  const Plan plan(team, demand, RowsOf(x, 0, 0, x.tokens), scratch);
 
-  plan.Run([&](Worker& worker, const WorkerScratch& own, size_t first, const Matrix& block) {
+  const auto run = [=, &weights](Worker& worker, const LayerScratch& own, size_t first,
+                                 const Matrix& block) {
     const auto operand = [&](size_t head) {
-      std::byte* next = plan.shared() + head * block.rows * demand.slot.shared_bytes;
+      std::byte* next = own.slots + head * block.rows * TokenBytes(weights);
       return TakeTokens(weights, block.rows, next, head / heads_per_matrix);
     };
     // With few tokens, a task loads several heads.
-    const size_t task_heads = DivCeil(kRowsPerTask, block.rows);
+    const size_t task_heads =
+        DivCeil(kTaskValues, std::min(kRowsPerTask, block.rows) * std::max<size_t>(x.size, 1));
     const size_t down = DivCeil(block.rows, kRowsPerTask);
     worker.Phase(DivCeil(x.heads, task_heads) * down, [&](size_t task) {
       const size_t row = task % down * kRowsPerTask;
       const size_t rows = std::min(kRowsPerTask, block.rows - row);
       const size_t begin = task / down * task_heads;
       for (size_t head = begin; head < std::min(begin + task_heads, x.heads); ++head) {
+        worker.Note(rows * x.size);
         LoadTokens(RowsOf(x, head, first + row, rows), operand(head).FromRow(row), own.buffers);
       }
     });
     const auto job = [&](size_t head) {
       return OutputJob{operand(head), 0, RowsOf(out, head, first, block.rows)};
     };
-    JobRunner(worker, own, plan.threads()).ComputeOutputs({x.heads, job});
-  });
+    JobRunner(worker, own).ComputeOutputs({{x.heads, job}});
+  };
+  Plan(queue.team.size(), demand, RowsOf(x, 0, 0, x.tokens)).Submit(queue, run);
 }
 
 }  // namespace sluice::cpu

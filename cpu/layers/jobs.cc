@@ -1,6 +1,7 @@
 #include "cpu/layers/jobs.h"
 
 #include <algorithm>
+#include <optional>
 #include <type_traits>
 
 #include "cpu/elementwise.h"
@@ -94,6 +95,17 @@ class RegionGrid {
     return extent_.read_first.WeightsOf((*this)[index]);
   }
 
+  const Extent& extent() const { return extent_; }
+
+  // What a worker that starts at that region will read first, if that is one stretch of memory.
+  Upcoming UpcomingFrom(size_t index, size_t regions) const {
+    const CpuWeights& layer = *extent_.read_first.weights;
+    if (extent_.rows > kFewRows || layer.transposed) return {};
+    const OutputRegion region = (*this)[index];
+    const size_t outputs = std::min(regions * width_, layer.outputs - region.first_output);
+    return {WeightsOf(index), outputs * BytesOf(layer.dtype, layer.inputs)};
+  }
+
  private:
   static size_t WidthFor(const Extent& extent, size_t wanted) {
     if (extent.wide && 2 * extent.rows <= kMaxWideRows) {
@@ -122,20 +134,25 @@ struct RowGroups {
 };
 
 // Numbers the tasks of a list of jobs, one job after the other, where cut(job) gives a job's tasks.
-// A worker claims tasks in rising order, so it only ever walks forward, and needs no table.
+// The tasks of a range are neighbours, so a worker walks from one to the next, and needs no table.
 template <class Job, class Cut>
 class TaskCursor {
  public:
   // `jobs` is not empty.
-  TaskCursor(const ListView<Job>& jobs, const Cut& cut)
-      : jobs_(jobs), cut_(cut), job_(jobs[0]), tasks_(cut(job_)), size_(tasks_.size()) {
-    for (size_t i = 1; i < jobs.size(); ++i) size_ += cut(jobs[i]).size();
+  TaskCursor(const JobList<Job>& jobs, const Cut& cut)
+      : jobs_(jobs.at), cut_(cut), job_(jobs_[0]), tasks_(cut(job_)), size_(tasks_.size()) {
+    for (size_t i = 1; i < jobs.size(); ++i) size_ += cut(jobs_[i]).size();
   }
 
   size_t size() const { return size_; }
 
   // Moves on to the job that has `task`, and returns the task's index among that job's.
   size_t Seek(size_t task) {
+    while (task < first_task_) {
+      job_ = jobs_[--index_];
+      tasks_ = cut_(job_);
+      first_task_ -= tasks_.size();
+    }
     while (task - first_task_ >= tasks_.size()) {
       first_task_ += tasks_.size();
       job_ = jobs_[++index_];
@@ -149,7 +166,7 @@ class TaskCursor {
 
  private:
   const ListView<Job>& jobs_;
-  const Cut& cut_;
+  const Cut cut_;
   size_t index_ = 0;
   size_t first_task_ = 0;
   Job job_;
@@ -157,39 +174,65 @@ class TaskCursor {
   size_t size_;
 };
 
+// Gives each job tasks in proportion to its cost, so that one large job cannot hold up the phase.
+template <class Job>
+class GridCutter {
+ public:
+  GridCutter(const JobList<Job>& jobs, const LayerScratch& scratch)
+      : wanted_(scratch.threads == 1 ? 1 : scratch.threads * kRegionsPerThread),
+        max_rows_(scratch.region_rows) {
+    if (wanted_ == 1 || jobs.size() == 1) return;
+    size_t cost = 1;
+    for (size_t i = 0; i < jobs.size(); ++i) cost += ExtentOf(jobs.at[i]).Cost();
+    task_cost_ = DivCeil(cost, wanted_);
+  }
+
+  RegionGrid operator()(const Job& job) const {
+    const Extent extent = ExtentOf(job);
+    return {extent, task_cost_ != 0 ? DivCeil(extent.Cost(), task_cost_) : wanted_, max_rows_};
+  }
+
+ private:
+  size_t wanted_;
+  size_t max_rows_;
+  size_t task_cost_ = 0;  // 0 if each job is cut alone
+};
+
 }  // namespace
 
 // One phase. Calls compute(job, region, next) for each region of each job, where `next` is the
 // weights to prefetch, as for CpuWeights::Multiply.
 template <class Job, class Compute>
-void JobRunner::ForEachRegion(const ListView<Job>& jobs, const Compute& compute) {
-  // Each job gets tasks in proportion to its cost, so one large job cannot hold up the phase.
-  const size_t wanted = threads_ == 1 ? 1 : threads_ * kRegionsPerThread;
-  const bool shared = wanted > 1 && jobs.size() > 1;
-  size_t cost = 1;
-  for (size_t i = 0; shared && i < jobs.size(); ++i) cost += ExtentOf(jobs[i]).Cost();
-  const size_t task_cost = DivCeil(cost, wanted);
-  const auto cut = [&](const Job& job) {
-    const Extent extent = ExtentOf(job);
-    return RegionGrid(extent, shared ? DivCeil(extent.Cost(), task_cost) : wanted,
-                      scratch_.region_rows);
+void JobRunner::ForEachRegion(const JobList<Job>& jobs, const Compute& compute) {
+  std::optional<TaskCursor<Job, GridCutter<Job>>> cursor;
+  const auto count = [&] {
+    if (!cursor && jobs.size() != 0) cursor.emplace(jobs, GridCutter<Job>(jobs, scratch_));
+    return cursor ? cursor->size() : 0;
   };
-
-  TaskCursor cursor(jobs, cut);
-  worker_.Phase(cursor.size(), [&](size_t task) {
-    const size_t index = cursor.Seek(task);
-    const Job job = cursor.job();
-    const OutputRegion region = cursor.tasks()[index];
-    // With few rows a task waits on memory, so the worker claims its next task early, to prefetch
-    // for it. With many rows or few tasks, that would unbalance the threads by more than it gains.
+  const auto run = [&](size_t task) {
+    count();
+    const size_t index = cursor->Seek(task);
+    const Job job = cursor->job();
+    const OutputRegion region = cursor->tasks()[index];
+    worker_.Note(region.rows * region.outputs * cursor->tasks().extent().inputs,
+                 cursor->tasks().WeightsOf(index));
+    // With few rows a task waits on memory, so it prefetches for the next.
     const std::byte* next = nullptr;
-    if (region.rows <= kFewRows && cursor.size() >= 4 * threads_ &&
-        worker_.ClaimNext() < cursor.size()) {
-      const size_t next_index = cursor.Seek(worker_.ClaimNext());
-      next = cursor.tasks().WeightsOf(next_index);
+    if (region.rows <= kFewRows && worker_.ContinuesInOrder()) {
+      const size_t next_index = cursor->Seek(task + 1);
+      next = cursor->tasks().WeightsOf(next_index);
     }
     compute(job, region, next);
-  });
+  };
+  if (jobs.late_count != nullptr) return worker_.Phase(count, run);
+
+  const size_t tasks = count(), first = worker_.FirstTaskOf(tasks);
+  Upcoming upcoming;
+  if (scratch_.threads > 1 && first < tasks) {
+    const size_t index = cursor->Seek(first);
+    upcoming = cursor->tasks().UpcomingFrom(index, DivCeil(tasks, scratch_.threads));
+  }
+  worker_.Phase(tasks, run, upcoming);
 }
 
 RegionSums JobRunner::Multiply(const Operand& layer, const OutputRegion& region,
@@ -197,9 +240,8 @@ RegionSums JobRunner::Multiply(const Operand& layer, const OutputRegion& region,
   return layer.weights->Multiply(layer.matrix, layer.tokens, region, next, sums, scratch_.buffers);
 }
 
-void JobRunner::ComputeHidden(const ListView<HiddenJob>& jobs, sluice_activation f,
+void JobRunner::ComputeHidden(const JobList<HiddenJob>& jobs, sluice_activation f,
                               const Gating& gating) {
-  if (jobs.size() == 0) return;
   ForEachRegion(jobs, [&](const HiddenJob& job, const OutputRegion& region, const std::byte* next) {
     const Target& target = job.up.weights->target();
     const Map activate =
@@ -221,20 +263,35 @@ void JobRunner::ComputeHidden(const ListView<HiddenJob>& jobs, sluice_activation
                    [&](const Matrix& to) { activate(gate, up, to); });
     }
   });
+  ScaleUpHidden(jobs);
+}
 
-  // Scaling up tiny rows needs whole rows, so it is a phase of its own.
+// Scaling up tiny rows needs whole rows, so it comes after. For few, the leader does it alone.
+void JobRunner::ScaleUpHidden(const JobList<HiddenJob>& jobs) {
+  const auto scale = [&](const HiddenJob& job, size_t row, size_t rows) {
+    const Operand down = job.down.FromRow(row);
+    worker_.Note(rows * down.weights->inputs / kInt8BlockValues);
+    down.weights->scaler().ScaleUpTinyRows(down.tokens, rows, down.weights->inputs);
+  };
   const auto cut = [](const HiddenJob& job) { return RowGroups{job.rows}; };
-  TaskCursor cursor(jobs, cut);
-  worker_.Phase(cursor.size(), [&](size_t task) {
-    const size_t row = cursor.Seek(task) * kRowsPerTask;
-    const Operand down = cursor.job().down.FromRow(row);
-    down.weights->scaler().ScaleUpTinyRows(
-        down.tokens, std::min(kRowsPerTask, cursor.job().rows - row), down.weights->inputs);
+  std::optional<TaskCursor<HiddenJob, decltype(cut)>> cursor;
+  const auto count = [&] {
+    size_t rows = 0;
+    for (size_t i = 0; i < jobs.size(); ++i) rows += jobs.at[i].rows;
+    if (rows > kFewRows) return cursor.emplace(jobs, cut).size();
+    for (size_t i = 0; i < jobs.size(); ++i) scale(jobs.at[i], 0, jobs.at[i].rows);
+    return size_t{0};
+  };
+  // No worker need wait here if the shapes show that there are few.
+  if (scratch_.block_slots <= kFewRows) return worker_.Alone(count);
+  worker_.Phase(count, [&](size_t task) {
+    if (!cursor) cursor.emplace(jobs, cut);
+    const size_t row = cursor->Seek(task) * kRowsPerTask;
+    scale(cursor->job(), row, std::min(kRowsPerTask, cursor->job().rows - row));
   });
 }
 
-void JobRunner::ComputeOutputs(const ListView<OutputJob>& jobs) {
-  if (jobs.size() == 0) return;
+void JobRunner::ComputeOutputs(const JobList<OutputJob>& jobs) {
   ForEachRegion(jobs, [&](const OutputJob& job, const OutputRegion& region, const std::byte* next) {
     const Map narrow = NarrowMap(job.layer.weights->target(), job.out.dtype);
     const RegionSums sums = Multiply(job.layer, region, next, scratch_.sums);

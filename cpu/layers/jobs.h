@@ -6,6 +6,7 @@
 #define SLUICE_CPU_LAYERS_JOBS_H_
 
 #include <cstddef>
+#include <cstdint>
 
 #include "backend/backend.h"
 #include "backend/list_view.h"
@@ -33,25 +34,34 @@ struct OutputJob {
   Matrix out;
 };
 
-// One worker's part in the phases of a call. Every worker must pass it equal lists. Jobs have at
-// least one row.
+// The jobs of a phase. Each has at least one row.
+template <class Job>
+struct JobList {
+  // Job i is at(i). `late_count` is set if the leader writes their number during the stage. Then
+  // neither that nor `at` may be used outside a task, and `at` gives only a bound on the number.
+  size_t size() const { return late_count != nullptr ? *late_count : at.size(); }
+
+  ListView<Job> at;
+  const uint32_t* late_count = nullptr;
+};
+
+// One worker's part in the phases of a stage. Every worker must pass it equal lists.
 class JobRunner {
  public:
-  JobRunner(Worker& worker, const WorkerScratch& scratch, size_t threads)
-      : worker_(worker), scratch_(scratch), threads_(threads) {}
+  JobRunner(Worker& worker, const LayerScratch& scratch) : worker_(worker), scratch_(scratch) {}
 
-  void ComputeHidden(const ListView<HiddenJob>& jobs, sluice_activation f, const Gating& gating);
-  void ComputeOutputs(const ListView<OutputJob>& jobs);
+  void ComputeHidden(const JobList<HiddenJob>& jobs, sluice_activation f, const Gating& gating);
+  void ComputeOutputs(const JobList<OutputJob>& jobs);
 
  private:
   template <class Job, class Compute>
-  void ForEachRegion(const ListView<Job>& jobs, const Compute& compute);
+  void ForEachRegion(const JobList<Job>& jobs, const Compute& compute);
+  void ScaleUpHidden(const JobList<HiddenJob>& jobs);
   RegionSums Multiply(const Operand& layer, const OutputRegion& region, const std::byte* next,
                       float* sums) const;
 
   Worker& worker_;
-  const WorkerScratch& scratch_;
-  size_t threads_;
+  const LayerScratch& scratch_;
 };
 
 }  // namespace sluice::cpu

@@ -1,21 +1,22 @@
-// Cuts a call into row blocks, and lays out its scratch. sluice_context_reserve asks the same code.
+// Cuts a stage into row blocks, and lays out its scratch. sluice_context_reserve asks the same
+// code.
 //
 // A slot is one row of a job: a token in a dense layer, one choice of a token among experts, or one
 // head of a token. The scratch is:
 //
-//   for each worker   WeightBuffers | sums | gate's sums | private bytes for each slot of a block
-//   once              shared bytes for each slot of a block | a copy of x, if the call needs one
+//   for each worker   WeightBuffers | sums | gate's sums
+//   once              a record | bytes for each slot of a block | a copy of x, if the call needs
+//   one
 #ifndef SLUICE_CPU_LAYERS_PLAN_H_
 #define SLUICE_CPU_LAYERS_PLAN_H_
 
 #include <algorithm>
 #include <cstddef>
 
-#include "backend/buffer.h"
 #include "backend/layers.h"
 #include "backend/matrix.h"
 #include "cpu/contracts/matmul.h"
-#include "cpu/threads/team.h"
+#include "cpu/queue.h"
 
 namespace sluice::cpu {
 
@@ -34,69 +35,77 @@ struct BlockLimits {
 // fast precision.
 inline constexpr BlockLimits kStackLimits{kMaxExpertsPerToken, size_t{96} << 20};
 
-// What a call needs for each slot of a row block.
-struct SlotNeeds {
-  size_t shared_bytes;  // a multiple of kCacheLine
-  size_t private_bytes;
-};
-
-// What a call asks of the planner.
+// What a stage asks of the planner.
 struct Demand {
-  BlockLimits limits;
-  SlotNeeds slot;
-  size_t slots_per_row;
-  size_t tile_rows;  // blocks are a multiple of this many rows
-  size_t multiply_adds_per_slot;
+  BlockLimits limits{};
+  size_t slot_bytes = 0;         // a multiple of kCacheLine
+  size_t record_slot_bytes = 0;  // in a record that the leader writes for each block
+  size_t slots_per_row = 1;
+  size_t tile_rows = 1;  // blocks are a multiple of this many rows
+  size_t multiply_adds_per_slot = 0;
   // Whether the output overlaps other rows of x. If so, one row block's results could overwrite a
   // later block's inputs.
-  bool crosses_rows;
+  bool crosses_rows = false;
 };
 
-// One thread's part of the scratch.
-struct WorkerScratch {
+// The scratch, as one worker sees it.
+struct LayerScratch {
   WeightBuffers* buffers;
   float* sums;  // kBlockN for each of region_rows, or of kMaxWideRows if that is more
   float* gate_sums;
   size_t region_rows;
-  std::byte* private_bytes;
+  size_t threads;
+  size_t block_slots;
+  std::byte* record;  // a cache line, and then its bytes for each slot
+  std::byte* slots;
+  std::byte* copy_of_x;
 };
 
 class Plan {
  public:
-  // Grows `scratch` as needed, and copies x into it if the output would overwrite it too soon.
-  Plan(const Team& team, const Demand& demand, const Matrix& x, Buffer& scratch);
+  Plan(size_t threads, const Demand& demand, const Matrix& x);
 
-  // The most scratch that a Plan takes under these limits, for at most `slots` slots in all, each
-  // of which needs at most `slot`. `smallest_block` is the most slots in one tile of rows.
-  static size_t MaxBytes(const Team& team, const BlockLimits& limits, const SlotNeeds& slot,
-                         size_t smallest_block, size_t slots, size_t x_bytes);
+  // The most that a Plan needs for at most `slots` slots in all, under the demand's limits and with
+  // at most its bytes for each. `smallest_block` is the most slots in one tile of rows.
+  static Needs MostNeeds(size_t threads, const Demand& demand, size_t smallest_block, size_t slots,
+                         size_t x_bytes);
 
-  size_t threads() const { return team_.size(); }
   size_t block_rows() const { return block_rows_; }
-  std::byte* shared() const { return shared_; }
 
-  // The call's parallel region. Each worker calls body(worker, its scratch, first row, those rows
+  // Submits a stage in which each worker calls body(worker, its LayerScratch, first row, those rows
   // of x) for every row block in turn.
   template <class Body>
-  void Run(const Body& body) const {
-    team_.Run([&](Worker& worker) {
-      const WorkerScratch own = ScratchOf(worker);
-      for (size_t row = 0; row < x_.rows; row += block_rows_) {
-        body(worker, own, row, x_.Rows(row, std::min(block_rows_, x_.rows - row)));
+  void Submit(Queue& queue, Body body) const {
+    const Needs needs = NeedsOf(parallel_, [&](Scratch& scratch) { sizes_.Carve(scratch); });
+    queue.Submit(needs, [plan = *this, body](Worker& worker, Scratch scratch) {
+      const LayerScratch own = plan.sizes_.Carve(scratch);
+      const Matrix x = plan.SafeInput(worker, own);
+      for (size_t row = 0; row < x.rows; row += plan.block_rows_) {
+        body(worker, own, row, x.Rows(row, std::min(plan.block_rows_, x.rows - row)));
       }
     });
   }
 
  private:
-  WorkerScratch ScratchOf(const Worker& worker) const;
+  struct Sizes {
+    Sizes(size_t team_size, const Demand& demand, size_t block_slots, size_t all_slot_bytes);
+    LayerScratch Carve(Scratch& scratch) const;
 
-  Team team_;
+    size_t threads;
+    size_t slots;
+    size_t region_rows;
+    size_t record_bytes;
+    size_t slot_bytes;
+    size_t copy_bytes = 0;
+  };
+
+  // x, or a copy of it if the output would overwrite it too soon.
+  Matrix SafeInput(Worker& worker, const LayerScratch& own) const;
+
   Matrix x_;
+  bool parallel_;
   size_t block_rows_;
-  size_t region_rows_;
-  size_t worker_bytes_;
-  std::byte* workers_;
-  std::byte* shared_;
+  Sizes sizes_;
 };
 
 }  // namespace sluice::cpu

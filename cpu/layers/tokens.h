@@ -2,16 +2,23 @@
 #ifndef SLUICE_CPU_LAYERS_TOKENS_H_
 #define SLUICE_CPU_LAYERS_TOKENS_H_
 
+#include <algorithm>
 #include <cstddef>
 
 #include "backend/matrix.h"
 #include "cpu/contracts/matmul.h"
+#include "cpu/queue.h"
 #include "cpu/weights.h"
 
 namespace sluice::cpu {
 
 // The most rows in one task of a phase that works on whole rows.
 inline constexpr size_t kRowsPerTask = 8;
+
+// The rows in a task that loads tokens of that many inputs.
+inline size_t RowsPerLoad(size_t cols) {
+  return std::min(kRowsPerTask, DivCeil(kTaskValues, std::max<size_t>(cols, 1)));
+}
 
 // A layer, and the tokens that it reads.
 struct Operand {

@@ -46,18 +46,22 @@ class MachineLock {
 
 // What the threads of one call share.
 struct Job {
+  void Run(size_t index) const {
+    Worker worker(index, region);
+    call(body, worker);
+  }
+
   // A sluice_task.
   static void RunWorker(void* data, int32_t index) {
     Job& job = *static_cast<Job*>(data);
     std::fenv_t own_modes;
     std::fegetenv(&own_modes);
     std::fesetenv(&job.caller_modes);
-    Worker worker(index, job.counters);
-    job.call(job.body, worker);
+    job.Run(index);
     std::fesetenv(&own_modes);
   }
 
-  TaskCounters counters;
+  Region& region;
   void (*call)(const void* body, Worker& worker);
   const void* body;
   std::fenv_t caller_modes;
@@ -66,14 +70,14 @@ struct Job {
 }  // namespace
 
 Team::Team(const sluice_context_options& options)
-    : size_(TeamSize(options)), fills_machine_(options.threads == 0) {
+    : ranges_(TeamSize(options)), fills_machine_(options.threads == 0) {
   if (options.parallel_for != nullptr) {
-    pool_ = std::make_shared<LentPool>(options.parallel_for, options.pool);
+    pool_ = std::make_unique<LentPool>(options.parallel_for, options.pool);
   }
 }
 
 const char* Team::Warning() const {
-  if (size_ == 1) return nullptr;
+  if (ranges_.size() == 1) return nullptr;
   if (pool_ != nullptr) {
     return pool_->LostInFork() ? "the lent pool's threads were lost in a fork, so calls run on one "
                                  "thread; lend a new pool to a new context"
@@ -85,23 +89,32 @@ const char* Team::Warning() const {
          "after loading Sluice";
 }
 
-void Team::Run(void (*call)(const void* body, Worker& worker), const void* body) const {
-  Job job{{}, call, body, {}};
-  const auto threads = static_cast<int32_t>(size());
-  MachineLock machine;
-  bool alone = threads == 1;
-  if (!alone && pool_ == nullptr) {
-    // Either would put more threads on the cores than there are cores.
-    alone = InOpenMpRegion() || (fills_machine_ && !machine.TryLock());
-  }
-  if (alone) {
-    Worker worker(0, job.counters);
-    return call(body, worker);
-  }
+void Team::Start() const {
+  // Even if another team that fills the machine is running.
+  Run(
+      size(), /*yields=*/false, [](const void* /*body*/, Worker& /*worker*/) {}, nullptr);
+}
 
-  std::fegetenv(&job.caller_modes);
-  if (pool_ != nullptr) return pool_->Run(threads, Job::RunWorker, &job);
-  RunOnOpenMp(threads, Job::RunWorker, &job);
+size_t Team::Run(size_t workers, bool yields, void (*call)(const void* body, Worker& worker),
+                 const void* body) const {
+  MachineLock machine;
+  // Either would put more threads on the cores than there are cores.
+  if (workers > 1 && pool_ == nullptr && (InOpenMpRegion() || (yields && !machine.TryLock()))) {
+    workers = 1;
+  }
+  Region region(ranges_.data(), workers);
+  Job job{region, call, body, {}};
+  if (workers == 1) {
+    job.Run(0);
+  } else {
+    for (TaskRange& range : ranges_) range.word.store(0, std::memory_order_relaxed);
+    std::fegetenv(&job.caller_modes);
+    const auto threads = static_cast<int32_t>(workers);
+    pool_ != nullptr ? pool_->Run(threads, Job::RunWorker, &job)
+                     : RunOnOpenMp(threads, Job::RunWorker, &job);
+  }
+  if (region.failure) throw Failure(*region.failure);
+  return region.meetings;
 }
 
 }  // namespace sluice::cpu

@@ -1,10 +1,10 @@
-// The threads that share a call: OpenMP's, or a pool that the host lends. Every parallel call goes
-// through Team::Run.
+// The threads that share a parallel region: OpenMP's, or a pool that the host lends.
 #ifndef SLUICE_CPU_THREADS_TEAM_H_
 #define SLUICE_CPU_THREADS_TEAM_H_
 
 #include <cstddef>
 #include <memory>
+#include <vector>
 
 #include "cpu/threads/lent_pool.h"
 #include "cpu/threads/worker.h"
@@ -12,46 +12,41 @@
 
 namespace sluice::cpu {
 
-// Copies are cheap, and refer to the same threads.
 class Team {
  public:
   explicit Team(const sluice_context_options& options);
 
   // How many threads share a call in this process. It does not change during a call.
-  size_t size() const { return pool_ != nullptr && pool_->LostInFork() ? 1 : size_; }
+  size_t size() const { return pool_ != nullptr && pool_->LostInFork() ? 1 : ranges_.size(); }
+
+  bool IsLent() const { return pool_ != nullptr; }
 
   // For sluice_context_warning: why calls from this thread may be slow, or null.
   const char* Warning() const;
 
-  // The whole team if there is enough work, else the caller alone. Nothing in between: libgomp ends
-  // the threads that a smaller team leaves out, and must then start them again.
-  Team If(bool enough_work) const {
-    Team team = *this;
-    if (!enough_work) team.size_ = 1;
-    return team;
-  }
-
   // Starts the threads now, so that a later Run from this thread allocates nothing.
-  void Start() const {
-    Team team = *this;
-    team.fills_machine_ = false;  // even if another such team is running
-    team.Run([](Worker& /*worker*/) {});
-  }
+  void Start() const;
 
-  // Calls body(worker) on up to size() threads, which adopt the caller's floating-point modes.
-  // `body` must not throw. Run throws if the threads fail it, but never while `body` is running.
+  // Calls body(worker) on up to `workers` threads, which adopt the caller's floating-point modes.
+  // That is 1 or size(), and nothing in between: libgomp ends the threads that a smaller team
+  // leaves out, and must then start them again. `body` must not throw. Run throws if a
+  // Worker::Check or the threads fail, but never while `body` is running. Returns how many times
+  // the workers met.
   template <class Body>
-  void Run(const Body& body) const {
-    Run([](const void* erased, Worker& worker) { (*static_cast<const Body*>(erased))(worker); },
-        &body);
+  size_t Run(size_t workers, const Body& body) const {
+    const auto call = [](const void* erased, Worker& worker) {
+      (*static_cast<const Body*>(erased))(worker);
+    };
+    return Run(workers, fills_machine_, call, &body);
   }
 
  private:
-  void Run(void (*call)(const void* body, Worker& worker), const void* body) const;
+  size_t Run(size_t workers, bool yields, void (*call)(const void* body, Worker& worker),
+             const void* body) const;
 
-  size_t size_;
-  bool fills_machine_;              // it has the default size: a thread for every core
-  std::shared_ptr<LentPool> pool_;  // null for OpenMP
+  mutable std::vector<TaskRange> ranges_;  // one for each thread
+  bool fills_machine_;                     // it has the default size: a thread for every core
+  std::unique_ptr<LentPool> pool_;         // null for OpenMP
 };
 
 }  // namespace sluice::cpu

@@ -1,71 +1,141 @@
-// Dynamic scheduling of a call's tasks, in phases, without barriers.
+// Shares the tasks of a parallel region among its workers, a phase at a time.
 //
-// The tasks of all phases are numbered in one sequence, and a free thread claims the next number:
+// One worker at a time is the leader. It runs alone whatever is too small to share. At a phase of
+// several tasks it calls a meeting, and each worker takes its own range of them from the front:
 //
-//   task number    0 1 2 | 3 4 5 6 7 | 8 9
-//   phase            0   |     1     |  2
+//   task     0 1 2 | 3 4 5 | 6 7 8         one that has finished its range
+//   worker     0   |   1   |   2           steals from the back of another
 //
-// A task of phase 1 may start once 3 tasks have finished, and one of phase 2 once 8 have. So a
-// phase waits for tasks, never for threads. A thread that starts late holds nobody up, and any
-// number of workers completes the call, even one.
+// Whoever finishes a meeting's last task is the next leader. So a small step between two large ones
+// costs no synchronisation, and a worker gets the same rows each time that a region is run again.
+// A phase waits for tasks, never for threads: a worker that starts late holds nobody up, and any
+// number of them completes the region, even one.
+//
+// A late worker passes over phases that are done, whose memory may be in other use by then. So what
+// an earlier phase wrote may be read only in a task, or by the leader.
 #ifndef SLUICE_CPU_THREADS_WORKER_H_
 #define SLUICE_CPU_THREADS_WORKER_H_
 
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
+#include <type_traits>
 
-#include "cpu/threads/spin.h"
+#include "backend/failure.h"
+#include "cpu/threads/tally.h"
 
 namespace sluice::cpu {
 
-// Shared by the workers of one call. Each counter has a cache line to itself.
-struct TaskCounters {
-  alignas(64) std::atomic<size_t> claimed{0};
-  alignas(64) std::atomic<size_t> finished{0};
+// What is left of one worker's range. Only that worker touches the line, until another steals.
+struct alignas(64) TaskRange {
+  std::atomic<uint64_t> word{0};  // the phase, and how many were taken from each end
 };
 
-// One thread's part in a call. Every worker of a call must go through the same phases.
+// Shared by the workers of one region. Each atomic has a cache line to itself.
+struct Region {
+  Region(TaskRange* all_ranges, size_t count) : ranges(all_ranges), workers(count) {}
+
+  TaskRange* const ranges;
+  const size_t workers;
+  Tally* const tally = active_tally;
+  alignas(64) std::atomic<uint64_t> meeting{0};  // the phase, and its count of tasks
+  alignas(64) std::atomic<size_t> finished{0};   // of those tasks
+  alignas(64) std::atomic<bool> has_leader{false};
+  // Only the leader touches these.
+  size_t meetings = 0;
+  std::optional<Failure> failure;
+};
+
+// Memory that a worker will read first in a phase, and can fetch while it waits for that.
+struct Upcoming {
+  const std::byte* data = nullptr;
+  size_t bytes = 0;
+};
+
+// One thread's part in a region. Every worker must go through the same phases.
 class Worker {
  public:
-  Worker(size_t index, TaskCounters& counters) : index_(index), counters_(counters) {}
-  // A copy would run the claimed task a second time.
+  Worker(size_t index, Region& region)
+      : index_(index),
+        region_(region),
+        leads_(region.workers == 1 || !region.has_leader.exchange(true)) {}
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
-
-  // Less than Team::size().
-  size_t index() const { return index_; }
-
-  // Between them, the workers call task(i) once for each i < count, after all tasks of earlier
-  // phases have finished.
-  template <class Task>
-  void Phase(size_t count, const Task& task) {
-    if (ClaimNext() < count) {
-      SpinUntil([&] { return counters_.finished.load(std::memory_order_acquire) >= phase_begin_; });
-    }
-    for (size_t i; (i = ClaimNext()) < count;) {
-      next_ = kUnclaimed;  // the only place that gives up a claim, and it runs the task
-      task(i);
-      counters_.finished.fetch_add(1, std::memory_order_release);
-    }
-    phase_begin_ += count;
+  ~Worker() {
+    if (leads_) region_.meeting.store(kRegionEnded, std::memory_order_release);
   }
 
-  // The index of the task that this worker will run next, which it claims now if it has not yet.
-  // A task may call this, any number of times, to prefetch for its successor. An index past the
-  // phase's last belongs to a later phase.
-  size_t ClaimNext() {
-    if (next_ == kUnclaimed) next_ = counters_.claimed.fetch_add(1, std::memory_order_relaxed);
-    return next_ - phase_begin_;
+  // Less than Region::workers.
+  size_t index() const { return index_; }
+
+  // The leader calls step(), after all earlier phases.
+  template <class Step>
+  void Alone(const Step& step) {
+    if (leads_ && !region_.failure) step();
+  }
+
+  // The same, but if check() fails, no later task runs, and the region ends with that Failure.
+  template <class Checks>
+  void Check(const Checks& check) {
+    try {
+      Alone(check);
+    } catch (const Failure& failure) {
+      region_.failure = failure;
+    }
+  }
+
+  // Between them, the workers call task(i) once for each i < count, after all earlier phases.
+  // `count` is a number, or a function that only the leader calls, and that may read what they
+  // wrote.
+  template <class Count, class Task>
+  void Phase(const Count& count, const Task& task, Upcoming upcoming = {}) {
+    ++phase_;
+    size_t tasks = 0;
+    if constexpr (std::is_integral_v<Count>) {
+      tasks = count;
+      if (!leads_ && tasks <= 1) return;
+    } else {
+      Alone([&] { tasks = count(); });
+    }
+    const auto run = [](const void* erased, size_t i) { (*static_cast<const Task*>(erased))(i); };
+    RunPhase(tasks, {run, &task}, upcoming);
+  }
+
+  // The first of this worker's own tasks, in a phase of that many.
+  size_t FirstTaskOf(size_t count) const { return RangeStart(index_, count); }
+
+  // Whether the task that is running will likely be followed by the next in number, for which it
+  // may then prefetch.
+  bool ContinuesInOrder() const { return task_ + 1 < own_end_; }
+
+  // For tools/schedule: the running task or step reads that many values, starting there.
+  void Note(size_t values, const void* start = nullptr) const {
+    if (region_.tally != nullptr) region_.tally->Add(region_.meetings, owner_, values, start);
   }
 
  private:
-  static constexpr size_t kUnclaimed = SIZE_MAX;
+  struct Task {
+    void (*run)(const void* erased, size_t index);
+    const void* erased;
+  };
+  class Meeting;
 
-  size_t index_;
-  TaskCounters& counters_;
-  size_t next_ = kUnclaimed;  // the number of a task that is claimed, but not started
-  size_t phase_begin_ = 0;    // the number of the current phase's first task
+  static constexpr uint64_t kRegionEnded = UINT64_MAX;
+
+  size_t RangeStart(size_t worker, size_t count) const {
+    return (worker * count + region_.workers - 1) / region_.workers;
+  }
+  void RunPhase(size_t count, Task task, Upcoming upcoming);
+  size_t AwaitMeeting(Upcoming upcoming) const;
+
+  const size_t index_;
+  Region& region_;
+  bool leads_;
+  uint32_t phase_ = 0;
+  size_t task_ = 0;
+  size_t own_end_ = 0;
+  size_t owner_ = Tally::kLeader;  // of the running task
 };
 
 }  // namespace sluice::cpu

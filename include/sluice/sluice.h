@@ -224,6 +224,131 @@ SLUICE_API sluice_status sluice_softmax(sluice_context* context,
 SLUICE_API sluice_status sluice_convert(sluice_context* context, const sluice_matrix* x,
                                         const sluice_matrix* out);
 
+/* In these two, `rows` has an entry for each token, and the dtypes are as for sluice_convert. They
+ * are for the CPU and host memory, as are all the calls from here to the layers: they give
+ * SLUICE_UNSUPPORTED on CUDA. */
+
+/* out[t] = table[rows[t]], as for a token's embedding. */
+SLUICE_API sluice_status sluice_gather(sluice_context* context, const sluice_matrix* table,
+                                       const int32_t* rows, const sluice_matrix* out);
+
+/* table[rows[t]] = x[t], as for a KV cache. A negative entry is skipped. A row that is named twice
+ * is undefined afterwards. */
+SLUICE_API sluice_status sluice_scatter(sluice_context* context, const sluice_matrix* x,
+                                        const int32_t* rows, const sluice_matrix* table);
+
+/* ---- Norms, sums and scales ---- */
+
+/* In these four, the matrices share one shape, and each is f32, f16 or bf16. An output may be
+ * exactly one of the inputs, or shares no byte with them. */
+
+typedef struct sluice_norm_options {
+  size_t size;
+  const float* weight;           /* one per column; NULL for all ones */
+  const float* bias;             /* likewise; NULL for none */
+  const sluice_matrix* residual; /* added to x first */
+  /* Gets x + residual, and what it then holds is normalised. It shares no byte with out. */
+  const sluice_matrix* sum;
+  double epsilon; /* finite and not negative; default 0 */
+} sluice_norm_options;
+
+/* out = x / sqrt(mean(x^2) + epsilon) * weight + bias, for each row. */
+SLUICE_API sluice_status sluice_rms_norm(sluice_context* context,
+                                         const sluice_norm_options* options, const sluice_matrix* x,
+                                         const sluice_matrix* out);
+
+/* The same of x - mean(x). */
+SLUICE_API sluice_status sluice_layer_norm(sluice_context* context,
+                                           const sluice_norm_options* options,
+                                           const sluice_matrix* x, const sluice_matrix* out);
+
+/* out = x + y. `y` may instead have one row, which is added to each. */
+SLUICE_API sluice_status sluice_add(sluice_context* context, const sluice_matrix* x,
+                                    const sluice_matrix* y, const sluice_matrix* out);
+
+/* out = z = factor * x; or if softcap is a positive c, c * tanh(z / c). Both are finite. */
+SLUICE_API sluice_status sluice_scale(sluice_context* context, float factor, float softcap,
+                                      const sluice_matrix* x, const sluice_matrix* out);
+
+/* ---- Rotary position embedding ---- */
+
+/* With sections, a token has a position on each of four axes, and each pair follows one axis. */
+typedef int32_t sluice_section_order;
+enum {
+  SLUICE_SECTIONS_CONSECUTIVE = 0, /* sections[0] pairs, then sections[1], and so on, repeating */
+  /* The first three axes take turns until each has had its share. The fourth has the rest. */
+  SLUICE_SECTIONS_INTERLEAVED = 1,
+  /* As the first, but each section starts again at the highest frequency, and the frequencies fall
+   * twice as fast, as in Qwen-VL's image encoder. */
+  SLUICE_SECTIONS_RESTARTING = 2,
+};
+
+/* Pair i of n turns by position * position_scale * base^(-i / n) / frequency_factors[i]. */
+typedef struct sluice_angle_options {
+  size_t size;
+  const float* frequency_factors; /* one per pair, as in Llama 3 and LongRoPE; NULL for all ones */
+  float base;                     /* default 10000 */
+  float position_scale;           /* 1 / the factor by which the context is stretched; default 1 */
+  float magnitude;                /* multiplies the cosines and sines; default 1 */
+  /* 1 for YaRN: pairs that turn over beta_fast times in yarn_context are not scaled, those that
+   * turn under beta_slow times are, and the magnitude grows by 1 - ln(position_scale) / 10. */
+  float yarn;
+  float beta_fast; /* default 32 */
+  float beta_slow; /* default 1 */
+  int32_t yarn_context;
+  int32_t yarn_unrounded; /* if 1, the ramp between those does not start and end at whole pairs */
+  int32_t sections[4];    /* in pairs; all 0 for one axis */
+  sluice_section_order section_order;
+  /* If 1, the angles are llama.cpp's: a chain of f32 products, off by 0.01 at position 131,071. */
+  int32_t chained;
+} sluice_angle_options;
+
+/* Writes a row of `out` for each token, in f32: the cosine of each pair's angle, and then the
+ * sines. `positions` is [tokens], or with sections, [4][tokens]. One table serves every layer. */
+SLUICE_API sluice_status sluice_rope_angles(sluice_context* context,
+                                            const sluice_angle_options* options,
+                                            const int32_t* positions, const sluice_matrix* out);
+
+typedef struct sluice_rope_options {
+  size_t size;
+  /* If set, `out` is a cache of any number of tokens, in which token t goes to slots[t], as in
+   * sluice_scatter. */
+  const int32_t* slots;
+  int32_t neox;  /* if 1, a pair is values i and i + pairs of a head; else 2 i and 2 i + 1 */
+  int32_t first; /* the first value of a head that is rotated */
+} sluice_rope_options;
+
+/* Rotates as many values of each head as `angles` has columns, and copies the others. x is f32, f16
+ * or bf16, with a size of at most 4096, and out may also be Q8_0 or Q4_0. Without slots out may be
+ * exactly x; otherwise it shares no byte with any input. */
+SLUICE_API sluice_status sluice_rope(sluice_context* context, const sluice_rope_options* options,
+                                     const sluice_matrix* angles, const sluice_heads* x,
+                                     const sluice_heads* out);
+
+/* ---- Routers ---- */
+
+typedef int32_t sluice_scoring;
+enum { SLUICE_SCORE_SOFTMAX = 0, SLUICE_SCORE_SIGMOID = 1 };
+
+typedef struct sluice_route_options {
+  size_t size;
+  const float* bias; /* one per expert: added to the scores to choose, but not to the weights */
+  sluice_scoring scoring;
+  /* If over 1, the experts form that many equal groups, and only the best kept_groups are chosen
+   * from. A group's score is the sum of its best group_terms, by default 2. */
+  int32_t groups;
+  int32_t kept_groups;
+  int32_t group_terms;
+  int32_t renormalise; /* if 1, a token's weights are divided by their sum */
+  float scale;         /* then multiplies them; default 1 */
+} sluice_route_options;
+
+/* Chooses each token's best per_token experts, best first, and writes the two arrays of a
+ * sluice_routing. They are always distinct: NaN ranks last, and a tie goes to the lower index. */
+SLUICE_API sluice_status sluice_route(sluice_context* context, const sluice_route_options* options,
+                                      const sluice_matrix* logits, int64_t per_token,
+                                      int32_t* experts, float* weights);
+
 /* ---- Layers ---- */
 
 /* One layer's [outputs, inputs] matrix and bias, ready for a backend. It never changes, outlives
@@ -253,6 +378,8 @@ typedef struct sluice_weights_options {
   /* Each is 0 or 1, and 1 is SLUICE_UNSUPPORTED on CUDA. */
   int32_t transposed;  /* the matrix is [inputs, outputs], in f32, f16 or bf16 */
   int32_t interleaved; /* outputs alternate gate and up: an FFN takes these weights as both */
+  /* In place of `bias`: read where it is, by every call. SLUICE_UNSUPPORTED on CUDA. */
+  const float* borrowed_bias;
 } sluice_weights_options;
 
 SLUICE_API sluice_status sluice_weights_create(sluice_context* context, const sluice_matrix* matrix,
@@ -358,7 +485,8 @@ SLUICE_API sluice_status sluice_stack_read(const sluice_stack* stack, int32_t in
 SLUICE_API sluice_status sluice_stack_linear(sluice_context* context, const sluice_stack* stack,
                                              const sluice_heads* x, const sluice_heads* out);
 
-/* As sluice_experts, to the bit. Expert i is matrix i of each stack; `gate` may be NULL. */
+/* As sluice_experts, to the bit. Expert i is matrix i of each stack; `gate` may be NULL. If `up` is
+ * NULL too, each expert is the linear layer `down`. */
 SLUICE_API sluice_status sluice_stack_experts(sluice_context* context, sluice_activation f,
                                               const sluice_gate_options* options,
                                               const sluice_stack* gate, const sluice_stack* up,
@@ -399,11 +527,50 @@ SLUICE_API sluice_status sluice_attention(sluice_context* context,
                                           const sluice_heads* q, const sluice_heads* k,
                                           const sluice_heads* v, const sluice_heads* out);
 
+/* sluice_attention for each i < count, with options[i], q[i] and so on, as for the sequences of a
+ * batch. They share one parallel region, and have the same bits as alone. `count` is at most 256,
+ * and `options` may be NULL. No out[i] shares a byte with another sequence's arguments. */
+SLUICE_API sluice_status sluice_attention_group(sluice_context* context, int32_t count,
+                                                const sluice_attention_options* const* options,
+                                                const sluice_heads* q, const sluice_heads* k,
+                                                const sluice_heads* v, const sluice_heads* out);
+
 /* As sluice_context_reserve, for sluice_attention with at most `heads` query heads, no vector of
  * more than `size` values, and any number of queries and keys. The two reservations share memory,
  * and both hold. */
 SLUICE_API sluice_status sluice_context_reserve_attention(sluice_context* context, int64_t heads,
                                                           int64_t size);
+
+/* ---- Recordings ---- */
+
+/* A list of calls that runs as one parallel region, such as all those of a token. It holds the
+ * addresses and shapes of their arguments, and copies of their options. Each replay reads the
+ * memory anew, positions, slots, masks and routings included, so that must outlive the recording.
+ * Weights and stacks need not: it keeps them alive. Recordings are for the CPU and host memory. */
+typedef struct sluice_recording sluice_recording;
+
+/* Until sluice_record_end, the context's calls are checked and recorded, and compute nothing. One
+ * that is refused is left out, and the recording goes on. Weights are still made at once. */
+SLUICE_API sluice_status sluice_record_begin(sluice_context* context);
+
+/* Also takes scratch and starts threads, so that a replay from this thread allocates nothing. If
+ * `out` is NULL, the recording is dropped. Either way the context stops recording. */
+SLUICE_API sluice_status sluice_record_end(sluice_context* context, sluice_recording** out);
+
+/* Gives the bits that the calls would. Any context of the same backend with no more threads may
+ * replay it. An index is checked when its call's turn comes: if it is out of range, that call and
+ * those after it write nothing. */
+SLUICE_API sluice_status sluice_replay(sluice_context* context, const sluice_recording* recording);
+
+/* How many times the threads had to meet in its last replay. Small steps add none. */
+SLUICE_API int64_t sluice_recording_phases(const sluice_recording* recording);
+
+SLUICE_API void sluice_recording_destroy(sluice_recording* recording);
+
+/* Calls task(data, i) for each i < count, on any of the context's threads. It lets your own code
+ * into a recording, where a count of 1 costs no phase. `task` may not throw, or use the context. */
+SLUICE_API sluice_status sluice_run_tasks(sluice_context* context, int32_t count, sluice_task task,
+                                          void* data);
 
 #ifdef __cplusplus
 }

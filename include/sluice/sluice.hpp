@@ -11,6 +11,7 @@
 #include <memory>
 #include <stdexcept>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 #include "sluice/sluice.h"
@@ -95,6 +96,49 @@ struct Arrangement {
   bool interleaved = false;
 };
 
+// As in sluice_norm_options.
+struct NormOptions {
+  double epsilon = 0;
+  const float* weight = nullptr;
+  const float* bias = nullptr;
+  const sluice_matrix* residual = nullptr;
+  const sluice_matrix* sum = nullptr;
+};
+
+// One of sluice.h's *_options, with its size set and all defaults.
+template <class Options>
+Options Defaults() {
+  Options options{};
+  options.size = sizeof(options);
+  return options;
+}
+
+// One sequence of Context::AttentionGroup.
+struct Sequence {
+  sluice_heads q;
+  sluice_heads k;
+  sluice_heads v;
+  sluice_heads out;
+  AttentionOptions options = {};
+};
+
+// Movable and immutable. Context::Record makes one.
+class Recording {
+ public:
+  const sluice_recording* get() const noexcept { return recording_.get(); }
+  int64_t phases() const noexcept { return sluice_recording_phases(get()); }
+
+ private:
+  friend class Context;
+  struct Destroy {
+    void operator()(sluice_recording* recording) const { sluice_recording_destroy(recording); }
+  };
+
+  explicit Recording(sluice_recording* made) : recording_(made) {}
+
+  std::unique_ptr<sluice_recording, Destroy> recording_;
+};
+
 class Stack;
 class Weights;
 
@@ -144,12 +188,82 @@ class Context {
 
   void Attention(const sluice_heads& q, const sluice_heads& k, const sluice_heads& v,
                  const sluice_heads& out, const AttentionOptions& attention = {}) {
-    const sluice_attention_options options{
-        sizeof(options),     attention.scale, attention.softcap, attention.causal ? 1 : 0,
-        attention.precision, attention.begin, attention.end,     attention.mask,
-        attention.slopes,    attention.sinks, attention.keys,    attention.key_count};
+    const sluice_attention_options options = Options(attention);
     Check(sluice_attention(get(), &options, &q, &k, &v, &out));
   }
+
+  void AttentionGroup(const std::vector<Sequence>& sequences) {
+    std::vector<sluice_attention_options> options;
+    std::vector<const sluice_attention_options*> pointers;
+    std::vector<sluice_heads> q, k, v, out;
+    options.reserve(sequences.size());
+    for (const Sequence& sequence : sequences) {
+      pointers.push_back(&options.emplace_back(Options(sequence.options)));
+      q.push_back(sequence.q);
+      k.push_back(sequence.k);
+      v.push_back(sequence.v);
+      out.push_back(sequence.out);
+    }
+    Check(sluice_attention_group(get(), static_cast<int32_t>(sequences.size()), pointers.data(),
+                                 q.data(), k.data(), v.data(), out.data()));
+  }
+
+  void Gather(const sluice_matrix& table, const int32_t* rows, const sluice_matrix& out) {
+    Check(sluice_gather(get(), &table, rows, &out));
+  }
+  void Scatter(const sluice_matrix& x, const int32_t* rows, const sluice_matrix& table) {
+    Check(sluice_scatter(get(), &x, rows, &table));
+  }
+
+  void RmsNorm(const sluice_matrix& x, const sluice_matrix& out, const NormOptions& norm = {}) {
+    const sluice_norm_options options = Options(norm);
+    Check(sluice_rms_norm(get(), &options, &x, &out));
+  }
+  void LayerNorm(const sluice_matrix& x, const sluice_matrix& out, const NormOptions& norm = {}) {
+    const sluice_norm_options options = Options(norm);
+    Check(sluice_layer_norm(get(), &options, &x, &out));
+  }
+
+  void Add(const sluice_matrix& x, const sluice_matrix& y, const sluice_matrix& out) {
+    Check(sluice_add(get(), &x, &y, &out));
+  }
+  void Scale(const sluice_matrix& x, const sluice_matrix& out, float factor, float softcap = 0) {
+    Check(sluice_scale(get(), factor, softcap, &x, &out));
+  }
+
+  void RopeAngles(const int32_t* positions, const sluice_matrix& out,
+                  const sluice_angle_options& options = Defaults<sluice_angle_options>()) {
+    Check(sluice_rope_angles(get(), &options, positions, &out));
+  }
+  void Rope(const sluice_matrix& angles, const sluice_heads& x, const sluice_heads& out,
+            const sluice_rope_options& options = Defaults<sluice_rope_options>()) {
+    Check(sluice_rope(get(), &options, &angles, &x, &out));
+  }
+
+  void Route(const sluice_matrix& logits, int64_t per_token, int32_t* experts, float* weights,
+             const sluice_route_options& options = Defaults<sluice_route_options>()) {
+    Check(sluice_route(get(), &options, &logits, per_token, experts, weights));
+  }
+
+  void RunTasks(int32_t count, sluice_task task, void* data) {
+    Check(sluice_run_tasks(get(), count, task, data));
+  }
+
+  // Records what calls() asks of this context. If that throws, the recording is dropped.
+  template <class Calls>
+  Recording Record(const Calls& calls) {
+    Check(sluice_record_begin(get()));
+    try {
+      calls();
+    } catch (...) {
+      sluice_record_end(get(), nullptr);
+      throw;
+    }
+    sluice_recording* made = nullptr;
+    Check(sluice_record_end(get(), &made));
+    return Recording(made);
+  }
+  void Replay(const Recording& recording) { Check(sluice_replay(get(), recording.get())); }
 
   void Linear(const Weights& weights, const sluice_matrix& x, const sluice_matrix& out);
 
@@ -181,6 +295,10 @@ class Context {
                const sluice_routing& routing, const sluice_matrix& x, const sluice_matrix& out,
                GateOptions gating = {});
 
+  // Experts that are each one linear layer.
+  void Linear(const Stack& stack, const sluice_routing& routing, const sluice_matrix& x,
+              const sluice_matrix& out);
+
   // A product for each head.
   void Linear(const Stack& stack, const sluice_heads& x, const sluice_heads& out);
 
@@ -197,6 +315,17 @@ class Context {
     options.offload_mib = offload_mib;
     return options;
   }
+  static sluice_attention_options Options(const AttentionOptions& attention) {
+    const sluice_attention_options options{
+        sizeof(options),     attention.scale, attention.softcap, attention.causal ? 1 : 0,
+        attention.precision, attention.begin, attention.end,     attention.mask,
+        attention.slopes,    attention.sinks, attention.keys,    attention.key_count};
+    return options;
+  }
+  static sluice_norm_options Options(const NormOptions& norm) {
+    return {
+        sizeof(sluice_norm_options), norm.weight, norm.bias, norm.residual, norm.sum, norm.epsilon};
+  }
   static sluice_gate_options Options(GateOptions gating) {
     return {sizeof(sluice_gate_options), gating.limit, gating.up_offset};
   }
@@ -209,9 +338,14 @@ class Weights {
  public:
   Weights(Context& context, const sluice_matrix& matrix, const float* bias = nullptr,
           sluice_storage storage = SLUICE_PACK, sluice_precision precision = SLUICE_PRECISION_FULL,
-          Arrangement arrangement = {}) {
-    const sluice_weights_options options{
-        sizeof(options), bias, storage, precision, arrangement.transposed, arrangement.interleaved};
+          Arrangement arrangement = {})
+      : Weights(context, matrix,
+                sluice_weights_options{sizeof(sluice_weights_options), bias, storage, precision,
+                                       arrangement.transposed, arrangement.interleaved, nullptr}) {}
+  // Only for that exact type, so that {} still means no bias.
+  template <class Options,
+            class = std::enable_if_t<std::is_same_v<Options, sluice_weights_options>>>
+  Weights(Context& context, const sluice_matrix& matrix, const Options& options) {
     sluice_weights* created = nullptr;
     Check(sluice_weights_create(context.get(), &matrix, &options, &created));
     weights_.reset(created);
@@ -269,6 +403,12 @@ class Stack {
 
 inline void Context::Linear(const Stack& stack, const sluice_heads& x, const sluice_heads& out) {
   Check(sluice_stack_linear(get(), stack.get(), &x, &out));
+}
+
+inline void Context::Linear(const Stack& stack, const sluice_routing& routing,
+                            const sluice_matrix& x, const sluice_matrix& out) {
+  Check(sluice_stack_experts(get(), SLUICE_RELU, nullptr, nullptr, nullptr, stack.get(), &routing,
+                             &x, &out));
 }
 
 inline void Context::Experts(sluice_activation f, const Stack* gate, const Stack& up,

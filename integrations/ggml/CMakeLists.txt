@@ -22,16 +22,23 @@ add_library(sluice_ggml OBJECT
   messages.cc
   report.cc
   run/attention.cc
-  run/compute.cc
   run/executor.cc
   run/experts.cc
   run/gates.cc
+  run/nodes.cc
   run/products.cc
+  run/program.cc
+  run/program_cache.cc
   run/weights.cc
+  steps/arithmetic.cc
+  steps/moves.cc
+  steps/rotations.cc
+  steps/row_functions.cc
+  steps/steps.cc
   trial/forms.cc
   trial/tiny_graph.cc)
 # The standard headers take longer to compile than these files.
-set_target_properties(sluice_ggml PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 14)
+set_target_properties(sluice_ggml PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 18)
 
 add_library(ggml-sluice MODULE
   attach/preload.cc

@@ -4,7 +4,6 @@
 #define SLUICE_INTEGRATIONS_GGML_REPORT_H_
 
 #include <array>
-#include <atomic>
 #include <cstddef>
 #include <map>
 #include <mutex>
@@ -24,16 +23,19 @@ struct Counts {
     ++products[product.src[0]->type];
   }
 
-  std::atomic<size_t> operations{0};
-  std::atomic<size_t> fused{0};
-  std::atomic<size_t> expert_blocks{0};  // that were fused; `fused` counts dense FFNs
-  std::atomic<size_t> expert_sums{0};    // those of them that included the weighted sum
-  std::atomic<size_t> groups{0};         // of products that shared an input
+  void Add(const Counts& more);
+
+  size_t steps = 0;  // small ones, outside any FFN
+  size_t operations = 0;
+  size_t fused = 0;
+  size_t expert_blocks = 0;  // that were fused; `fused` counts dense FFNs
+  size_t expert_sums = 0;    // those of them that included the weighted sum
+  size_t groups = 0;         // of products that shared an input
   // Counted apart from `operations`. The last two are parts of the first.
-  std::atomic<size_t> attentions{0};
-  std::atomic<size_t> attentions_of_streams{0};
-  std::atomic<size_t> attentions_of_key_lists{0};
-  std::array<std::atomic<size_t>, kTypes> products{};
+  size_t attentions = 0;
+  size_t attentions_of_streams = 0;
+  size_t attentions_of_key_lists = 0;
+  std::array<size_t, kTypes> products{};
 };
 
 class Report {
@@ -53,7 +55,10 @@ class Report {
   // the distinct names of first operands.
   void Decline(const Tensor& op, const std::string& reason);
 
-  Counts counts;
+  // For the summary.
+  void CountGraph(bool compiled);
+  void CountRegion(const Counts& counts, size_t phases);
+  void CountHandBack();
 
  private:
   Report();
@@ -62,6 +67,8 @@ class Report {
   const char* backend_ = nullptr;  // set by Start
   bool verbose_;
   std::mutex mutex_;
+  Counts counts_;
+  size_t graphs_ = 0, compilations_ = 0, regions_ = 0, phases_ = 0, hand_backs_ = 0;
   std::map<std::string, std::set<std::string>> declined_;  // reason -> names
   std::set<std::string> warnings_;
 };

@@ -77,7 +77,8 @@ static_assert(sizeof(ours::ArenaOptions) == sizeof(ggml_init_params));
 FIELD(Feature, ggml_backend_feature, name);
 static_assert(sizeof(ours::Feature) == sizeof(ggml_backend_feature));
 
-static_assert(ours::kTypeI32 == GGML_TYPE_I32 && ours::kAllThreads == GGML_N_TASKS_MAX);
+static_assert(ours::kTypeI32 == GGML_TYPE_I32 && ours::kTypeI64 == GGML_TYPE_I64 &&
+              ours::kAllThreads == GGML_N_TASKS_MAX);
 static_assert(ours::kSuccess == GGML_STATUS_SUCCESS && ours::kAborted == GGML_STATUS_ABORTED &&
               ours::kFailed == GGML_STATUS_FAILED);
 

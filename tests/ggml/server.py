@@ -61,6 +61,7 @@ def serving(command, environment, log):
     try:
         wait_until_ready(server, port)
         yield port
+        time.sleep(0.5)  # its handler takes a lock that it still holds just after an answer
         server.send_signal(signal.SIGINT)
         assert server.wait(60) == 0
     finally:

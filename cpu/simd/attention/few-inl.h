@@ -29,7 +29,8 @@ class FewQueries {
  public:
   // AttentionKernels::few.
   static void Run(const AttentionPlan& plan, const FewTask& task, const FewScratch& scratch) {
-    FewQueries(plan, task, scratch).RunChunks();
+    FewQueries queries(plan, task, scratch);
+    plan.counts_visible_keys ? queries.RunChunksOfVisibleKeys() : queries.RunChunks();
   }
 
  private:
@@ -70,23 +71,44 @@ class FewQueries {
     const size_t end_key = plan_.chunks[end_chunk - 1].end;
     bool loaded = false;
     for (chunk_ = task_.first_chunk; chunk_ < end_chunk; ++chunk_) {
-      for (size_t query = 0; query < a_.q.tokens; ++query) {
-        std::fill_n(&plan_.partials.Top(chunk_, query * a_.q.heads + task_.first_head), task_.heads,
-                    kMasked);
-      }
+      StartChunk();
       const KeyRange chunk = plan_.chunks[chunk_];
       for (size_t first = chunk.begin; first < chunk.end; first += kListKeys) {
         const KeyRange keys{first, std::min(first + kListKeys, chunk.end)};
-        size_t longest = 0;
-        for (size_t query = 0; query < a_.q.tokens; ++query) {
-          longest = std::max(longest, ListVisible(query, keys));
-        }
+        const size_t longest = ListForAll(keys);
         if (longest == 0) continue;
         if (!std::exchange(loaded, true)) LoadQueries();
         ListFollowing({keys.end, end_key});
         for (size_t at = 0; at < longest; at += kStripKeys) RunStrips(at);
       }
     }
+  }
+
+  void RunChunksOfVisibleKeys() {
+    const size_t longest = plan_.chunks.keys.Empty() ? 0 : ListForAll(plan_.chunks.keys);
+    const size_t size = plan_.chunks.size;
+    if (task_.first_chunk * size < longest) LoadQueries();
+    for (chunk_ = task_.first_chunk; chunk_ < task_.first_chunk + task_.chunks; ++chunk_) {
+      StartChunk();
+      const size_t end = std::min(longest, (chunk_ + 1) * size);
+      for (size_t at = chunk_ * size; at < end; at += kStripKeys) RunStrips(at);
+    }
+  }
+
+  void StartChunk() const {
+    for (size_t query = 0; query < a_.q.tokens; ++query) {
+      std::fill_n(&plan_.partials.Top(chunk_, query * a_.q.heads + task_.first_head), task_.heads,
+                  kMasked);
+    }
+  }
+
+  // Returns the longest list's count.
+  size_t ListForAll(KeyRange keys) const {
+    size_t longest = 0;
+    for (size_t query = 0; query < a_.q.tokens; ++query) {
+      longest = std::max(longest, ListVisible(query, keys));
+    }
+    return longest;
   }
 
   void LoadQueries() const {

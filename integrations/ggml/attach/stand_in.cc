@@ -118,10 +118,10 @@ void TakeProductsFromBlas() {
   static SupportsFunction stock_supports = nullptr;
   Device* blas = ggml_backend_dev_by_name("BLAS");
   if (blas == nullptr || stock_supports != nullptr) return;
-  stock_supports =
-      std::exchange(slot_of.supports_op.In(blas), [](Device* device, const Tensor* op) {
-        return stock_supports(device, op) && !(StandIns::Get().Any() && Takes(*op));
-      });
+  stock_supports = std::exchange(slot_of.supports_op.In(blas), [](Device* device,
+                                                                  const Tensor* op) {
+    return stock_supports(device, op) && !(StandIns::Get().Any() && IsProduct(*op) && Takes(*op));
+  });
 }
 
 }  // namespace

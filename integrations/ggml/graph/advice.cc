@@ -1,6 +1,7 @@
 #include "integrations/ggml/graph/advice.h"
 
 #include <map>
+#include <mutex>
 #include <string>
 
 #include "integrations/ggml/graph/nodes.h"
@@ -43,13 +44,14 @@ class FormatShares {
     const double work =
         static_cast<double>(product.ne[0] * RowCount(product)) * static_cast<double>(weight.ne[0]);
     all_ += work;
+    ++products_;
     if (!HasFormat(weight.type) && IsWholeWeight(weight)) lacking_[weight.type] += work;
   }
 
   void Advise() const {
     double lacking = 0;
     for (const auto& [type, work] : lacking_) lacking += work;
-    if (3 * lacking <= all_) return;
+    if (products_ < kLeastProducts || 3 * lacking <= all_) return;
     for (const auto& [type, work] : lacking_) {
       Report::Get().WarnOnce(std::string("this model's ") + ggml_type_name(type) +
                              " weights stay on ggml, because Sluice lacks that format; for its "
@@ -58,6 +60,9 @@ class FormatShares {
   }
 
  private:
+  static constexpr size_t kLeastProducts = 14;  // two layers
+
+  size_t products_ = 0;
   double all_ = 0;
   std::map<int32_t, double> lacking_;
 };
@@ -65,7 +70,10 @@ class FormatShares {
 }  // namespace
 
 void AdviseOn(const Graph& graph) {
-  FormatShares shares;
+  // A scheduler's split may hold only one product, so the shares are of all the graphs so far.
+  static std::mutex mutex;
+  static auto& shares = *new FormatShares;  // the program may compute as it exits
+  const std::lock_guard<std::mutex> lock(mutex);
   for (int i = 0; i < graph.n_nodes; ++i) {
     const Tensor& node = *graph.nodes[i];
     if (!NeedsCompute(node)) continue;

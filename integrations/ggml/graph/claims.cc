@@ -1,19 +1,22 @@
 #include "integrations/ggml/graph/claims.h"
 
+#include <algorithm>
+
 #include "integrations/ggml/graph/hints.h"
 #include "integrations/ggml/graph/nodes.h"
 #include "integrations/ggml/library.h"
 #include "integrations/ggml/report.h"
 #include "integrations/ggml/run/attention.h"
 #include "integrations/ggml/run/gates.h"
+#include "integrations/ggml/steps/steps.h"
 #include "integrations/ggml/trial/forms.h"
 
 namespace sluice::ggml {
 namespace {
 
 constexpr const char* kFailedTrial = "it failed its trial";
+constexpr const char* kUnknownParts = "it has an operand or parameter that Sluice does not know";
 
-// For an operand of a product or a GLU.
 std::string WhyDeclineInput(const Tensor& input) {
   if (input.type != SLUICE_F32) return std::string("its input is ") + ggml_type_name(input.type);
   const auto overlap = [&](int dim) {
@@ -28,17 +31,21 @@ std::string WhyDeclineProduct(const Tensor& op) {
   return reason.empty() ? WhyDeclineInput(*op.src[1]) : reason;
 }
 
-// A GLU is worth taking only after one of Sluice's products, where it saves a switch to ggml.
-std::string WhyDeclineGlu(const Tensor& op) {
-  if (!GatingOfGlu(op)) return "Sluice has no such gate";
-  if (!IsProduct(*op.src[0]) || !WhyDeclineProduct(*op.src[0]).empty()) {
-    return "it does not follow one of Sluice's products";
+std::string WhyDeclineStep(const Tensor& op, const StepKind& kind) {
+  if (OpOf(op) == Op::kGlu && !GatingOfGlu(op)) return "Sluice has no such gate";
+  if (!HasOnly(op, kind.sources, kind.parameters)) return kUnknownParts;
+  // ggml's repacked weights have a layout of their own.
+  const auto is_plain = [](const Tensor* t) {
+    return t == nullptr || t->buffer == nullptr || ggml_backend_buffer_is_host(t->buffer);
+  };
+  if (!std::all_of(std::begin(op.src), std::end(op.src), is_plain) || !kind.accepts(op)) {
+    return "Sluice lacks this form";
   }
-  const std::string reason = op.src[1] != nullptr ? WhyDeclineInput(*op.src[1]) : "";
-  return reason.empty() && !AgreesOnGlu(op) ? kFailedTrial : reason;
+  return AgreesOnStep(op, kind) ? "" : kFailedTrial;
 }
 
 std::string WhyDeclineAttentionOrItsForm(const Tensor& op) {
+  if (!HasOnly(op, kOperandCount, kParameterCount)) return kUnknownParts;
   const std::string reason = WhyDeclineAttention(op);
   return reason.empty() && !AgreesOnAttention(op) ? kFailedTrial : reason;
 }
@@ -47,7 +54,7 @@ std::string WhyDeclineAttentionOrItsForm(const Tensor& op) {
 // was never Sluice's to take.
 bool IsWorthReporting(const Tensor& op) {
   if (OpOf(op) == Op::kGlu) return !GatingOfGlu(op);
-  return !IsProduct(op) || (IsWholeWeight(StorageOf(*op.src[0])) && !HasHint(op));
+  return IsProduct(op) ? IsWholeWeight(StorageOf(*op.src[0])) : OpOf(op) == Op::kAttention;
 }
 
 }  // namespace
@@ -56,6 +63,9 @@ std::string WhyDeclineFormat(const Tensor& product) {
   const Tensor& weight = *product.src[0];
   if (!HasFormat(weight.type)) return std::string("Sluice has no ") + ggml_type_name(weight.type);
   if (!ggml_is_contiguous(&weight)) return "its weight is not contiguous";
+  if (!HasOnly(product, OpOf(product) == Op::kMulMat ? 2 : 3, std::size(product.op_params))) {
+    return kUnknownParts;
+  }
   if (const char* reason = WhyDeclineHints(product)) return reason;
   return AgreesOnProduct(product) ? "" : kFailedTrial;
 }
@@ -70,11 +80,14 @@ std::string WhyDeclineWeight(const Tensor& product) {
   return std::string("its weight is in the layout of ") + ggml_backend_buffer_name(weight.buffer);
 }
 
+bool IsLarge(const Tensor& op) { return KindOfStep(op) == nullptr; }
+
 bool Takes(const Tensor& op) {
-  if (!IsProduct(op) && OpOf(op) != Op::kGlu && OpOf(op) != Op::kAttention) return false;
-  const std::string reason = IsProduct(op)          ? WhyDeclineProduct(op)
-                             : OpOf(op) == Op::kGlu ? WhyDeclineGlu(op)
-                                                    : WhyDeclineAttentionOrItsForm(op);
+  const StepKind* step = KindOfStep(op);
+  if (step == nullptr && !IsProduct(op) && OpOf(op) != Op::kAttention) return false;
+  const std::string reason = step != nullptr ? WhyDeclineStep(op, *step)
+                             : IsProduct(op) ? WhyDeclineProduct(op)
+                                             : WhyDeclineAttentionOrItsForm(op);
   if (!reason.empty() && IsWorthReporting(op)) Report::Get().Decline(op, reason);
   return reason.empty();
 }

@@ -16,9 +16,12 @@ std::string WhyDeclineFormat(const Tensor& product);
 // The same, and that it can read this weight. The answer does not depend on the batch.
 std::string WhyDeclineWeight(const Tensor& product);
 
-// Whether the stand-in runs this node, if it is a product, a GLU or attention. Declining one of
-// those goes into the Report, with the reason.
+// Whether Sluice can run this node. Declining a product by a weight, a gate or attention goes into
+// the Report, with the reason.
 bool Takes(const Tensor& op);
+
+// Of a node that it takes: whether that is a product or attention, and no small step.
+bool IsLarge(const Tensor& op);
 
 }  // namespace sluice::ggml
 

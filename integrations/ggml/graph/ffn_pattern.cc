@@ -154,12 +154,36 @@ class Matcher {
     return true;
   }
 
+  // A vector with a factor for each expert, repeated for each token, picked from, and multiplied
+  // by.
+  bool TakeExpertScales(const Tensor& repeat, const Tensor& results) {
+    const Tensor& scales = *repeat.src[0];
+    if (scales.type != SLUICE_F32 || !ggml_is_contiguous(&scales) || !IsMatrix(scales) ||
+        scales.ne[0] != 1 || scales.ne[1] != start_.src[0]->ne[2] || repeat.ne[0] != 1 ||
+        repeat.ne[1] != scales.ne[1] || !IsWholeWeight(StorageOf(scales))) {
+      return false;
+    }
+    const Tensor* picked = pattern_.scale_of_slots = TakeNext();
+    if (picked == nullptr || OpOf(*picked) != Op::kGetRows || picked->src[0] != &repeat ||
+        picked->src[1] != pattern_.choices()) {
+      return false;
+    }
+    const Tensor* scaled = TakeNext();
+    return scaled != nullptr && OpOf(*scaled) == Op::kMul && scaled->src[0] == &results &&
+           scaled->src[1] == picked;
+  }
+
   // A MUL by the router's weights, and then a view of each slot, added from the first to the last.
   // A single slot is copied instead.
   bool TakeWeightedSum() {
     if (pattern_.choices() == nullptr || pattern_.x().ne[1] != 1) return false;
     const Tensor* unweighted = pattern_.result;
     const Tensor* rows = TakeNext();
+    if (rows != nullptr && OpOf(*rows) == Op::kRepeat) {
+      if (!TakeExpertScales(*rows, *unweighted)) return false;
+      unweighted = pattern_.result;
+      rows = TakeNext();
+    }
     if (rows == nullptr || OpOf(*rows) != Op::kMul || rows->src[0] != unweighted) return false;
     const Tensor& weights = *rows->src[1];
     const int64_t slots = rows->ne[1];
@@ -178,7 +202,7 @@ class Matcher {
         !take_slot(*sum->src[0], 0)) {
       return false;
     }
-    if (slots == 1) return std::equal(sum->ne, sum->ne + kDimensions, sum->src[0]->ne);
+    if (slots == 1) return SameShape(*sum, *sum->src[0]);
     for (int64_t slot = 1; take_slot(*sum->src[1], slot); ++slot) {
       if (slot == slots - 1) return true;
       const Tensor* previous = sum;

@@ -4,8 +4,8 @@
 //
 //   x ─┬─ gate [+ bias] ─┬─ GLU ─────────────┐
 //      └─ up   [+ bias] ─┘                   │
-//   x ─── gate and up [+ bias] ─ GLU ────────┼─ down [+ bias] [× router's weights, summed]
-//   x ─── up [+ bias] ─ activation [squared] ┘
+//   x ─── gate and up [+ bias] ─ GLU ────────┼─ down [+ bias] [[× scale] × router's weights,
+//   summed] x ─── up [+ bias] ─ activation [squared] ┘
 //
 // In a block of experts the products are MUL_MAT_IDs and the biases ADD_IDs. Only it has the sum.
 #ifndef SLUICE_INTEGRATIONS_GGML_GRAPH_FFN_PATTERN_H_
@@ -24,6 +24,11 @@ struct FfnPattern {
   // [slots, tokens]: the experts that each token goes to. Null in a dense FFN.
   const Tensor* choices() const { return up.product->src[2]; }
 
+  // A factor for each expert's result, or null.
+  const Tensor* expert_scales() const {
+    return scale_of_slots != nullptr ? scale_of_slots->src[0]->src[0] : nullptr;
+  }
+
   Gating gating{};
   Projection gate;  // its product is null if there is no gate, and up's if the two are merged
   Projection up;
@@ -31,6 +36,7 @@ struct FfnPattern {
   // [1, slots, tokens], if the weighted sum is part of the pattern. If not, experts give a row of
   // the result for each slot.
   const Tensor* router_weights = nullptr;
+  const Tensor* scale_of_slots = nullptr;  // the GET_ROWS that picks from expert_scales()
   const Tensor* result = nullptr;
   int end = 0;  // the index after the result's
 };

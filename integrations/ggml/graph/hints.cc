@@ -21,6 +21,8 @@ int FastInputPrecision(sluice_dtype weights) {
 
 bool HasHint(const Tensor& matmul) { return matmul.op_params[kHint] != 0; }
 
+bool IsHadamard(const Tensor& matmul) { return matmul.op_params[kHint] == 1; }
+
 const char* WhyDeclineHints(const Tensor& matmul) {
   if (HasHint(matmul)) return "it has a hint, which ggml can use";
   for (size_t i = 0; i < std::size(matmul.op_params); ++i) {

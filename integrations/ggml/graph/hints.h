@@ -7,9 +7,10 @@
 
 namespace sluice::ggml {
 
-// Given GGML_HINT_SRC0_IS_HADAMARD, ggml runs an O(n log n) transform in place of the matmul.
-// llama.cpp rotates a quantised cache's vectors in that way.
 bool HasHint(const Tensor& matmul);
+
+// Whether the hint is GGML_HINT_SRC0_IS_HADAMARD, which allows an O(n log n) transform instead.
+bool IsHadamard(const Tensor& matmul);
 
 // Why Sluice must leave this matmul to ggml, or null if it can do all that is asked.
 const char* WhyDeclineHints(const Tensor& matmul);

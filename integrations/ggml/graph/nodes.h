@@ -41,6 +41,11 @@ inline bool IsProductByCache(const Tensor& op) {
          ggml_backend_buffer_get_usage(cache->buffer) == scheduler_facts.no_usage;
 }
 
+// Whether an eval callback may read the last node, and its inputs. With a callback set, ggml's
+// scheduler passes views of its graph that each end at a node that the callback asked for. Such a
+// view has a size and a uid of 0; the scheduler's own splits have a uid, and a whole graph a size.
+inline bool IsObserved(const Graph& graph) { return graph.size == 0 && UidOf(graph) == 0; }
+
 // A graph may hold branches that this run does not take.
 inline bool NeedsCompute(const Tensor& op) {
   return (op.flags & node_flags.compute) == node_flags.compute && op.ne[0] * RowCount(op) != 0;

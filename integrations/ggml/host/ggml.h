@@ -6,9 +6,11 @@
 #ifndef SLUICE_INTEGRATIONS_GGML_HOST_GGML_H_
 #define SLUICE_INTEGRATIONS_GGML_HOST_GGML_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <iterator>
 #include <memory>
 
 namespace sluice::ggml {
@@ -40,7 +42,7 @@ struct Tensor {
   void* data;
 };
 
-inline constexpr int32_t kTypeI32 = 26;
+inline constexpr int32_t kTypeI32 = 26, kTypeI64 = 27;
 
 // ggml_cgraph. Past `nodes`, use it only through graphs.h.
 struct Graph {
@@ -174,6 +176,17 @@ inline Owned<Arena> SmallArena() {
 
 inline int64_t RowCount(const Tensor& t) { return t.ne[1] * t.ne[2] * t.ne[3]; }
 inline bool IsMatrix(const Tensor& t) { return t.ne[2] == 1 && t.ne[3] == 1; }
+
+inline bool SameShape(const Tensor& a, const Tensor& b) {
+  return std::memcmp(a.ne, b.ne, sizeof(a.ne)) == 0;
+}
+
+// Whether it has nothing past that many sources and parameters. A later ggml may add either.
+inline bool HasOnly(const Tensor& op, size_t sources, size_t parameters) {
+  return std::all_of(op.src + sources, std::end(op.src), [](Tensor* t) { return t == nullptr; }) &&
+         std::all_of(op.op_params + parameters, std::end(op.op_params),
+                     [](int32_t p) { return p == 0; });
+}
 
 inline float FloatParameter(const Tensor& op, size_t index) {
   float value;

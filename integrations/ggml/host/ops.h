@@ -14,17 +14,33 @@ namespace sluice::ggml {
 #define SLUICE_GGML_OPS(X)      \
   X(kAdd, ADD)                  \
   X(kAddId, ADD_ID)             \
+  X(kArgsort, ARGSORT)          \
   X(kAttention, FLASH_ATTN_EXT) \
+  X(kClamp, CLAMP)              \
+  X(kConcat, CONCAT)            \
   X(kCont, CONT)                \
+  X(kCpy, CPY)                  \
+  X(kDiv, DIV)                  \
+  X(kDup, DUP)                  \
+  X(kFill, FILL)                \
+  X(kGetRows, GET_ROWS)         \
   X(kGlu, GLU)                  \
   X(kMul, MUL)                  \
   X(kMulMat, MUL_MAT)           \
   X(kMulMatId, MUL_MAT_ID)      \
   X(kNone, NONE)                \
+  X(kNorm, NORM)                \
   X(kPermute, PERMUTE)          \
+  X(kRepeat, REPEAT)            \
   X(kReshape, RESHAPE)          \
+  X(kRmsNorm, RMS_NORM)         \
+  X(kRope, ROPE)                \
+  X(kScale, SCALE)              \
+  X(kSetRows, SET_ROWS)         \
   X(kSoftMax, SOFT_MAX)         \
   X(kSqr, SQR)                  \
+  X(kSub, SUB)                  \
+  X(kSumRows, SUM_ROWS)         \
   X(kTranspose, TRANSPOSE)      \
   X(kUnary, UNARY)              \
   X(kView, VIEW)

@@ -53,7 +53,8 @@ void CheckNumbers() {
   Require(is(kSuccess, "success") && is(kAborted, "aborted") && is(kFailed, "operation failed"),
           "statuses");
   Require(ggml_type_name(SLUICE_F32) == std::string_view("f32") &&
-              ggml_type_name(kTypeI32) == std::string_view("i32"),
+              ggml_type_name(kTypeI32) == std::string_view("i32") &&
+              ggml_type_name(kTypeI64) == std::string_view("i64"),
           "numbers of types");
 }
 

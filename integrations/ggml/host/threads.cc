@@ -44,7 +44,7 @@ void HostThreads::ParallelFor(void* self, int32_t count, sluice_task task, void*
   host.count_ = count;
   host.task_ = task;
   host.data_ = data;
-  if (!host.openmp_) return host.RunAsNode();
+  if (!std::exchange(host.has_run_node_, true) || !host.openmp_) return host.RunAsNode();
   const auto run = [](void* shared) {
     const HostThreads& of = *static_cast<HostThreads*>(shared);
     of.task_(of.data_, of.openmp_.thread_number());

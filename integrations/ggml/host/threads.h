@@ -1,8 +1,9 @@
 // Lends the threads of a stock CPU backend to Sluice. A pool of Sluice's own would fight them for
 // the cores, since they spin between graphs.
 //
-// If ggml has OpenMP, each of Sluice's parallel regions is one of that same runtime. Otherwise it
-// runs on the stock backend, as a graph of one custom node.
+// A region runs on the stock backend, as a graph of one custom node, so ggml gives its threads
+// their priority and affinity. That costs more than a bare region. So if a graph needs several, and
+// ggml has OpenMP, those after the first are opened in that runtime directly.
 #ifndef SLUICE_INTEGRATIONS_GGML_HOST_THREADS_H_
 #define SLUICE_INTEGRATIONS_GGML_HOST_THREADS_H_
 
@@ -37,6 +38,9 @@ class HostThreads {
 
   bool has_openmp() const { return static_cast<bool>(openmp_); }
 
+  // Call this before each graph.
+  void StartGraph() { has_run_node_ = false; }
+
   // Whether the abort callback has asked to stop since this was last called. ggml calls it after
   // the custom node too.
   bool TakeAbort();
@@ -53,6 +57,7 @@ class HostThreads {
   sluice_task task_ = nullptr;
   void* data_ = nullptr;
   bool aborted_ = false;
+  bool has_run_node_ = false;
 };
 
 // Throws if ScopedThreadPool cannot work.

@@ -8,9 +8,11 @@
 
 #include "integrations/ggml/run/attention.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
-#include <iterator>
+#include <deque>
+#include <utility>
 #include <vector>
 
 namespace sluice::ggml {
@@ -19,16 +21,6 @@ namespace {
 // Whether sluice_heads can describe it. There, a stride of 0 means dense, and not repeated.
 bool HasUsableStrides(const Tensor& t) {
   return t.nb[0] == ggml_type_size(t.type) && t.nb[1] != 0 && t.nb[2] != 0;
-}
-
-bool HasUnknownParts(const Tensor& op) {
-  for (size_t i = kOperandCount; i < std::size(op.src); ++i) {
-    if (op.src[i] != nullptr) return true;
-  }
-  for (size_t i = kParameterCount; i < std::size(op.op_params); ++i) {
-    if (op.op_params[i] != 0) return true;
-  }
-  return false;
 }
 
 int64_t KeyCount(const Tensor& op) {
@@ -54,56 +46,62 @@ char* At(const Tensor& t, int64_t i2, int64_t i3) {
   return static_cast<char*>(t.data) + i2 % t.ne[2] * t.nb[2] + i3 % t.ne[3] * t.nb[3];
 }
 
-// `count` heads of one stream of q, k or v.
+// What one sequence of the library's call covers. Its heads share a mask: they are all, or one.
+struct Part {
+  int64_t stream;
+  int64_t first_head, heads;
+  int64_t first_query, queries;
+};
+
+// Some heads of one stream of q, k or v.
 sluice_heads HeadsOf(const Tensor& t, int64_t stream, int64_t first, int64_t count) {
-  return {
-      At(t, first, stream),          t.ne[1], count,      t.ne[0], static_cast<int64_t>(t.nb[1]),
-      static_cast<int64_t>(t.nb[2]), t.type,  SLUICE_HOST};
+  return HeadsView(At(t, first, stream), t.ne[1], count, t.ne[0], static_cast<int64_t>(t.nb[1]),
+                   static_cast<int64_t>(t.nb[2]), t.type);
 }
 
-// The same of the result, whose heads and queries are the other way round.
-sluice_heads ResultHeadsOf(const Tensor& t, int64_t stream, int64_t first, int64_t count) {
-  return {At(t, 0, stream) + first * t.nb[1],
-          t.ne[2],
-          count,
-          t.ne[0],
-          static_cast<int64_t>(t.nb[2]),
-          static_cast<int64_t>(t.nb[1]),
-          t.type,
-          SLUICE_HOST};
+sluice_heads QueriesOf(sluice_heads all, const Part& part) {
+  all.data = static_cast<char*>(all.data) + part.first_query * all.token_bytes;
+  all.tokens = part.queries;
+  return all;
 }
 
-// Runs `count` query heads from `first` in one stream: either all heads, or one. They share a mask.
-// `slopes` has every head's, or is empty.
-void RunHeads(Context& context, const Tensor& op, const std::vector<float>& slopes, int64_t stream,
-              int64_t first, int64_t count) {
-  sluice_attention_options options{};
-  options.size = sizeof(options);
+// `slopes` has every head's, or is null. The sequence points to `mask`.
+Sequence SequenceOf(const Tensor& op, const Part& part, const float* slopes, sluice_matrix& mask) {
+  AttentionOptions options;
   options.precision = SLUICE_PRECISION_FAST;
   options.scale = FloatParameter(op, kScale);
   options.softcap = std::abs(FloatParameter(op, kSoftcap));  // c tanh(z / c) is even in c
-  if (!slopes.empty()) options.slopes = &slopes[first];
+  if (slopes != nullptr) options.slopes = slopes + part.first_head;
   if (const Tensor* sinks = op.src[kSinks]) {
-    options.sinks = static_cast<const float*>(sinks->data) + first;
+    options.sinks = static_cast<const float*>(sinks->data) + part.first_head;
   }
   if (const Tensor* keys = op.src[kKeys]) {
     options.key_count = keys->ne[0];
-    options.keys = static_cast<const int32_t*>(keys->data) + stream * keys->ne[0];
+    options.keys = static_cast<const int32_t*>(keys->data) + part.stream * keys->ne[0];
   }
-  sluice_matrix mask_rows;
-  if (const Tensor* mask = op.src[kMask]) {  // which may be padded with more rows
-    mask_rows = View(At(*mask, first, stream), op.src[kQ]->ne[1], KeyCount(op),
-                     static_cast<int64_t>(mask->nb[1]), mask->type);
-    options.mask = &mask_rows;
+  if (const Tensor* rows = op.src[kMask]) {  // which may be padded with more
+    mask = View(At(*rows, part.first_head, part.stream) + part.first_query * rows->nb[1],
+                part.queries, KeyCount(op), static_cast<int64_t>(rows->nb[1]), rows->type);
+    options.mask = &mask;
   }
-
   const int64_t group = op.src[kQ]->ne[2] / op.src[kK]->ne[2];
-  const int64_t key_heads = (count + group - 1) / group;
-  const sluice_heads q = HeadsOf(*op.src[kQ], stream, first, count);
-  const sluice_heads k = HeadsOf(*op.src[kK], stream, first / group, key_heads);
-  const sluice_heads v = HeadsOf(*op.src[kV], stream, first / group, key_heads);
-  const sluice_heads out = ResultHeadsOf(op, stream, first, count);
-  Check(sluice_attention(context.get(), &options, &q, &k, &v, &out));
+  const auto cache = [&](AttentionOperand operand) {
+    return HeadsOf(*op.src[operand], part.stream, part.first_head / group,
+                   (part.heads + group - 1) / group);
+  };
+  // The result's heads and queries are the other way round.
+  const sluice_heads out =
+      HeadsView(At(op, 0, part.stream) + part.first_head * op.nb[1], op.ne[2], part.heads, op.ne[0],
+                static_cast<int64_t>(op.nb[2]), static_cast<int64_t>(op.nb[1]), op.type);
+  return {QueriesOf(HeadsOf(*op.src[kQ], part.stream, part.first_head, part.heads), part),
+          cache(kK), cache(kV), QueriesOf(out, part), options};
+}
+
+// For under 64 queries and up to 512 keys, stock gives a query the same bits however a server has
+// batched it. The library does so for sequences of up to 8 queries, so those are cut that small.
+int64_t QueriesPerSequence(const Tensor& op) {
+  const int64_t queries = op.src[kQ]->ne[1];
+  return queries < 64 && KeyCount(op) <= 512 ? 8 : queries;
 }
 
 }  // namespace
@@ -117,7 +115,6 @@ std::string WhyDeclineAttention(const Tensor& op) {
   const Tensor& q = *op.src[kQ];
   const Tensor& k = *op.src[kK];
   const Tensor& v = *op.src[kV];
-  if (HasUnknownParts(op)) return "it has an operand or parameter that Sluice does not know";
   if (q.type != SLUICE_F32) return std::string("its queries are ") + ggml_type_name(q.type);
   for (const Tensor* cache : {&k, &v}) {
     if (!IsCacheType(cache->type)) {
@@ -135,20 +132,29 @@ std::string WhyDeclineAttention(const Tensor& op) {
   return FloatParameter(op, kScale) == 0 ? "its scale is 0" : "";
 }
 
-void RunAttention(Context& context, const Tensor& op) {
-  const int64_t heads = op.src[kQ]->ne[2];
-  const int64_t streams = op.src[kQ]->ne[3];
+void RecordAttention(Recorder& recorder, const Tensor& op) {
+  constexpr size_t kMostSequences = 256;  // in one call
+  const Tensor& q = *op.src[kQ];
   const float max_bias = FloatParameter(op, kMaxBias);
-  const std::vector<float> slopes =
-      max_bias > 0 ? AlibiSlopes(max_bias, heads) : std::vector<float>();
-  // A call takes one mask.
-  const bool mask_per_head = op.src[kMask] != nullptr && op.src[kMask]->ne[2] > 1;
-  const int64_t heads_per_call = mask_per_head ? 1 : heads;
-  for (int64_t stream = 0; stream < streams; ++stream) {
-    for (int64_t first = 0; first < heads; first += heads_per_call) {
-      RunHeads(context, op, slopes, stream, first, heads_per_call);
+  const float* slopes = max_bias > 0 ? recorder.Keep(AlibiSlopes(max_bias, q.ne[2])) : nullptr;
+  const int64_t heads = op.src[kMask] != nullptr && op.src[kMask]->ne[2] > 1 ? 1 : q.ne[2];
+  const int64_t queries = QueriesPerSequence(op);
+  std::vector<Sequence> sequences;
+  std::deque<sluice_matrix> masks;
+  for (int64_t stream = 0; stream < q.ne[3]; ++stream) {
+    for (int64_t head = 0; head < q.ne[2]; head += heads) {
+      for (int64_t query = 0; query < q.ne[1]; query += queries) {
+        if (sequences.size() == kMostSequences)
+          recorder.context.AttentionGroup(std::exchange(sequences, {}));
+        const Part part{stream, head, heads, query, std::min(queries, q.ne[1] - query)};
+        sequences.push_back(SequenceOf(op, part, slopes, masks.emplace_back()));
+      }
     }
   }
+  recorder.context.AttentionGroup(sequences);
+  ++recorder.counts.attentions;
+  if (q.ne[3] > 1) ++recorder.counts.attentions_of_streams;
+  if (op.src[kKeys] != nullptr) ++recorder.counts.attentions_of_key_lists;
 }
 
 }  // namespace sluice::ggml

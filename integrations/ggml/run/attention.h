@@ -5,7 +5,7 @@
 #include <string>
 
 #include "integrations/ggml/host/ggml.h"
-#include "sluice/sluice.hpp"
+#include "integrations/ggml/run/recorder.h"
 
 namespace sluice::ggml {
 
@@ -27,8 +27,8 @@ bool IsCacheType(sluice_dtype type);
 // Why Sluice must leave this operation to ggml, or an empty string. Reads no tensor's data.
 std::string WhyDeclineAttention(const Tensor& op);
 
-// Runs an operation that was not declined. Throws Error if the library refuses.
-void RunAttention(Context& context, const Tensor& op);
+// Records an operation that was not declined.
+void RecordAttention(Recorder& recorder, const Tensor& op);
 
 }  // namespace sluice::ggml
 

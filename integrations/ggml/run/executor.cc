@@ -4,8 +4,6 @@
 #include <optional>
 
 #include "integrations/ggml/graph/advice.h"
-#include "integrations/ggml/graph/claims.h"
-#include "integrations/ggml/graph/nodes.h"
 #include "integrations/ggml/host/graphs.h"
 #include "integrations/ggml/library.h"
 
@@ -25,33 +23,43 @@ Context& Executor::ContextWith(int threads) {
   return context;
 }
 
-Status Executor::ComputeOnStock(const Graph& graph, int first, int end) {
-  // ggml would wake its threads even for nodes that compute nothing.
-  const bool idle = std::all_of(graph.nodes + first, graph.nodes + end,
-                                [](const Tensor* op) { return IsView(*op); });
-  return idle ? kSuccess : ComputeView(stock_, backend_, graph, first, end);
+Status Executor::Run(const Stretch& stretch, Context& context, Graph& graph,
+                     const CpuSettings& settings) {
+  if (!stretch.recording) {
+    Report::Get().CountHandBack();
+    const bool whole = stretch.first == 0 && stretch.end == graph.n_nodes;
+    return whole ? stock_(backend_, &graph)
+                 : ComputeView(stock_, backend_, graph, stretch.first, stretch.end);
+  }
+  Replay(context, stretch);
+  Report::Get().CountRegion(stretch.counts, stretch.recording->phases());
+  // ggml asks after each node.
+  const bool aborted = threads_.TakeAbort() || (settings.abort_callback != nullptr &&
+                                                settings.abort_callback(settings.abort_data));
+  return aborted ? kAborted : kSuccess;
 }
 
 Status Executor::Compute(Graph& graph) {
   const CpuSettings settings = ReadCpuSettings(backend_);
-  if (settings.use_ref) return stock_(backend_, &graph);
-  AdviseOn(graph);
+  if (settings.use_ref || graph.n_nodes == 0) return stock_(backend_, &graph);
+  Context& context = ContextWith(settings.threads);
+  const bool may_abort = settings.abort_callback != nullptr;
+  bool compiled = false;
+  const Program& program = programs_.Get(graph, 2 * settings.threads + (may_abort ? 1 : 0), [&] {
+    compiled = true;
+    AdviseOn(graph);
+    return Compile(context, transients_, graph, may_abort);
+  });
+  Report::Get().CountGraph(compiled);
+
+  threads_.StartGraph();
   std::optional<ScopedThreadPool> pool;
-  if (!threads_.has_openmp()) pool.emplace(backend_, settings);
-  int pending = 0;  // the first node that has not run
-  for (int i = 0; i < graph.n_nodes; i = std::max(i + 1, pending)) {
-    const Tensor& op = *graph.nodes[i];
-    if (!NeedsCompute(op) || !Takes(op)) continue;
-    const Status status = ComputeOnStock(graph, pending, i);
+  if (!threads_.has_openmp() && program.size() > 1) pool.emplace(backend_, settings);
+  for (const Stretch& stretch : program) {
+    const Status status = Run(stretch, context, graph, settings);
     if (status != kSuccess) return status;
-    pending = runner_.RunFrom(ContextWith(settings.threads), graph, i);
-    if (threads_.TakeAbort()) return kAborted;
-    // ggml asks after each node.
-    if (settings.abort_callback != nullptr && settings.abort_callback(settings.abort_data)) {
-      return kAborted;
-    }
   }
-  return pending == 0 ? stock_(backend_, &graph) : ComputeOnStock(graph, pending, graph.n_nodes);
+  return kSuccess;
 }
 
 }  // namespace sluice::ggml

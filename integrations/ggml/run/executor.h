@@ -5,8 +5,7 @@
 #include <map>
 
 #include "integrations/ggml/host/threads.h"
-#include "integrations/ggml/report.h"
-#include "integrations/ggml/run/compute.h"
+#include "integrations/ggml/run/program_cache.h"
 
 namespace sluice::ggml {
 
@@ -22,13 +21,14 @@ class Executor {
   // llama.cpp has one count of threads for prompts, and one for generation.
   Context& ContextWith(int threads);
 
-  Status ComputeOnStock(const Graph& graph, int first, int end);
+  Status Run(const Stretch& stretch, Context& context, Graph& graph, const CpuSettings& settings);
 
   Backend* backend_;
   ComputeFunction stock_;
   HostThreads threads_;
   std::map<int, Context> contexts_;
-  Runner runner_{Report::Get().counts};
+  Transients transients_;
+  ProgramCache programs_;
 };
 
 }  // namespace sluice::ggml

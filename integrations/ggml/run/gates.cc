@@ -35,6 +35,8 @@ std::optional<Gating> GatingOfGlu(const Tensor& glu) {
 
 std::optional<Gating> GatingOfUnary(const Tensor& unary) {
   const std::string_view name = ggml_op_desc(&unary);
+  if (name == "TANH") return Gating{SLUICE_TANH};
+  if (name == "SIGMOID") return Gating{SLUICE_SIGMOID};
   if (name == "RELU") return Gating{SLUICE_RELU};
   if (name == "GELU") return Gating{SLUICE_GELU};
   if (name == "SILU") return Gating{SLUICE_SILU};

@@ -27,29 +27,19 @@ bool IsSingleMatmul(const Tensor& op) {
   return OpOf(op) == Op::kMulMat && IsMatrix(*op.src[0]) && UniformRowStride(*op.src[1]) != 0;
 }
 
-void Multiply(Context& context, const std::vector<const Tensor*>& products, int64_t index,
-              const sluice_matrix& x, const sluice_matrix* outs) {
-  if (products.size() == 1) {
-    return context.Linear(BorrowMatrix(context, WholeProduct(*products[0]), index), x, outs[0]);
-  }
-  std::vector<Weights> weights;
-  std::vector<const sluice_weights*> handles;
-  weights.reserve(products.size());
-  handles.reserve(products.size());
-  for (const Tensor* product : products) {
-    handles.push_back(
-        weights.emplace_back(BorrowMatrix(context, WholeProduct(*product), index)).get());
-  }
-  Check(sluice_linear_group(context.get(), handles.data(), static_cast<int32_t>(handles.size()), &x,
-                            outs));
-}
-
 void RunMatmuls(Context& context, const std::vector<const Tensor*>& products) {
   if (!IsSingleMatmul(*products[0])) return RunBroadcastMatmul(context, *products[0]);
+  const sluice_matrix x = AllRows(*products[0]->src[1]);
+  std::vector<Weights> weights;
+  std::vector<const Weights*> layers;
   std::vector<sluice_matrix> outs;
-  outs.reserve(products.size());
-  for (const Tensor* product : products) outs.push_back(AllRows(*product));
-  Multiply(context, products, 0, AllRows(*products[0]->src[1]), outs.data());
+  weights.reserve(products.size());
+  for (const Tensor* product : products) {
+    layers.push_back(&weights.emplace_back(BorrowMatrix(context, WholeProduct(*product))));
+    outs.push_back(AllRows(*product));
+  }
+  if (products.size() == 1) return context.Linear(weights[0], x, outs[0]);
+  context.LinearGroup(layers.data(), static_cast<int32_t>(layers.size()), x, outs.data());
 }
 
 }  // namespace sluice::ggml

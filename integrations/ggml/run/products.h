@@ -13,10 +13,6 @@ namespace sluice::ggml {
 // Whether one sluice_linear can do this: a MUL_MAT of one weight matrix and evenly spaced rows.
 bool IsSingleMatmul(const Tensor& op);
 
-// outs[i] = x times matrix `index` of the weight of products[i], in one call.
-void Multiply(Context& context, const std::vector<const Tensor*>& products, int64_t index,
-              const sluice_matrix& x, const sluice_matrix* outs);
-
 // If there are several, each must be a single matmul, and all must have the same input.
 void RunMatmuls(Context& context, const std::vector<const Tensor*>& products);
 

@@ -6,19 +6,21 @@
 namespace sluice::ggml {
 namespace {
 
-sluice_matrix RowsOf(const Projection& projection, int64_t i2, int64_t i3) {
+sluice_matrix RowsOf(const Projection& projection, int64_t i3) {
   const Tensor& t = *projection.product->src[0];
   const char* rows = static_cast<const char*>(t.data) + projection.first * t.nb[1];
-  return View(rows + i2 * t.nb[2] + i3 * t.nb[3], projection.outputs, t.ne[0], 0, t.type);
+  return View(rows + i3 * t.nb[3], projection.outputs, t.ne[0], 0, t.type);
 }
 
 }  // namespace
 
-Weights BorrowMatrix(Context& context, const Projection& projection, int64_t index) {
-  const Tensor* biases = projection.bias;
-  return {context, RowsOf(projection, index, 0),
-          biases != nullptr ? RowAt(*biases, index) + projection.first : nullptr, SLUICE_BORROW,
-          AllowedPrecision(*projection.product)};
+Weights BorrowMatrix(Context& context, const Projection& projection) {
+  auto options = Defaults<sluice_weights_options>();
+  options.storage = SLUICE_BORROW;
+  options.precision = AllowedPrecision(*projection.product);
+  if (projection.bias != nullptr)
+    options.borrowed_bias = RowAt(*projection.bias, 0) + projection.first;
+  return {context, RowsOf(projection, 0), options};
 }
 
 Stack BorrowStack(Context& context, const Projection& projection, int64_t i3) {
@@ -29,7 +31,7 @@ Stack BorrowStack(Context& context, const Projection& projection, int64_t i3) {
                              static_cast<int64_t>(bias->ne[0] * sizeof(float)))
                       : sluice_matrix{};
   return {context,
-          RowsOf(projection, 0, i3),
+          RowsOf(projection, i3),
           static_cast<int32_t>(weight.ne[2]),
           static_cast<int64_t>(weight.nb[2]),
           bias != nullptr ? &biases : nullptr,

@@ -1,5 +1,5 @@
-// A ggml weight tensor as Sluice's weights. They are borrowed anew for each call, because ggml may
-// write to the tensor in between.
+// A ggml weight tensor as Sluice's weights. They are borrowed, biases too, because ggml may write
+// to the tensor between two graphs.
 #ifndef SLUICE_INTEGRATIONS_GGML_RUN_WEIGHTS_H_
 #define SLUICE_INTEGRATIONS_GGML_RUN_WEIGHTS_H_
 
@@ -21,8 +21,8 @@ struct Projection {
 // All outputs, with no bias.
 inline Projection WholeProduct(const Tensor& product) { return {&product, 0, product.ne[0]}; }
 
-// Matrix `index` of a projection, at a precision that its product allows.
-Weights BorrowMatrix(Context& context, const Projection& projection, int64_t index = 0);
+// The one matrix of a projection, at a precision that its product allows.
+Weights BorrowMatrix(Context& context, const Projection& projection);
 
 // All of its matrices along dimension 2, at that index of dimension 3.
 Stack BorrowStack(Context& context, const Projection& projection, int64_t i3 = 0);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <exception>
 #include <map>
 #include <mutex>
@@ -12,13 +11,14 @@
 #include "integrations/ggml/graph/nodes.h"
 #include "integrations/ggml/report.h"
 #include "integrations/ggml/run/attention.h"
+#include "integrations/ggml/steps/steps.h"
 #include "integrations/ggml/trial/tiny_graph.h"
 
 namespace sluice::ggml {
 namespace {
 
 // All that tells one form from another. The first is the operation.
-using Form = std::array<int64_t, 12>;
+using Form = std::array<int64_t, 24>;
 
 // The answer for `form`, from trial(graph) if it is new. name() is for the user.
 template <class Name, class Trial>
@@ -47,19 +47,6 @@ bool Agrees(const Form& form, const Name& name, const Trial& trial) {
   return answers[form] = agrees;
 }
 
-// Real values, such as a soft-cap of 50, would barely show in a tiny case.
-void SetIfUsed(Tensor& node, size_t index, float value) {
-  if (FloatParameter(node, index) != 0) std::memcpy(&node.op_params[index], &value, sizeof(value));
-}
-
-Tensor* GluLike(TinyGraph& graph, const Tensor& real, Tensor* first, Tensor* second) {
-  Shape shape = Shape::Of(*first);
-  if (second == nullptr) shape.ne0 /= 2;
-  Tensor* glu = graph.Like(real, shape, {first, second});
-  SetIfUsed(*glu, kGluLimit, 1.25f);
-  return glu;
-}
-
 // Copies the nodes of an FFN, from its result back to its input, at a small size.
 class TinyFfn {
  public:
@@ -74,6 +61,11 @@ class TinyFfn {
     copies_[ffn.choices()] = graph.Indices({slots_, kTokens}, static_cast<int32_t>(experts_));
     if (ffn.router_weights == nullptr) return;
     copies_[ffn.router_weights] = graph.Values(SLUICE_F32, {1, slots_, kTokens});
+    if (const Tensor* picked = ffn.scale_of_slots) {
+      Tensor* all = graph.Like(*picked->src[0], {1, experts_, kTokens},
+                               {graph.Values(SLUICE_F32, {1, experts_})});
+      copies_[picked] = graph.Like(*picked, {1, slots_, kTokens}, {all, copies_[ffn.choices()]});
+    }
   }
 
   // Of a sum of many slots, only the start is copied.
@@ -166,13 +158,20 @@ bool AgreesOnProduct(const Tensor& product) {
   });
 }
 
-bool AgreesOnGlu(const Tensor& glu) {
-  const bool split = glu.src[1] != nullptr;
-  const auto name = [&] { return std::string(ggml_op_desc(&glu)); };
-  return Agrees({glu.op, glu.op_params[0], IsUpFirst(glu), split}, name, [&](TinyGraph& graph) {
-    const auto input = [&] { return graph.Values(SLUICE_F32, {64, 3}); };
-    return graph.Agrees({GluLike(graph, glu, input(), split ? input() : nullptr)});
-  });
+bool AgreesOnStep(const Tensor& node, const StepKind& kind) {
+  const auto type = [&](int source) {
+    return node.src[source] != nullptr ? node.src[source]->type : -1;
+  };
+  // RoPE's parameters mean something only together with its size.
+  Form form = {node.op, node.type, type(0), type(1), type(2), &kind == &kRopeStep ? node.ne[0] : 0,
+               -1};
+  constexpr size_t kFirstParameter = 7;
+  for (size_t i = 0; i < kind.parameters; ++i) {
+    form[kFirstParameter + i] = i < kind.choosing ? node.op_params[i] : node.op_params[i] != 0;
+  }
+  const auto name = [&] { return std::string(ggml_op_desc(&node)); };
+  return Agrees(form, name,
+                [&](TinyGraph& graph) { return graph.Agrees({kind.shrink(graph, node)}); });
 }
 
 bool AgreesOnAttention(const Tensor& attention) {
@@ -226,7 +225,8 @@ bool AgreesOnFfn(const FfnPattern& ffn) {
                      ffn.down.bias != nullptr,
                      ffn.router_weights != nullptr,
                      routed ? std::min(ffn.choices()->ne[0], TinyFfn::kMostSlots) : 0,
-                     routed && ffn.x().ne[1] > 1};
+                     routed && ffn.x().ne[1] > 1,
+                     ffn.scale_of_slots != nullptr};
   const auto name = [&] {
     return std::string(routed ? "a block of experts with " : "an FFN with ") +
            ggml_op_desc(&hidden);

@@ -9,9 +9,11 @@
 
 namespace sluice::ggml {
 
+struct StepKind;
+
 // Each takes what Sluice would otherwise accept, and reads no tensor's data.
 bool AgreesOnProduct(const Tensor& product);
-bool AgreesOnGlu(const Tensor& glu);
+bool AgreesOnStep(const Tensor& node, const StepKind& kind);
 bool AgreesOnAttention(const Tensor& attention);
 bool AgreesOnFfn(const FfnPattern& ffn);
 

@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <stdexcept>
 
-#include "integrations/ggml/graph/nodes.h"
 #include "integrations/ggml/host/cpu.h"
 #include "integrations/ggml/library.h"
-#include "integrations/ggml/run/compute.h"
+#include "integrations/ggml/run/gates.h"
+#include "integrations/ggml/run/program.h"
 
 namespace sluice::ggml {
 namespace {
@@ -18,16 +19,15 @@ constexpr size_t kArenaBytes = 4 * kSmallArenaBytes;
 // Relative to the result's norm. ggml looks GELU up in f16, and on Arm it also sums in f16.
 constexpr double kTolerance = 0.01;
 
-float* Floats(const Tensor& t) { return static_cast<float*>(t.data); }
 size_t CountOf(const Tensor& t) { return t.ne[0] * RowCount(t); }
 
-bool IsClose(const float* ours, const std::vector<float>& stock) {
+bool IsClose(const std::vector<float>& ours, const std::vector<float>& stock) {
   double error = 0, norm = 0;
   for (size_t i = 0; i < stock.size(); ++i) {
     error += std::pow(double{ours[i]} - stock[i], 2);
     norm += std::pow(stock[i], 2);
   }
-  return error < kTolerance * kTolerance * norm;  // false for NaN, and if ggml wrote nothing
+  return error <= kTolerance * kTolerance * norm;  // false for NaN
 }
 
 }  // namespace
@@ -81,24 +81,28 @@ Tensor* TinyGraph::Values(int32_t type, Shape shape) {
   std::vector<float> values(CountOf(*t));
   for (size_t i = 0; i < values.size(); ++i) {
     const int code = static_cast<int>(random_() % (2 * kLargest)) - kLargest + 1;
-    values[i] = static_cast<float>(i % kBlock == kBlock - 1 ? kLargest : code) / 64;
+    values[i] = static_cast<float>(i % kBlock == kBlock - 1 || code == 0 ? kLargest : code) / 64;
   }
   const auto count = static_cast<int64_t>(values.size());
   context_.Convert(sluice::View(values.data(), 1, count), sluice::View(t->data, 1, count, 0, type));
   return t;
 }
 
-Tensor* TinyGraph::Indices(Shape shape, int32_t end) {
-  Tensor* t = New(kTypeI32, shape);
+Tensor* TinyGraph::Indices(Shape shape, int32_t end, int32_t type) {
+  Tensor* t = New(type, shape);
   // Neighbours differ, as a token's experts do.
   auto next = static_cast<int32_t>(random_() % end);
-  std::generate_n(static_cast<int32_t*>(t->data), CountOf(*t),
-                  [&] { return next = (next + end - 1) % end; });
+  const auto generate = [&] { return next = (next + end - 1) % end; };
+  if (type == kTypeI32) {
+    std::generate_n(static_cast<int32_t*>(t->data), CountOf(*t), generate);
+  } else {
+    std::generate_n(static_cast<int64_t*>(t->data), CountOf(*t), generate);
+  }
   return t;
 }
 
 Tensor* TinyGraph::Like(const Tensor& real, Shape shape, std::initializer_list<Tensor*> sources) {
-  Tensor* node = New(SLUICE_F32, shape);
+  Tensor* node = New(real.type, shape);
   node->op = real.op;
   std::copy(std::begin(real.op_params), std::end(real.op_params), node->op_params);
   std::copy(sources.begin(), sources.end(), node->src);
@@ -112,15 +116,16 @@ Tensor* TinyGraph::View(Tensor* of, Shape shape, std::array<size_t, 3> strides, 
   return view;
 }
 
-bool TinyGraph::RunOnSluice(const Graph& graph) {
-  Counts ignored;
-  Runner runner(ignored);
-  for (int i = 0; i < graph.n_nodes;) {
-    const int next = IsView(*graph.nodes[i]) ? i + 1 : runner.RunFrom(context_, graph, i);
-    if (next == i) return false;
-    i = next;
+std::vector<float> TinyGraph::ValuesOf(const Tensor& t) {
+  const auto count = static_cast<int64_t>(CountOf(t));
+  std::vector<float> values(count);
+  if (t.type == kTypeI32) {
+    std::copy_n(static_cast<const int32_t*>(t.data), count, values.begin());
+  } else {
+    context_.Convert(sluice::View(t.data, 1, count, 0, t.type),
+                     sluice::View(values.data(), 1, count));
   }
-  return true;
+  return values;
 }
 
 bool TinyGraph::Agrees(std::initializer_list<Tensor*> results) {
@@ -133,13 +138,30 @@ bool TinyGraph::Agrees(std::initializer_list<Tensor*> results) {
   if (slot_of.graph_compute.In(stock.get())(stock.get(), graph) != kSuccess) return false;
   std::vector<std::vector<float>> expected;
   for (const Tensor* result : results) {
-    expected.emplace_back(Floats(*result), Floats(*result) + CountOf(*result));
-    std::fill_n(Floats(*result), CountOf(*result), NAN);
+    expected.push_back(ValuesOf(*result));
+    std::memset(result->data, 0, ggml_nbytes(result));
   }
-  return RunOnSluice(*graph) && std::equal(results.begin(), results.end(), expected.begin(),
-                                           [](const Tensor* ours, const auto& theirs) {
-                                             return IsClose(Floats(*ours), theirs);
-                                           });
+
+  Transients transients;
+  for (const Stretch& stretch : Compile(context_, transients, *graph, false)) {
+    if (!stretch.recording) throw std::runtime_error("the library refused it");
+    Replay(context_, stretch);
+  }
+  return std::equal(
+      results.begin(), results.end(), expected.begin(),
+      [&](const Tensor* ours, const auto& theirs) { return IsClose(ValuesOf(*ours), theirs); });
+}
+
+void SetIfUsed(Tensor& node, size_t index, float value) {
+  if (FloatParameter(node, index) != 0) std::memcpy(&node.op_params[index], &value, sizeof(value));
+}
+
+Tensor* GluLike(TinyGraph& graph, const Tensor& real, Tensor* first, Tensor* second) {
+  Shape shape = Shape::Of(*first);
+  if (second == nullptr) shape.ne0 /= 2;
+  Tensor* glu = graph.Like(real, shape, {first, second});
+  SetIfUsed(*glu, kGluLimit, 1.25f);
+  return glu;
 }
 
 }  // namespace sluice::ggml

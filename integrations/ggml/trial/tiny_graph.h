@@ -23,14 +23,14 @@ class TinyGraph {
  public:
   TinyGraph();
 
-  // Random values of up to about 2, in any type that Sluice reads. Floats are multiples of 1/64,
-  // with the largest in each 32, so that neither side loses anything when it rounds them.
+  // Random values of up to about 2, and not 0, in any type that Sluice reads. Floats are multiples
+  // of 1/64, with the largest in each 32, so that neither side loses anything when it rounds them.
   Tensor* Values(int32_t type, Shape shape);
 
   // Random integers below `end`.
-  Tensor* Indices(Shape shape, int32_t end);
+  Tensor* Indices(Shape shape, int32_t end, int32_t type = kTypeI32);
 
-  // An f32 node with the operation and parameters of `real`. No constructor of ggml's is called,
+  // A node with the type, operation and parameters of `real`. No constructor of ggml's is called,
   // so the two sides read exactly what a real graph would show them.
   Tensor* Like(const Tensor& real, Shape shape, std::initializer_list<Tensor*> sources);
 
@@ -43,7 +43,7 @@ class TinyGraph {
  private:
   Tensor* New(int32_t type, Shape shape);
   void FillWithBlocks(Tensor& tensor);
-  bool RunOnSluice(const Graph& graph);
+  std::vector<float> ValuesOf(const Tensor& t);
 
   Context context_;
   Owned<Arena> arena_;
@@ -51,6 +51,13 @@ class TinyGraph {
   std::vector<std::vector<float>> memory_;
   std::minstd_rand random_;  // NOLINT(cert-msc51-cpp): a trial is the same each time
 };
+
+// Replaces a parameter that is not 0. A real value, such as a soft-cap of 50, would barely show in
+// a tiny case.
+void SetIfUsed(Tensor& node, size_t index, float value);
+
+// A gate like `real`, of these halves. `second` may be null.
+Tensor* GluLike(TinyGraph& graph, const Tensor& real, Tensor* first, Tensor* second);
 
 }  // namespace sluice::ggml
 

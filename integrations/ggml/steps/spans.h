@@ -1,0 +1,32 @@
+// Records a loop of the backend's own over the rows of a tensor.
+#ifndef SLUICE_INTEGRATIONS_GGML_STEPS_SPANS_H_
+#define SLUICE_INTEGRATIONS_GGML_STEPS_SPANS_H_
+
+#include <algorithm>
+#include <cstdint>
+
+#include "integrations/ggml/run/recorder.h"
+#include "integrations/ggml/run/rows.h"
+
+namespace sluice::ggml {
+
+// Records visit(row) for each row of `shape`, where each reads about `values`.
+template <class Visit>
+void ForEachRow(Recorder& recorder, const Strided& shape, int64_t values, Visit visit) {
+  recorder.ForEach(shape.rows(), values, [=](int64_t i) { visit(shape.IndexOfRow(i)); });
+}
+
+// Records visit(row, first column, end) for all of `shape`. Threads share a long row.
+template <class Visit>
+void ForEachSpan(Recorder& recorder, const Strided& shape, Visit visit) {
+  constexpr int64_t kMost = Recorder::kTaskValues;
+  const int64_t cols = shape.ne[0], across = (cols + kMost - 1) / kMost;
+  recorder.ForEach(shape.rows() * across, std::min(cols, kMost), [=](int64_t i) {
+    const int64_t first = i % across * kMost;
+    visit(shape.IndexOfRow(i / across), first, std::min(cols, first + kMost));
+  });
+}
+
+}  // namespace sluice::ggml
+
+#endif  // SLUICE_INTEGRATIONS_GGML_STEPS_SPANS_H_
