@@ -17,10 +17,15 @@ add_library(sluice_suite OBJECT
   host_test.cc
   interface_test.cc
   linear_test.cc
+  norm_test.cc
   range_test.cc
+  recording_test.cc
   refusal_test.cc
+  rope_test.cc
+  router_test.cc
   softmax_test.cc
   stack_test.cc
+  steps_test.cc
   subnormal_test.cc
   support_test.cc)
 sluice_own_target(sluice_suite)
@@ -48,8 +53,7 @@ if(SLUICE_SANITIZERS)
   target_compile_definitions(sluice_memory_test PRIVATE SLUICE_SANITIZED)
 endif()
 sluice_test(sluice_pool_test pool_test.cc)
-target_link_libraries(sluice_pool_test PRIVATE sluice_highway)
-sluice_test(sluice_property_test fuzz/calls.cc fuzz/layer_calls.cc property_test.cc)
+sluice_test(sluice_property_test fuzz/calls.cc fuzz/layer_calls.cc fuzz/step_calls.cc property_test.cc)
 
 # This one tells Highway which CPU to detect, so it must share the library's copy of Highway.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
@@ -70,7 +74,7 @@ foreach(setting IN ITEMS OMP_DYNAMIC=true OMP_THREAD_LIMIT=1)
 endforeach()
 
 if(SLUICE_SANITIZERS MATCHES fuzzer)
-  add_executable(sluice_fuzz fuzz/calls.cc fuzz/layer_calls.cc fuzz/fuzzer.cc)
+  add_executable(sluice_fuzz fuzz/calls.cc fuzz/layer_calls.cc fuzz/step_calls.cc fuzz/fuzzer.cc)
   sluice_own_target(sluice_fuzz)
   target_link_libraries(sluice_fuzz PRIVATE sluice_support sluice::sluice -fsanitize=fuzzer)
 endif()

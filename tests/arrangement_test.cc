@@ -123,7 +123,8 @@ TEST_P(Arranged, WeightsAreRefusedWithTheCause) {
   const Values floats(SLUICE_F32, 6, 3), blocks(SLUICE_Q8_0, 32, 32), x(SLUICE_F32, 1, 3),
       out(SLUICE_F32, 1, 6);
   const auto create = [&](const sluice_matrix& matrix, int32_t transposed, int32_t interleaved) {
-    const sluice_weights_options options{sizeof(options), nullptr, 0, 0, transposed, interleaved};
+    const sluice_weights_options options{sizeof(options), nullptr,     0,      0,
+                                         transposed,      interleaved, nullptr};
     sluice_weights* weights = nullptr;
     return sluice_weights_create(context.get(), &matrix, &options, &weights);
   };
@@ -155,8 +156,8 @@ TEST_P(ArrangedOnCuda, WeightsAreUnsupported) {
   const Values values(SLUICE_F32, 8, 8);
   const sluice_matrix matrix = values;
   for (const int32_t transposed : {0, 1}) {
-    const sluice_weights_options options{sizeof(options), nullptr,       0, 0,
-                                         transposed,      1 - transposed};
+    const sluice_weights_options options{sizeof(options), nullptr,        0,      0,
+                                         transposed,      1 - transposed, nullptr};
     sluice_weights* weights = nullptr;
     EXPECT_TRUE(Refused(sluice_weights_create(context.get(), &matrix, &options, &weights),
                         transposed != 0 ? "transposed" : "interleaved", SLUICE_UNSUPPORTED));

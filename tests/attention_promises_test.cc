@@ -211,5 +211,36 @@ TEST_P(AttentionPromises, FlushesSubnormalsAndRestoresTheCallersModes) {
 }
 #endif
 
+TEST_P(AttentionPromises, AGroupGivesEachSequenceTheBitsThatItHasAlone) {
+  std::vector<AttentionProblem> problems;
+  for (const AttentionShape& shape :
+       {AttentionShape{1, 30}, {1, 3000}, {0, 5}, {35, 70, 2, 2, 64}, {3, 0}, {5, 700}}) {
+    AttentionProblem& p = problems.emplace_back(random, shape, kCacheDtypes[problems.size() % 5]);
+    p.causal = problems.size() % 2 == 0;
+  }
+  std::vector<HeadValues> outs;
+  std::vector<Sequence> sequences;
+  for (const AttentionProblem& p : problems) {
+    sequences.push_back({p.q, p.k, p.v, outs.emplace_back(p.NewOutput()), p.Options()});
+  }
+  context.AttentionGroup(sequences);
+  for (size_t i = 0; i < problems.size(); ++i) {
+    EXPECT_TRUE(SameBits(outs[i].values, problems[i].Run(context).values)) << "sequence " << i;
+  }
+  EXPECT_THROW(context.AttentionGroup({sequences[0], sequences[0]}), Error);
+}
+
+// As when a server's requests share one cache.
+TEST_P(AttentionPromises, AShortSequenceHasTheSameBitsWhereverItLiesInTheCache) {
+  AttentionProblem p(random, {1, 512}, SLUICE_F16);
+  p.precision = SLUICE_PRECISION_FAST;
+  for (int32_t key = 0; key < 90; ++key) p.keys.push_back(5 * key + 17);
+  const HeadValues dense = p.Run(context);
+  p.keys.clear();
+  p.SetMask(
+      [](int64_t, int64_t key) { return key % 5 == 2 && key >= 17 && key < 467 ? 0 : -INFINITY; });
+  EXPECT_TRUE(SameBits(p.Run(context).values, dense.values));
+}
+
 }  // namespace
 }  // namespace sluice::test

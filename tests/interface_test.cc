@@ -75,8 +75,43 @@ static_assert(sizeof(sluice_routing) == 24);
 SLUICE_FIELD(sluice_routing, per_token, int64_t, 0);
 SLUICE_FIELD(sluice_routing, experts, const int32_t*, 8);
 SLUICE_FIELD(sluice_routing, weights, const float*, 16);
+SLUICE_FIELD(sluice_weights_options, borrowed_bias, const float*, 32);
+SLUICE_FIELD(sluice_norm_options, size, size_t, 0);
+SLUICE_FIELD(sluice_norm_options, weight, const float*, 8);
+SLUICE_FIELD(sluice_norm_options, bias, const float*, 16);
+SLUICE_FIELD(sluice_norm_options, residual, const sluice_matrix*, 24);
+SLUICE_FIELD(sluice_norm_options, sum, const sluice_matrix*, 32);
+SLUICE_FIELD(sluice_norm_options, epsilon, double, 40);
+SLUICE_FIELD(sluice_angle_options, size, size_t, 0);
+SLUICE_FIELD(sluice_angle_options, frequency_factors, const float*, 8);
+SLUICE_FIELD(sluice_angle_options, base, float, 16);
+SLUICE_FIELD(sluice_angle_options, position_scale, float, 20);
+SLUICE_FIELD(sluice_angle_options, magnitude, float, 24);
+SLUICE_FIELD(sluice_angle_options, yarn, float, 28);
+SLUICE_FIELD(sluice_angle_options, beta_fast, float, 32);
+SLUICE_FIELD(sluice_angle_options, beta_slow, float, 36);
+SLUICE_FIELD(sluice_angle_options, yarn_context, int32_t, 40);
+SLUICE_FIELD(sluice_angle_options, yarn_unrounded, int32_t, 44);
+SLUICE_FIELD(sluice_angle_options, sections, int32_t[4], 48);
+SLUICE_FIELD(sluice_angle_options, section_order, int32_t, 64);
+SLUICE_FIELD(sluice_angle_options, chained, int32_t, 68);
+SLUICE_FIELD(sluice_rope_options, size, size_t, 0);
+SLUICE_FIELD(sluice_rope_options, slots, const int32_t*, 8);
+SLUICE_FIELD(sluice_rope_options, neox, int32_t, 16);
+SLUICE_FIELD(sluice_rope_options, first, int32_t, 20);
+SLUICE_FIELD(sluice_route_options, size, size_t, 0);
+SLUICE_FIELD(sluice_route_options, bias, const float*, 8);
+SLUICE_FIELD(sluice_route_options, scoring, int32_t, 16);
+SLUICE_FIELD(sluice_route_options, groups, int32_t, 20);
+SLUICE_FIELD(sluice_route_options, kept_groups, int32_t, 24);
+SLUICE_FIELD(sluice_route_options, group_terms, int32_t, 28);
+SLUICE_FIELD(sluice_route_options, renormalise, int32_t, 32);
+SLUICE_FIELD(sluice_route_options, scale, float, 36);
 #endif
 
+static_assert(SLUICE_SECTIONS_CONSECUTIVE == 0 && SLUICE_SECTIONS_INTERLEAVED == 1 &&
+              SLUICE_SECTIONS_RESTARTING == 2 && SLUICE_SCORE_SOFTMAX == 0 &&
+              SLUICE_SCORE_SIGMOID == 1);
 static_assert(SLUICE_OK == 0 && SLUICE_INVALID_ARGUMENT == 1 && SLUICE_UNSUPPORTED == 2 &&
               SLUICE_UNAVAILABLE == 3 && SLUICE_OUT_OF_MEMORY == 4 && SLUICE_DEVICE_ERROR == 5);
 static_assert(SLUICE_F32 == 0 && SLUICE_F16 == 1 && SLUICE_Q4_0 == 2 && SLUICE_Q5_0 == 6 &&
@@ -136,6 +171,24 @@ SLUICE_FUNCTION(sluice_stack_read, int32_t(S, int32_t, M));
 SLUICE_FUNCTION(sluice_stack_linear, int32_t(C, S, H, H));
 SLUICE_FUNCTION(sluice_stack_experts, int32_t(C, int32_t, const sluice_gate_options*, S, S, S,
                                               const sluice_routing*, M, M));
+SLUICE_FUNCTION(sluice_gather, int32_t(C, M, const int32_t*, M));
+SLUICE_FUNCTION(sluice_scatter, int32_t(C, M, const int32_t*, M));
+SLUICE_FUNCTION(sluice_rms_norm, int32_t(C, const sluice_norm_options*, M, M));
+SLUICE_FUNCTION(sluice_layer_norm, int32_t(C, const sluice_norm_options*, M, M));
+SLUICE_FUNCTION(sluice_add, int32_t(C, M, M, M));
+SLUICE_FUNCTION(sluice_scale, int32_t(C, float, float, M, M));
+SLUICE_FUNCTION(sluice_rope_angles, int32_t(C, const sluice_angle_options*, const int32_t*, M));
+SLUICE_FUNCTION(sluice_rope, int32_t(C, const sluice_rope_options*, M, H, H));
+SLUICE_FUNCTION(sluice_route,
+                int32_t(C, const sluice_route_options*, M, int64_t, int32_t*, float*));
+SLUICE_FUNCTION(sluice_attention_group,
+                int32_t(C, int32_t, const sluice_attention_options* const*, H, H, H, H));
+SLUICE_FUNCTION(sluice_record_begin, int32_t(C));
+SLUICE_FUNCTION(sluice_record_end, int32_t(C, sluice_recording**));
+SLUICE_FUNCTION(sluice_replay, int32_t(C, const sluice_recording*));
+SLUICE_FUNCTION(sluice_recording_phases, int64_t(const sluice_recording*));
+SLUICE_FUNCTION(sluice_recording_destroy, void(sluice_recording*));
+SLUICE_FUNCTION(sluice_run_tasks, int32_t(C, int32_t, sluice_task, void*));
 }  // namespace frozen
 
 TEST(Interface, TakesTheFirstReleasesWeightsOptions) {

@@ -254,5 +254,19 @@ TEST_P(StoredWeights, ServeManyContextsAtOnce) {
   for (std::thread& thread : threads) thread.join();
 }
 
+TEST_P(Linear, ReadsABorrowedBiasAtEachCall) {
+  SLUICE_CPU_ONLY();
+  const Values matrix = OneRow({2, 3}), x = OneRow({1, 10}), out(SLUICE_F32, 1, 1);
+  float bias = 100;
+  auto options = Defaults<sluice_weights_options>();
+  options.borrowed_bias = &bias;
+  const Weights weights(context, matrix, options);
+  bias = 500;
+  context.Linear(weights, x, out);
+  EXPECT_EQ(out.Get(0, 0), 532);
+  options.bias = &bias;
+  EXPECT_THROW(Weights(context, matrix, options), Error);
+}
+
 }  // namespace
 }  // namespace sluice::test

@@ -12,10 +12,10 @@
 #include <thread>
 #include <vector>
 
-#include "cpu/threads/worker.h"
 #include "tests/attention_problem.h"
 #include "tests/fixture.h"
 #include "tests/mixture.h"
+#include "tests/support/transformer.h"
 
 namespace sluice::test {
 namespace {
@@ -343,19 +343,42 @@ TEST_P(LentPool, MayEndTheCallingThread) {
   EXPECT_TRUE(call.out.Untouched());
 }
 
-TEST(Worker, RunsEveryTaskHoweverOftenItClaimsTheNext) {
-  for (const int claims : {0, 1, 2, 3}) {
-    cpu::TaskCounters counters;
-    cpu::Worker worker(0, counters);
-    std::vector<size_t> ran;
-    const auto task = [&](size_t index) {
-      ran.push_back(index);
-      for (int i = 0; i < claims; ++i) EXPECT_EQ(worker.ClaimNext(), index + 1);
-    };
-    worker.Phase(3, task);
-    ASSERT_EQ(ran, (std::vector<size_t>{0, 1, 2})) << "the next phase would wait for ever";
-    worker.Phase(2, task);
-    EXPECT_EQ(ran, (std::vector<size_t>{0, 1, 2, 0, 1}));
+// With far more threads than cores, workers join late, and steal each other's tasks.
+TEST_P(LentPool, ReplaysWholeTokensInOneRegionEachOn64Threads) {
+  Context alone(backend(), 1);
+  for (const int experts : {0, 8}) {
+    const TransformerShape shape{2, 256, 4, 2, 64, 256, experts, experts / 4, 320};
+    for (const bool serial : {false, true}) {
+      Pool pool{serial};
+      Context context = pool.Lend(backend(), 64);
+      Transformer expected(alone, shape, 600), model(context, shape, 600);
+      const Recording token = context.Record([&] { model.Token(context); });
+      pool.calls = 0;
+      for (const int position : {0, 40, 599}) {
+        expected.SetInput(position % 320, position);
+        expected.Token(alone);
+        model.SetInput(position % 320, position);
+        context.Replay(token);
+        EXPECT_EQ(model.logits, expected.logits);
+      }
+      EXPECT_EQ(pool.calls, 3);
+    }
+  }
+}
+
+TEST_P(LentPool, RunsEachOfAHostsTasksOnceAndItsPhasesInOrder) {
+  Pool pool;
+  Context context = pool.Lend(backend(), 64);
+  std::vector<int> runs(1000);
+  const sluice_task count = [](void* all, int32_t i) { ++static_cast<int*>(all)[i]; };
+  const std::vector<int32_t> counts{1000, 1, 3, 64, 65, 1, 1, 999};
+  const Recording phases = context.Record([&] {
+    for (const int32_t tasks : counts) context.RunTasks(tasks, count, runs.data());
+  });
+  for (int replay = 0; replay < 5; ++replay) context.Replay(phases);
+  for (int32_t i = 0; i < 1000; ++i) {
+    ASSERT_EQ(runs[i],
+              5 * std::count_if(counts.begin(), counts.end(), [&](int32_t n) { return i < n; }));
   }
 }
 

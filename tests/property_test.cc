@@ -11,7 +11,7 @@ namespace sluice::test {
 namespace {
 
 TEST(AnyCall, IsAccurateOrElseRefusedWithoutWriting) {
-  constexpr int kSeeds = 1500;
+  constexpr int kSeeds = 2100;
   int refused = 0;
   for (int seed = 0; seed < kSeeds; ++seed) {
     Random random(seed);

@@ -115,9 +115,9 @@ TEST_P(Refusal, NamesAnUnknownEnumerator) {
   EXPECT_TRUE(Refused(sluice_activate(c, kActivationCount, &x, &out), "f is 12"));
   EXPECT_TRUE(Refused(sluice_gate(c, -1, nullptr, &x, &x, &out), "f is -1"));
   EXPECT_TRUE(Refused(sluice_ffn(c, 99, nullptr, w, w, w, &x, &out), "f is 99"));
-  sluice_weights_options options{sizeof(options), nullptr, 2, 0, 0, 0};
+  sluice_weights_options options{sizeof(options), nullptr, 2, 0, 0, 0, nullptr};
   EXPECT_TRUE(Refused(Create(&x, &options), "storage is 2"));
-  options = {sizeof(options), nullptr, 0, -1, 0, 0};
+  options = {sizeof(options), nullptr, 0, -1, 0, 0, nullptr};
   EXPECT_TRUE(Refused(Create(&x, &options), "precision is -1"));
 }
 
@@ -201,7 +201,7 @@ TEST_P(Refusal, ReadsOptionsOnlyAsFarAsItUnderstandsThem) {
   struct {
     sluice_weights_options known;
     int64_t newer;
-  } options{{sizeof(options), nullptr, 0, 0, 0, 0}, 0};
+  } options{{sizeof(options), nullptr, 0, 0, 0, 0, nullptr}, 0};
   EXPECT_EQ(Create(&x, &options.known), SLUICE_OK);
   options.newer = 1;
   EXPECT_TRUE(Refused(Create(&x, &options.known), "does not know", SLUICE_UNSUPPORTED));

@@ -215,5 +215,20 @@ TEST_P(Stacks, RefuseBadCallsWithoutWriting) {
   EXPECT_TRUE(out.Untouched());
 }
 
+TEST_P(Stacks, ExpertsWithNoUpAreLinearLayers) {
+  const LayerStack source(random, SLUICE_Q8_0, 5, 70, 64, true);
+  const Stack stack = source.Load(context, SLUICE_BORROW);
+  for (const int64_t tokens : {1, 40}) {
+    const Choices choices = Choices::Any(random, tokens, 3, 5);
+    const Values x = Values::Gaussian(random, SLUICE_F32, tokens, 64), out(SLUICE_F32, tokens, 70);
+    context.Linear(stack, choices.From(), x, out);
+    for (int64_t token = 0; token < tokens; ++token) {
+      const Row exact =
+          choices.Mix(token, 70, [&](int32_t i) { return source.layers[i](RowOf(x, token)); });
+      EXPECT_TRUE(RowOf(out, token) == exact || Distance(RowOf(out, token), exact) < 1e-5);
+    }
+  }
+}
+
 }  // namespace
 }  // namespace sluice::test

@@ -55,20 +55,22 @@ class Worker::Meeting {
       const uint64_t word = std::max(seen, untouched);  // it may be left from an earlier phase
       const size_t front = word & kMostClaims, back = word >> 16 & kMostClaims;
       if (word >> 32 != worker_.phase_ || front + back == end - begin) break;
-      const uint64_t claimed = word + (steals ? 1 << 16 : 1);
+      // An atomic update drains the core's pipeline, so an owner with many left takes several.
+      const size_t count = steals ? 1 : 1 + (end - begin - front - back) / 8;
+      const uint64_t claimed = word + (steals ? 1 << 16 : count);
       if (!range.compare_exchange_weak(seen, claimed, std::memory_order_relaxed)) continue;
       seen = claimed;
       worker_.owner_ = owner;
       worker_.own_end_ = steals ? 0 : std::min((end - back) * bundle_, count_);
-      Run(steals ? end - 1 - back : begin + front);
-      ++done;
+      Run(steals ? end - 1 - back : begin + front, count);
+      done += count;
     }
     worker_.owner_ = Tally::kLeader;
     return done;
   }
 
-  void Run(size_t claim) {
-    const size_t end = std::min((claim + 1) * bundle_, count_);
+  void Run(size_t claim, size_t claims) {
+    const size_t end = std::min((claim + claims) * bundle_, count_);
     for (worker_.task_ = claim * bundle_; worker_.task_ < end; ++worker_.task_) {
       task_.run(task_.erased, worker_.task_);
     }

@@ -10,6 +10,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <cstdint>
+#include <deque>
 #include <exception>
 #include <optional>
 #include <string>
@@ -20,82 +21,13 @@
 
 #include "backend/dtype.h"
 #include "integrations/python/shared_context.h"
+#include "integrations/python/step_calls.h"
 #include "integrations/python/tensor_calls.h"
+#include "integrations/python/views.h"
 #include "sluice/sluice.hpp"
 
-namespace nb = nanobind;
-
+namespace sluice::python {
 namespace {
-
-using sluice::python::Context;
-using sluice::python::IntoNewTensor;
-using sluice::python::OrNone;
-using sluice::python::Stream;
-using sluice::python::WithoutGil;
-
-using Input = nb::ndarray<nb::ro, nb::ndim<2>>;
-using Output = nb::ndarray<nb::ndim<2>>;
-using HeadsInput = nb::ndarray<nb::ro, nb::ndim<3>>;
-using HeadsOutput = nb::ndarray<nb::ndim<3>>;
-using Bias = nb::ndarray<const float, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
-using Columns = std::optional<nb::ndarray<const int32_t, nb::ndim<1>, nb::c_contig>>;
-
-sluice_dtype DtypeOf(nb::dlpack::dtype dtype) {
-  using Code = nb::dlpack::dtype_code;
-  const auto is = [&](Code code, uint8_t bits) {
-    return dtype == nb::dlpack::dtype{static_cast<uint8_t>(code), bits, 1};
-  };
-  if (is(Code::Float, 32)) return SLUICE_F32;
-  if (is(Code::Float, 16)) return SLUICE_F16;
-  if (is(Code::Bfloat, 16)) return SLUICE_BF16;
-  throw nb::type_error("expected float32, float16 or bfloat16");
-}
-
-sluice_memory MemoryOf(int device) {
-  if (device == nb::device::cuda::value || device == nb::device::cuda_managed::value) {
-    return SLUICE_CUDA;
-  }
-  if (device == nb::device::cpu::value || device == nb::device::cuda_host::value)
-    return SLUICE_HOST;
-  throw nb::type_error("expected host or CUDA memory");
-}
-
-// For an array of bytes: their dtype, and the values in a row.
-using Format = std::optional<std::pair<sluice_dtype, int64_t>>;
-
-// The stride of a dimension of size 1 means nothing, and may be anything.
-template <class Array>
-sluice_matrix View(const Array& array, const Format& format = {}) {
-  const auto rows = static_cast<int64_t>(array.shape(0));
-  const auto cols = static_cast<int64_t>(array.shape(1));
-  const bool strided = rows > 1 && cols > 0;
-  if ((rows > 0 && cols > 1 && array.stride(1) != 1) || (strided && array.stride(0) == 0)) {
-    throw nb::value_error("expected separate, contiguous rows");
-  }
-  const int64_t row_bytes = strided ? array.stride(0) * static_cast<int64_t>(array.itemsize()) : 0;
-  sluice_matrix view = sluice::View(array.data(), rows, format ? format->second : cols, row_bytes,
-                                    format ? format->first : DtypeOf(array.dtype()));
-  view.memory = MemoryOf(array.device_type());
-  return view;
-}
-
-// `array` is [head][token][size].
-template <class Array>
-sluice_heads HeadsView(const Array& array, const Format& format = {}) {
-  const auto stride = [&](size_t dimension) -> int64_t {
-    if (array.shape(dimension) <= 1 || array.size() == 0) return 0;
-    if (dimension == 2 ? array.stride(2) != 1 : array.stride(dimension) == 0) {
-      throw nb::value_error("expected separate, contiguous vectors");
-    }
-    return array.stride(dimension) * static_cast<int64_t>(array.itemsize());
-  };
-  stride(2);
-  sluice_heads view = sluice::HeadsView(array.data(), array.shape(1), array.shape(0),
-                                        format ? format->second : array.shape(2), stride(1),
-                                        stride(0), format ? format->first : DtypeOf(array.dtype()));
-  view.memory = MemoryOf(array.device_type());
-  return view;
-}
 
 // make(context), without the GIL.
 template <class Make>
@@ -116,7 +48,7 @@ struct Weights {
           bool interleaved)
       : weights(Made(context, stream,
                      [&](sluice::Context& c) {
-                       return sluice::Weights(c, View(matrix, format),
+                       return sluice::Weights(c, MatrixOf(matrix, format),
                                               bias ? bias->data() : nullptr, Storage(borrow),
                                               Precision(fast), {transposed, interleaved});
                      })),
@@ -133,10 +65,10 @@ struct Matrices {
            bool interleaved)
       : stack(Made(context, {},
                    [&](sluice::Context& c) {
-                     const sluice_heads all = HeadsView(matrices, format);
+                     const sluice_heads all = HeadsOf(matrices, format);
                      const sluice_matrix first{all.data,        all.tokens, all.size,
                                                all.token_bytes, all.dtype,  all.memory};
-                     const sluice_matrix rows = biases ? View(*biases) : sluice_matrix{};
+                     const sluice_matrix rows = biases ? MatrixOf(*biases) : sluice_matrix{};
                      if (all.heads > INT32_MAX)
                        throw nb::value_error("a stack has at most 2^31 - 1 matrices");
                      return sluice::Stack(c, first, static_cast<int32_t>(all.heads), all.head_bytes,
@@ -179,13 +111,13 @@ void Translate(const std::exception_ptr& exception, void* /*payload*/) {
 
 void Activate(Context& context, Stream stream, sluice_activation f, const Input& x,
               const Output& out) {
-  context.Run(stream, [&](sluice::Context& c) { c.Activate(f, View(x), View(out)); });
+  context.Run(stream, [&](sluice::Context& c) { c.Activate(f, MatrixOf(x), MatrixOf(out)); });
 }
 
 void Gate(Context& context, Stream stream, sluice_activation f, float limit, float up_offset,
           const Input& gate, const Input& up, const Output& out) {
   context.Run(stream, [&](sluice::Context& c) {
-    c.Gate(f, View(gate), View(up), View(out), {limit, up_offset});
+    c.Gate(f, MatrixOf(gate), MatrixOf(up), MatrixOf(out), {limit, up_offset});
   });
 }
 
@@ -193,41 +125,44 @@ void Softmax(Context& context, Stream stream, float scale, float softcap, const 
              const Columns& end, const Input& x, const Output& out) {
   const sluice::SoftmaxOptions options{scale, softcap, begin ? begin->data() : nullptr,
                                        end ? end->data() : nullptr};
-  context.Run(stream, [&](sluice::Context& c) { c.Softmax(View(x), View(out), options); });
+  context.Run(stream, [&](sluice::Context& c) { c.Softmax(MatrixOf(x), MatrixOf(out), options); });
 }
 
 void Convert(Context& context, Stream stream, const Input& x, const Format& from, const Output& out,
              const Format& to) {
-  context.Run(stream, [&](sluice::Context& c) { c.Convert(View(x, from), View(out, to)); });
+  context.Run(stream, [&](sluice::Context& c) { c.Convert(MatrixOf(x, from), MatrixOf(out, to)); });
 }
 
-template <class Array>
-auto* DataOf(const std::optional<Array>& array) {
-  return array ? array->data() : nullptr;
-}
+// q, k, v, out, mask, begin, end, keys, slopes and sinks.
+using SequenceArrays =
+    std::tuple<HeadsInput, HeadsInput, HeadsInput, HeadsOutput, std::optional<Input>, Columns,
+               Columns, Columns, std::optional<Bias>, std::optional<Bias>>;
 
-void Attention(Context& context, Stream stream, const HeadsInput& q, const HeadsInput& k,
-               const Format& k_format, const HeadsInput& v, const Format& v_format,
-               const HeadsOutput& out, const std::optional<Input>& mask, float scale, float softcap,
-               bool fast, const Columns& begin, const Columns& end, const Columns& keys,
-               const std::optional<Bias>& slopes, const std::optional<Bias>& sinks) {
-  static constexpr int32_t kNoKeys[1] =
-      {};  // an empty array's data may be null, which means no list
-  const sluice_matrix mask_view = mask ? View(*mask) : sluice_matrix{};
-  const sluice::AttentionOptions options{scale,
-                                         softcap,
-                                         false,
-                                         Precision(fast),
-                                         DataOf(begin),
-                                         DataOf(end),
-                                         mask ? &mask_view : nullptr,
-                                         DataOf(slopes),
-                                         DataOf(sinks),
-                                         keys && keys->size() == 0 ? kNoKeys : DataOf(keys),
-                                         keys ? static_cast<int64_t>(keys->size()) : 0};
+void Attention(Context& context, Stream stream, const std::vector<SequenceArrays>& given,
+               const Format& k_format, const Format& v_format, float scale, float softcap,
+               bool fast) {
+  static constexpr int32_t kNoKeys[1] = {};  // an empty array's null data would mean no list
+  std::vector<Sequence> sequences;
+  std::deque<sluice_matrix> masks;
+  for (const auto& [q, k, v, out, mask, begin, end, keys, slopes, sinks] : given) {
+    AttentionOptions options;
+    options.scale = scale;
+    options.softcap = softcap;
+    options.precision = Precision(fast);
+    options.begin = DataOf(begin);
+    options.end = DataOf(end);
+    options.mask = mask ? &masks.emplace_back(MatrixOf(*mask)) : nullptr;
+    options.slopes = DataOf(slopes);
+    options.sinks = DataOf(sinks);
+    options.keys = keys && keys->size() == 0 ? kNoKeys : DataOf(keys);
+    options.key_count = keys ? static_cast<int64_t>(keys->size()) : 0;
+    sequences.push_back(
+        {HeadsOf(q), HeadsOf(k, k_format), HeadsOf(v, v_format), HeadsOf(out), options});
+  }
   context.Run(stream, [&](sluice::Context& c) {
-    c.Attention(HeadsView(q), HeadsView(k, k_format), HeadsView(v, v_format), HeadsView(out),
-                options);
+    if (sequences.size() != 1) return c.AttentionGroup(sequences);
+    const Sequence& only = sequences[0];
+    c.Attention(only.q, only.k, only.v, only.out, only.options);
   });
 }
 
@@ -241,15 +176,16 @@ std::optional<std::string> Warning(Context& context) {
 
 void Linear(Context& context, Stream stream, const Weights& weights, const Input& x,
             const Output& out) {
-  context.Run(stream, [&](sluice::Context& c) { c.Linear(weights.weights, View(x), View(out)); });
+  context.Run(stream,
+              [&](sluice::Context& c) { c.Linear(weights.weights, MatrixOf(x), MatrixOf(out)); });
 }
 
 void Ffn(Context& context, Stream stream, sluice_activation f, float limit, float up_offset,
          const Weights* gate, const Weights& up, const Weights& down, const Input& x,
          const Output& out) {
   context.Run(stream, [&](sluice::Context& c) {
-    c.Ffn(f, gate != nullptr ? &gate->weights : nullptr, up.weights, down.weights, View(x),
-          View(out), {limit, up_offset});
+    c.Ffn(f, gate != nullptr ? &gate->weights : nullptr, up.weights, down.weights, MatrixOf(x),
+          MatrixOf(out), {limit, up_offset});
   });
 }
 
@@ -268,13 +204,13 @@ void Experts(Context& context, Stream stream, sluice_activation f, float limit, 
   }
   const sluice_routing routing{per_token, DataOf(chosen), DataOf(weights)};
   context.Run(stream, [&](sluice::Context& c) {
-    c.Experts(f, table, routing, View(x), View(out), {limit, up_offset});
+    c.Experts(f, table, routing, MatrixOf(x), MatrixOf(out), {limit, up_offset});
   });
 }
 
 void Read(const Weights& weights, const Format& format, const Output& out) {
   const WithoutGil released;
-  weights.weights.Read(View(out, format));
+  weights.weights.Read(MatrixOf(out, format));
 }
 
 // Each `heads` consecutive rows of x and of out are a token.
@@ -285,7 +221,7 @@ void StackLinear(Context& context, const Matrices& matrices, int64_t heads, cons
         m.data, heads == 0 ? 0 : m.rows / heads, heads, m.cols, 0, m.row_bytes, m.dtype, m.memory};
   };
   context.Run({}, [&](sluice::Context& c) {
-    c.Linear(matrices.stack, as_heads(View(x)), as_heads(View(out)));
+    c.Linear(matrices.stack, as_heads(MatrixOf(x)), as_heads(MatrixOf(out)));
   });
 }
 
@@ -298,14 +234,14 @@ void StackExperts(Context& context, Stream stream, sluice_activation f, float li
   const sluice_routing routing{per_token, DataOf(chosen), DataOf(weights)};
   context.Run(stream, [&](sluice::Context& c) {
     const auto& [gate, up, down] = layers;
-    c.Experts(f, gate ? &(*gate)->stack : nullptr, up->stack, down->stack, routing, View(x),
-              View(out), {limit, up_offset});
+    c.Experts(f, gate ? &(*gate)->stack : nullptr, up->stack, down->stack, routing, MatrixOf(x),
+              MatrixOf(out), {limit, up_offset});
   });
 }
 
 void ReadMatrix(const Matrices& matrices, int32_t index, const Format& format, const Output& out) {
   const WithoutGil released;
-  matrices.stack.Read(index, View(out, format));
+  matrices.stack.Read(index, MatrixOf(out, format));
 }
 
 using FormatFacts = std::tuple<const char*, sluice_dtype, size_t, size_t, size_t>;
@@ -321,9 +257,7 @@ std::vector<FormatFacts> Formats() {
 #undef SLUICE_FORMAT
 }
 
-}  // namespace
-
-NB_MODULE(_native, m) {
+void Define(nb::module_& m) {
   nb::set_leak_warnings(false);  // a daemon thread's default context outlives the interpreter
   nb::register_exception_translator(Translate);
   // A converted copy would be wasteful as an input, and lose the result as an output.
@@ -331,11 +265,13 @@ NB_MODULE(_native, m) {
   const auto stream = nb::arg("stream").none();
 
   m.def("version", sluice_version);
-  m.def("note_fork", [] { ++sluice::python::forks; });
+  m.def("note_fork", [] { ++forks; });
   m.def("backends", sluice::Backends);
   m.def("formats", Formats);
 
-  nb::class_<Context>(m, "Context")
+  nb::class_<Context> contexts(m, "Context");
+  DefineSteps(contexts);
+  contexts
       .def(nb::init<std::string, int32_t, int32_t>(), nb::arg("backend"), nb::arg("threads"),
            nb::arg("offload_mib"))
       .def_prop_ro("backend", [](const Context& context) { return (*context).backend(); })
@@ -348,10 +284,8 @@ NB_MODULE(_native, m) {
            array("end").none(), array("x"), array("out"))
       .def("convert", Convert, stream, array("x"), nb::arg("source").none(), array("out"),
            nb::arg("target").none())
-      .def("attention", Attention, stream, array("q"), array("k"), nb::arg("k_format").none(),
-           array("v"), nb::arg("v_format").none(), array("out"), array("mask").none(),
-           nb::arg("scale"), nb::arg("softcap"), nb::arg("fast"), array("begin").none(),
-           array("end").none(), array("keys").none(), array("slopes").none(), array("sinks").none())
+      .def("attention", Attention, stream, array("sequences"), nb::arg("k_format").none(),
+           nb::arg("v_format").none(), nb::arg("scale"), nb::arg("softcap"), nb::arg("fast"))
       .def("linear", Linear, stream, nb::arg("weights"), array("x"), array("out"))
       .def("ffn", Ffn, stream, nb::arg("f"), nb::arg("limit"), nb::arg("up_offset"),
            nb::arg("gate").none(), nb::arg("up"), nb::arg("down"), array("x"), array("out"))
@@ -366,11 +300,11 @@ NB_MODULE(_native, m) {
       .def("linear_to_tensor", LinearToTensor)
       .def("ffn_to_tensor", FfnToTensor, nb::arg("f"), nb::arg("limit"), nb::arg("up_offset"),
            nb::arg("gate").none(), nb::arg("up"), nb::arg("down"), nb::arg("x"), nb::arg("outputs"))
-      .def("tensor_linear", OrNone<sluice::python::TensorLinear>)
-      .def("tensor_linear_group", OrNone<sluice::python::TensorLinearGroup>)
-      .def("tensor_ffn", OrNone<sluice::python::TensorFfn>)
-      .def("tensor_experts", OrNone<sluice::python::TensorExperts>)
-      .def("tensor_attention", OrNone<sluice::python::TensorAttention>);
+      .def("tensor_linear", OrNone<TensorLinear>)
+      .def("tensor_linear_group", OrNone<TensorLinearGroup>)
+      .def("tensor_ffn", OrNone<TensorFfn>)
+      .def("tensor_experts", OrNone<TensorExperts>)
+      .def("tensor_attention", OrNone<TensorAttention>);
 
   nb::class_<Weights>(m, "Weights")
       .def(nb::init<Context&, Stream, const Input&, const Format&, const std::optional<Bias>&, bool,
@@ -388,3 +322,8 @@ NB_MODULE(_native, m) {
            nb::arg("borrow"), nb::arg("fast"), nb::arg("transposed"), nb::arg("interleaved"))
       .def("read", ReadMatrix, nb::arg("index"), nb::arg("format").none(), array("out"));
 }
+
+}  // namespace
+}  // namespace sluice::python
+
+NB_MODULE(_native, m) { sluice::python::Define(m); }

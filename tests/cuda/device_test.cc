@@ -238,7 +238,7 @@ TEST_F(GpuLayers, RefuseWhatTheyCannotRead) {
   const OnDevice device(host);
   sluice_matrix m = host;
   sluice_weights* created = nullptr;
-  const sluice_weights_options borrow{sizeof(borrow), nullptr, SLUICE_BORROW, 0, 0, 0};
+  const sluice_weights_options borrow{sizeof(borrow), nullptr, SLUICE_BORROW, 0, 0, 0, nullptr};
   EXPECT_TRUE(Refused(sluice_weights_create(context.get(), &m, &borrow, &created),
                       "cannot borrow host memory", SLUICE_UNSUPPORTED));
   m.memory = SLUICE_CUDA;

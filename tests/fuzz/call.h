@@ -69,6 +69,15 @@ class Call {
   sluice_status Heads();
   sluice_status StackedExperts();
 
+  // In step_calls.cc.
+  // Makes the call at once, or records it and replays that.
+  sluice_status NowOrReplayed(const std::function<sluice_status()>& call);
+  sluice_status Norm();
+  sluice_status Arithmetic();
+  sluice_status Rope();
+  sluice_status Route();
+  sluice_status Table();
+
   const uint8_t* next_;
   const uint8_t* end_;
   Random random_{Below(256)};

@@ -19,13 +19,18 @@ sluice_status Call::Make() {
   f_ = static_cast<sluice_activation>(Below(kActivationCount));
   rows_ = Size(Below(16) == 1 ? 300 : 40);
   fault_ = Below(3) == 1 ? Below(256) : kNoFault;
-  const size_t kind = Below(12);
+  const size_t kind = Below(17);
   if (kind == 6) return Attention();
   if (kind == 7) return Group();
   if (kind == 8) return Slice();
   if (kind == 9) return Experts();
   if (kind == 10) return Heads();
   if (kind == 11) return StackedExperts();
+  if (kind == 12) return Norm();
+  if (kind == 13) return Arithmetic();
+  if (kind == 14) return Rope();
+  if (kind == 15) return Route();
+  if (kind == 16) return Table();
   return kind < 2 ? Elementwise(kind == 1) : kind == 2 ? Softmax() : Layers(kind - 3);
 }
 
@@ -167,7 +172,11 @@ sluice_status Call::Attention() {
                                          o.slopes,        o.sinks, o.keys,    o.key_count};
   sluice_heads q = p.q, k = p.k, v = p.v, result = out;
   SpoilHeads({&q, &k, &v, &result});
-  const sluice_status status = sluice_attention(context_.get(), &options, &q, &k, &v, &result);
+  const sluice_status status = NowOrReplayed([&] {
+    const sluice_attention_options* list = &options;
+    return Below(2) == 0 ? sluice_attention(context_.get(), &options, &q, &k, &v, &result)
+                         : sluice_attention_group(context_.get(), 1, &list, &q, &k, &v, &result);
+  });
   slack_ = 0.1;
   const double bound = p.precision == SLUICE_PRECISION_FAST ? kFastAttentionBound : kAttentionBound;
   rows_ = out.values.rows();

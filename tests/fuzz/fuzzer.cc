@@ -47,7 +47,7 @@ void TryRawStructs(const uint8_t* bytes, size_t size) {
 
   // Borrowing checks a matrix, and does not read it.
   const Raw<sluice_matrix> matrix(bytes, size);
-  const sluice_weights_options borrow{sizeof(borrow), nullptr, SLUICE_BORROW, 0, 0, 0};
+  const sluice_weights_options borrow{sizeof(borrow), nullptr, SLUICE_BORROW, 0, 0, 0, nullptr};
   sluice_weights_create(context.get(), &matrix.value, &borrow, &weights);
   sluice_weights_destroy(weights);
 }

@@ -1,4 +1,4 @@
-// Each form of FLASH_ATTN_EXT reaches sluice_attention, and agrees with ggml's CPU backend.
+// Each form of FLASH_ATTN_EXT reaches the library, and agrees with ggml's CPU backend.
 
 #include "tests/ggml/attention.h"
 
@@ -6,17 +6,6 @@
 #include <iterator>
 #include <tuple>
 #include <utility>
-
-// Stands before the library's own, to count the backend's calls.
-sluice_status sluice_attention(sluice_context* context, const sluice_attention_options* options,
-                               const sluice_heads* q, const sluice_heads* k, const sluice_heads* v,
-                               const sluice_heads* out) {
-  const sluice_status status = SLUICE_ORIGINAL(sluice_attention)(context, options, q, k, v, out);
-  if (!sluice::test::Counts(context)) return status;
-  if (status == SLUICE_OK) ++sluice::test::attention_calls;
-  sluice::test::attention_threads = sluice_context_threads(context);
-  return status;
-}
 
 namespace sluice::test {
 namespace {
@@ -27,6 +16,7 @@ void ExpectRunsOnSluice(const Attention& attention, int calls = 1) {
             kAttentionBound);
   EXPECT_EQ(stock.attended, 0);
   EXPECT_EQ(graph.attended, calls);
+  EXPECT_EQ(phases_of_regions.size(), 1u);
 }
 
 // It must give ggml's bits, and the exit report must have the reason.
@@ -125,6 +115,9 @@ TEST(GgmlAttention, RunsEachStreamOnItsOwnCache) {
     a.mask_streams = mask_streams;
     ExpectRunsOnSluice(a, 4);
   }
+  a.streams = 64;
+  ExpectRunsOnSluice(a, 64);
+  EXPECT_LE(phases_of_regions.at(0), 3);  // the input, the chunks of keys, and their merging
 }
 
 TEST(GgmlAttention, GivesEachHeadItsMaskSlopeAndSink) {
@@ -146,7 +139,7 @@ TEST(GgmlAttention, FollowsEachStreamsListOfKeys) {
     for (const int64_t queries : {1, 20}) {
       a.k_type = a.v_type = type;
       a.queries = queries;
-      ExpectRunsOnSluice(a, 3);
+      ExpectRunsOnSluice(a, queries == 1 ? 3 : 9);  // each has at most 8 queries
     }
   }
 }
@@ -172,13 +165,22 @@ TEST(GgmlAttention, LeavesToGgmlAParameterThatItDoesNotKnow) {
   ExpectDeclined(build, "it has an operand or parameter that Sluice does not know");
 }
 
-// ggml never looks up a masked key. The library refuses it, once the first stream has run.
 TEST(GgmlAttention, LeavesToGgmlWhatTheLibraryRefuses) {
+  const auto build = [](Graph& g) {
+    spoil_attention = true;
+    return Attention().Build(g);
+  };
+  ExpectDeclined(build, "sluice_attention_group: count is -1");
+}
+
+// ggml would read past the cache.
+TEST(GgmlAttention, FailsWithAMessageOnAKeyThatDoesNotExist) {
   Attention a;
-  a.streams = a.mask_streams = 2;
-  a.queries = 1;
-  a.key_lists = {1, 2, 3, 4, 5, 6, 7, 8, 9, 5000};
-  ExpectDeclined([&](Graph& g) { return a.Build(g); }, "sluice_attention: keys.4. is 5000");
+  a.key_lists = {1, 2, 3, 5000, 5};
+  Graph graph(Place::kCpuBuffer);
+  graph.expected_status = GGML_STATUS_FAILED;
+  EXPECT_NE(MessagesOf([&] { graph.Run(a.Build(graph)); }).find("keys[3] is 5000"),
+            std::string::npos);
 }
 
 }  // namespace

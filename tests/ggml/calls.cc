@@ -40,3 +40,29 @@ sluice_status sluice_stack_linear(sluice_context* context, const sluice_stack* s
   sluice::test::stack_calls += sluice::test::Counts(context);
   return SLUICE_ORIGINAL(sluice_stack_linear)(context, stack, x, out);
 }
+
+sluice_status sluice_attention_group(sluice_context* context, int32_t count,
+                                     const sluice_attention_options* const* options,
+                                     const sluice_heads* q, const sluice_heads* k,
+                                     const sluice_heads* v, const sluice_heads* out) {
+  if (sluice::test::spoil_attention && sluice::test::Counts(context)) count = -1;
+  const sluice_status status =
+      SLUICE_ORIGINAL(sluice_attention_group)(context, count, options, q, k, v, out);
+  if (!sluice::test::Counts(context)) return status;
+  if (status == SLUICE_OK) sluice::test::attention_calls += count;
+  sluice::test::attention_threads = sluice_context_threads(context);
+  return status;
+}
+
+sluice_status sluice_record_begin(sluice_context* context) {
+  sluice::test::recordings_made += sluice::test::Counts(context);
+  return SLUICE_ORIGINAL(sluice_record_begin)(context);
+}
+
+sluice_status sluice_replay(sluice_context* context, const sluice_recording* recording) {
+  const sluice_status status = SLUICE_ORIGINAL(sluice_replay)(context, recording);
+  if (sluice::test::Counts(context)) {
+    sluice::test::phases_of_regions.push_back(sluice_recording_phases(recording));
+  }
+  return status;
+}

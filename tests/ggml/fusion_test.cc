@@ -245,13 +245,14 @@ TEST(GgmlFusion, FusesClampedGates) {
   }
 }
 
-TEST(GgmlFusion, GroupsGateAndUpWhereItHasNoSuchGate) {
+TEST(GgmlFusion, RunsTheProductsRoundAGateThatItDoesNotHave) {
   for (Block block : {Block(), Experts()}) {
     block.biased = true;
     block.gate = [](auto g, auto gate, auto up) { return ggml_swiglu_oai(g, gate, up, 1, 0.5f); };
     Check(block, [&](const Graph& graph) {
-      EXPECT_EQ(graph.fused + graph.blocks.size(), 0u);
-      EXPECT_EQ(graph.groups, std::vector<int>(block.choices.empty() ? 1 : 4, 2));
+      EXPECT_EQ(graph.fused, 0);
+      EXPECT_EQ(graph.left, 1);
+      EXPECT_EQ(graph.groups, std::vector<int>(block.choices.empty() ? 1 : 0, 2));
     });
   }
 }
@@ -346,7 +347,7 @@ TEST(GgmlExperts, GivesZerosIfNoExpertIsChosenOrAllWeightsAreZero) {
   }
 }
 
-TEST(GgmlExperts, LeavesAnyOtherSumToGgml) {
+TEST(GgmlExperts, RunsAnyOtherSumAsStepsOfItsOwn) {
   Block weighted_first = Experts(), partial = Experts(), repeated = Experts();
   weighted_first.weigh_first = true;
   partial.unsummed_slots = 1;
@@ -369,10 +370,9 @@ TEST(GgmlExperts, FailsWithAMessageOnAnExpertThatDoesNotExist) {
     block.choices = {0, expert};
     Graph graph(Place::kMappedFile);
     graph.expected_status = GGML_STATUS_FAILED;
-    EXPECT_NE(MessagesOf([&] {
-                graph.Run(block(graph));
-              }).find("has no expert " + std::to_string(expert)),
-              std::string::npos);
+    EXPECT_NE(
+        MessagesOf([&] { graph.Run(block(graph)); }).find("names expert " + std::to_string(expert)),
+        std::string::npos);
   }
 }
 

@@ -27,15 +27,18 @@
 
 namespace sluice::test {
 
-// calls.cc and attention_test.cc set these, from functions that stand before the libraries' own.
+// calls.cc sets these, from functions that stand before the libraries' own.
 inline std::set<const ggml_tensor*> computed_by_ggml;
 inline std::vector<int> group_sizes;  // of each sluice_linear_group
 inline std::vector<bool>
     experts_calls;                 // whether each sluice_stack_experts had the router's weights
 inline int stack_calls = 0;        // of sluice_stack_linear
 inline int ffn_calls = 0;          // of sluice_ffn
-inline int attention_calls = 0;    // of sluice_attention, that succeeded
+inline int attention_calls = 0;    // sequences of the sluice_attention_group calls that succeeded
 inline int attention_threads = 0;  // in the context of the last one
+inline bool spoil_attention = false;  // so that the library refuses it
+inline int recordings_made = 0;
+inline std::vector<int64_t> phases_of_regions;  // of each sluice_replay
 
 // The backend lends a pool to each context but those of its trials, whose calls are not counted.
 inline std::set<const sluice_context*> trial_contexts;
@@ -167,14 +170,23 @@ class Graph {
       ggml_tensor* node = ggml_graph_node(graph_, i);
       if (node->view_src != nullptr) continue;
       ggml_backend_buffer_clear(node->buffer, 0xFF);  // what is never written reads as NaN
-      if (node->op != GGML_OP_FLASH_ATTN_EXT) work.push_back(node);
+      work.push_back(node);
     }
-    stack_calls = ffn_calls = attention_calls = 0;
+    stack_calls = ffn_calls = attention_calls = recordings_made = 0;
+    phases_of_regions.clear();
     computed_by_ggml.clear();
     group_sizes.clear();
     experts_calls.clear();
     EXPECT_EQ(ggml_backend_sched_graph_compute(scheduler.get(), graph_), expected_status);
-    for (const ggml_tensor* node : work) taken += computed_by_ggml.count(node) == 0;
+    for (const ggml_tensor* node : work) {
+      if (computed_by_ggml.count(node) != 0) {
+        ++left;
+      } else {
+        taken += node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID ||
+                 node->op == GGML_OP_GLU;
+      }
+    }
+    if (afterwards) afterwards(scheduler.get(), graph_);
     groups = group_sizes;
     blocks = experts_calls;
     fused = ffn_calls;
@@ -190,9 +202,12 @@ class Graph {
   ggml_backend_sched_eval_callback callback = nullptr;
   void* callback_data = nullptr;
 
-  int taken = 0;     // nodes that ggml did not compute, other than attention
+  std::function<void(ggml_backend_sched_t, ggml_cgraph*)> afterwards;
+
+  int taken = 0;     // products and gates that ggml did not compute
+  int left = 0;      // nodes of any kind that it did
   int fused = 0;     // FFNs that ran as one call
-  int attended = 0;  // calls of sluice_attention
+  int attended = 0;  // sequences of attention
   std::vector<int> groups;
   std::vector<bool> blocks;
 

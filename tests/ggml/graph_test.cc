@@ -125,7 +125,7 @@ TEST_P(EachType, FusesABlockOfExperts) {
     Graph graph(place);
     EXPECT_LT(Distance(graph.Run(build(graph)), expected), kInt8LayerBound / 2);
     EXPECT_EQ(graph.blocks.size(), 1u);
-    EXPECT_EQ(graph.taken, 5);
+    EXPECT_EQ(graph.left, 0);
   }
 }
 
@@ -229,14 +229,25 @@ TEST(Ggml, ShowsAnEvalCallbackTheInputOfTheDownProjection) {
   EXPECT_EQ(graph.fused, 1);
 }
 
-// ggml then computes a fast Walsh-Hadamard transform, and does not read the matrix.
-TEST(Ggml, LeavesAProductWithTheHadamardHintToGgml) {
-  ExpectAgreement(0, 0, [](Graph& g) {
+// That means a Walsh-Hadamard transform, whatever the matrix holds.
+TEST(Ggml, DoesNotReadTheMatrixOfAProductWithTheHadamardHint) {
+  ExpectAgreement(1, 0, [](Graph& g) {
     ggml_tensor* weight = g.Weight(GGML_TYPE_F32, 256, 256);
     ggml_tensor* product = ggml_mul_mat(g, weight, g.Input(256, 3));
     ggml_mul_mat_set_hint(product, GGML_HINT_SRC0_IS_HADAMARD);
     return product;
   });
+}
+
+TEST(Ggml, LeavesToGgmlANodeWithAnOperandThatItDoesNotKnow) {
+  for (const bool product : {false, true}) {
+    Graph g(Place::kMappedFile);
+    ggml_tensor *x = g.Leaf(GGML_TYPE_F32, 256), *weight = g.Weight(GGML_TYPE_F32, 256, 1);
+    ggml_tensor* node = product ? ggml_mul_mat(g, weight, x) : ggml_add(g, weight, x);
+    node->src[2] = x;
+    g.Run(node);
+    EXPECT_EQ(g.left, 1);
+  }
 }
 
 TEST(Ggml, LeavesToGgmlAProductWithAParameterThatItDoesNotKnow) {
@@ -286,8 +297,7 @@ TEST(Ggml, TakesAnyThreadCountThatGgmlTakes) {
     Graph g(Place::kMappedFile);
     g.threads = threads;
     ggml_tensor* weight = g.Weight(GGML_TYPE_Q8_0, 256, 20);
-    // The input is a leaf, so ggml has nothing to run and starts no threads.
-    return g.Run(ggml_mul_mat(g, weight, g.Input(256, 3)->src[0]));
+    return g.Run(ggml_mul_mat(g, weight, g.Input(256, 3)));  // too small to start threads
   };
   const Row expected = run(2);
   for (const int threads : {-1, 0, 1, 5000}) EXPECT_EQ(run(threads), expected) << threads;

@@ -32,6 +32,12 @@ class Report:
     expert_blocks: int
     expert_sums: int
     groups: int
+    graphs: int
+    compiled: int
+    regions: int
+    phases: int
+    steps: int
+    hand_backs: int
     products: dict[str, int]  # by the format of their weights
 
 
@@ -39,7 +45,9 @@ def read_report(log: str) -> Report:
     found = re.search(
         r"sluice: \w+ took (\d+) operations and fused (\d+) FFNs; it ran attention (\d+) times "
         r"\((\d+) on several streams, (\d+) on lists of keys\); "
-        r"it fused (\d+) blocks of experts \((\d+) with their sums\) and ran (\d+) groups",
+        r"it fused (\d+) blocks of experts \((\d+) with their sums\) and ran (\d+) groups.*\n"
+        r"sluice: (\d+) graphs \((\d+) compiled\) ran in (\d+) regions of Sluice's, "
+        r"with (\d+) phases and (\d+) small steps, and in (\d+) of ggml's",
         log,
     )
     assert found, log

@@ -127,7 +127,8 @@ TEST(Ggml, TurnsAnExceptionOfTheHostsIntoAStatus) {
     fail = true;
     Graph graph(Place::kCpuBuffer);
     graph.expected_status = GGML_STATUS_FAILED;
-    EXPECT_EQ(MessagesOf([&] { graph.Run(graph.Input(4, 4)); }), "sluice: std::bad_alloc");
+    EXPECT_EQ(MessagesOf([&] { graph.Run(ggml_sin(graph, graph.Leaf(GGML_TYPE_F32, 4))); }),
+              "sluice: std::bad_alloc");
   });
 }
 

@@ -11,12 +11,12 @@ namespace {
 // Two layers of a product and attention, with nodes of ggml's before, between and after them.
 ggml_tensor* TwoLayers(Graph& g, ggml_tensor** first_attention = nullptr) {
   const Attention a;
-  ggml_tensor* x = g.Input(a.size, a.heads, a.queries);
+  ggml_tensor* x = ggml_sin(g, g.Input(a.size, a.heads, a.queries));
   x = ggml_mul_mat(g, g.Weight(GGML_TYPE_F32, a.size, a.size), x);
   x = a.Build(g, x);
   if (first_attention != nullptr) *first_attention = x;
-  x = ggml_mul(g, ggml_rms_norm(g, x, 1e-5f), g.Input(a.size, 1));
-  return ggml_scale(g, a.Build(g, x), 2);
+  x = ggml_mul(g, ggml_sin(g, x), g.Input(a.size, 1));
+  return ggml_sin(g, a.Build(g, x));
 }
 
 // Expects all on Sluice if `attended` is 2, and nothing if it is 0.
@@ -43,16 +43,18 @@ TEST(GgmlStandIn, IsStockWhenAskedForAReference) {
 }
 
 TEST(GgmlStandIn, StopsWhereTheAbortCallbackSays) {
-  for (int attended : {0, 1, 2}) {
+  for (size_t regions : {1, 2}) {
     Graph graph(Place::kCpuBuffer);
     graph.expected_status = GGML_STATUS_ABORTED;
     graph.configure_cpu = [&](ggml_backend_t cpu) {
-      const auto abort = [](void* limit) { return attention_calls >= *static_cast<int*>(limit); };
-      ggml_backend_cpu_set_abort_callback(cpu, abort, &attended);
+      const auto abort = [](void* limit) {
+        return phases_of_regions.size() >= *static_cast<size_t*>(limit);
+      };
+      ggml_backend_cpu_set_abort_callback(cpu, abort, &regions);
     };
     // With no node of ggml's between or after them, only the stand-in can ask.
     graph.Run(Attention().Build(graph, Attention().Build(graph)));
-    EXPECT_EQ(graph.attended, attended);
+    EXPECT_EQ(phases_of_regions.size(), regions);
   }
 }
 

@@ -31,3 +31,9 @@ def test_a_slice_of_products_passes_in_every_format(op, cases, least):
     _, report = run_backend_ops(op, cases)
     assert set(report.products) == set(FORMATS)
     assert sum(report.products.values()) >= least
+
+
+@pytest.mark.parametrize("op", ["NORM", "RMS_NORM", "ROPE", "SET_ROWS", "SCALE", "ADD_ID"])
+def test_the_commonest_small_steps_pass(op):
+    cases, report = run_backend_ops(op)
+    assert report.steps >= cases / 4

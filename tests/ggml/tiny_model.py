@@ -1,5 +1,6 @@
 """Generated models of several architectures, for tests that need no download."""
 
+import itertools
 import re
 from pathlib import Path
 
@@ -33,6 +34,17 @@ def without(shapes: Shapes, *names: str) -> Shapes:
 NORMS = weights(attn_norm=(WIDTH,), ffn_norm=(WIDTH,))
 ATTENTION = weights(**{f"attn_{name}": (WIDTH, WIDTH) for name in ("q", "k", "v", "output")})
 ROUTED = ffn("_exps", EXPERTS) | weights(ffn_gate_inp=(EXPERTS, WIDTH))
+MERGED_EXPERTS = without(ROUTED, "ffn_gate_exps", "ffn_up_exps") | weights(
+    ffn_gate_up_exps=(EXPERTS, 2 * HIDDEN, WIDTH)
+)
+HEAD_NORMS = weights(attn_q_norm=(HEAD_SIZE,), attn_k_norm=(HEAD_SIZE,))
+GEMMA_NORMS = (
+    "post_attention_norm",
+    "post_ffw_norm",
+    "pre_ffw_norm_2",
+    "post_ffw_norm_1",
+    "post_ffw_norm_2",
+)
 LATENT_ATTENTION = weights(
     attn_q_a=(RANK, WIDTH),
     attn_q_a_norm=(RANK,),
@@ -57,9 +69,17 @@ MODELS: dict[str, tuple[str, Shapes]] = {
     ),
     "starcoder2": ("starcoder2", biased(NORMS | ATTENTION | without(ffn(), "ffn_gate"))),
     "mixtral": ("llama", NORMS | ATTENTION | ROUTED),
-    "qwen3moe": (
-        "qwen3moe",
-        NORMS | ATTENTION | ROUTED | weights(attn_q_norm=(HEAD_SIZE,), attn_k_norm=(HEAD_SIZE,)),
+    "qwen3moe": ("qwen3moe", NORMS | ATTENTION | ROUTED | HEAD_NORMS),
+    "qwen3": ("qwen3", NORMS | ATTENTION | ffn() | HEAD_NORMS),
+    "gemma4": (
+        "gemma4",
+        NORMS
+        | ATTENTION
+        | HEAD_NORMS
+        | ffn()
+        | MERGED_EXPERTS
+        | weights(**dict.fromkeys(GEMMA_NORMS, (WIDTH,)), layer_output_scale=(1,))
+        | {"ffn_gate_inp.scale": (WIDTH,), "ffn_down_exps.scale": (EXPERTS,)},
     ),
     "gpt-oss": (
         "gpt-oss",
@@ -67,19 +87,14 @@ MODELS: dict[str, tuple[str, Shapes]] = {
         | weights(attn_norm=(WIDTH,), post_attention_norm=(WIDTH,), attn_sinks=(HEADS,)),
     ),
     "deepseek": ("deepseek", NORMS | ATTENTION | ROUTED | ffn("_shexp")),
-    "deepseek2": (
-        "deepseek2",
-        NORMS
-        | LATENT_ATTENTION
-        | without(ROUTED, "ffn_gate_exps", "ffn_up_exps")
-        | weights(ffn_gate_up_exps=(EXPERTS, 2 * HIDDEN, WIDTH))
-        | ffn("_shexp"),
-    ),
+    "deepseek2": ("deepseek2", NORMS | LATENT_ATTENTION | MERGED_EXPERTS | ffn("_shexp")),
     "deepseek2 with MLA": ("deepseek2", NORMS | ABSORBED_ATTENTION | ROUTED | ffn("_shexp")),
 }
 
 
-def write_model(path: Path, model="llama", context=512, heads=HEADS, scale=1, formats=None) -> None:
+def write_model(
+    path: Path, model="llama", context=512, heads=HEADS, scale=1, formats=None, layers=LAYERS
+) -> None:
     """In f32, where rounding is too slight to send a token to another expert.
 
     `formats` gives other types to the matrices whose names match a regex. A plain Llama may have
@@ -90,7 +105,7 @@ def write_model(path: Path, model="llama", context=512, heads=HEADS, scale=1, fo
     writer.add_context_length(context)
     writer.add_embedding_length(WIDTH * scale)
     writer.add_feed_forward_length(HIDDEN * scale)
-    writer.add_block_count(LAYERS)
+    writer.add_block_count(layers)
     writer.add_head_count(heads)
     writer.add_layer_norm_eps(1e-5)
     writer.add_layer_norm_rms_eps(1e-5)
@@ -105,6 +120,13 @@ def write_model(path: Path, model="llama", context=512, heads=HEADS, scale=1, fo
         writer.add_expert_weights_scale(1.5)
     if architecture == "gpt-oss":
         writer.add_sliding_window(16)
+    if architecture == "gemma4":
+        writer.add_sliding_window(16)
+        writer.add_sliding_window_pattern([i % 2 == 0 for i in range(layers)])
+        writer.add_final_logit_softcapping(30)
+        for key in "attention.key_length_swa", "attention.value_length_swa":
+            writer.add_uint32(f"gemma4.{key}", HEAD_SIZE)
+        writer.add_uint32("gemma4.embedding_length_per_layer_input", 0)
     if architecture == "deepseek2":
         writer.add_q_lora_rank(RANK)
         writer.add_kv_lora_rank(RANK)
@@ -119,15 +141,41 @@ def write_model(path: Path, model="llama", context=512, heads=HEADS, scale=1, fo
     shapes = weights(token_embd=(WORDS, WIDTH), output=(WORDS, WIDTH), output_norm=(WIDTH,))
     if "attn_norm.bias" in layer:
         shapes["output_norm.bias"] = (WIDTH,)
-    shapes |= {f"blk.{i}.{name}": shape for i in range(LAYERS) for name, shape in layer.items()}
+    if architecture == "gemma4":
+        shapes |= weights(rope_freqs=(HEAD_SIZE // 2,))
+    shapes |= {f"blk.{i}.{name}": shape for i in range(layers) for name, shape in layer.items()}
     random = np.random.default_rng(0)
     for name, shape in shapes.items():
         shape = tuple(n if n == WORDS else n * scale for n in shape)
         is_scale = name.endswith("norm.weight")
         values = np.ones(shape) if is_scale else random.normal(0, shape[-1] ** -0.5, shape)
+        if re.search(r"scale|rope_freqs|norm_\d", name):
+            values = random.uniform(0.5, 1.5, shape)
+        elif architecture == "gemma4" and "q_norm" in name:
+            values *= HEAD_SIZE**-0.5  # its attention has no scale of its own
         kinds = [kind for regex, kind in (formats or {}).items() if re.search(regex, name)]
         kind = kinds[0] if kinds and len(shape) > 1 else gguf.GGMLQuantizationType.F32
         writer.add_tensor(name, gguf.quantize(values.astype(np.float32), kind), raw_dtype=kind)
+    finish(writer)
+
+
+def write_lora(path: Path, model: str) -> None:
+    """An adapter of rank 4 for each matrix of the layers but the router."""
+    architecture, layer = MODELS[model]
+    writer = gguf.GGUFWriter(path, architecture)
+    writer.add_type("adapter")
+    writer.add_string(gguf.Keys.Adapter.TYPE, "lora")
+    random = np.random.default_rng(1)
+    for index, (name, shape) in itertools.product(range(LAYERS), layer.items()):
+        if len(shape) > 1 and "gate_inp" not in name:
+            *experts, outputs, inputs = shape
+            for part, sides in ("a", (4, inputs)), ("b", (outputs, 4)):
+                values = random.normal(0, 0.15, (*experts, *sides)).astype(np.float32)
+                writer.add_tensor(f"blk.{index}.{name}.lora_{part}", values)
+    finish(writer)
+
+
+def finish(writer: gguf.GGUFWriter) -> None:
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -7,6 +7,7 @@
 #include "tests/memory/allocations.h"
 #include "tests/mixture.h"
 #include "tests/stacks.h"
+#include "tests/support/transformer.h"
 
 namespace sluice::test {
 namespace {
@@ -216,7 +217,7 @@ TEST_P(Memory, AnyAllocationMayFailWithoutALeak) {
   const Values expected(SLUICE_F16, 20, 64), out(SLUICE_F16, 20, 64);
   const sluice_context_options options{sizeof(options), backend().c_str(), 0, 0, nullptr, nullptr};
   const sluice_weights_options packing{
-      sizeof(packing), layer.bias.data(), 0, SLUICE_PRECISION_FAST, 0, 0};
+      sizeof(packing), layer.bias.data(), 0, SLUICE_PRECISION_FAST, 0, 0, nullptr};
   const sluice_matrix in = x, matrix = layer.matrix;
 
   // Each step that runs out is tried again, on the same context.
@@ -271,6 +272,18 @@ TEST_P(Memory, RunningOutWritesNothingAndLeavesTheContextUsable) {
   EXPECT_TRUE(out.Untouched());
   context.Linear(weights, x, out);
   EXPECT_TRUE(SameBits(out, x));
+}
+
+TEST_P(Memory, AReplayAllocatesNothingEvenTheFirstTime) {
+  for (const int experts : {0, 8}) {
+    Context fresh(backend(), 2);
+    Transformer model(fresh, {2, 512, 8, 2, 64, 512, experts, experts / 4, 700}, 2000);
+    const Recording token = fresh.Record([&] { model.Token(fresh); });
+    for (const int position : {0, 1999}) {
+      model.SetInput(3, position);
+      EXPECT_EQ(BytesAllocatedBy([&] { fresh.Replay(token); }), 0u);
+    }
+  }
 }
 
 }  // namespace

@@ -10,9 +10,6 @@
 namespace sluice::ggml {
 namespace {
 
-// A program may change a whole graph that a scheduler has seen, and compute it directly.
-uint64_t UidOfSplit(const Graph& graph) { return graph.size == 0 ? UidOf(graph) : 0; }
-
 int64_t KindOfBuffer(const Tensor& t) {
   if (t.buffer == nullptr) return -1;
   return 2 * ggml_backend_buffer_get_usage(t.buffer) +
@@ -29,7 +26,7 @@ bool Same(const Tensor& a, const Tensor& b) {
 
 }  // namespace
 
-Signature::Signature(const Graph& graph) : uid_(UidOfSplit(graph)), observed_(IsObserved(graph)) {
+Signature::Signature(const Graph& graph) : observed_(IsObserved(graph)) {
   std::unordered_set<const Tensor*> seen(graph.nodes, graph.nodes + graph.n_nodes);
   nodes_.reserve(graph.n_nodes);
   for (int i = 0; i < graph.n_nodes; ++i) {
@@ -42,8 +39,7 @@ Signature::Signature(const Graph& graph) : uid_(UidOfSplit(graph)), observed_(Is
   }
 }
 
-bool Signature::Matches(const Graph& graph) {
-  if (uid_ != 0 && uid_ == UidOfSplit(graph)) return true;
+bool Signature::Matches(const Graph& graph) const {
   const auto same_node = [&](const Entry& entry, const Tensor* node) {
     return node == entry.address && Same(*node, entry.copy) && UseCount(graph, *node) == entry.more;
   };
@@ -51,7 +47,6 @@ bool Signature::Matches(const Graph& graph) {
   const auto same_source = [](const Entry& entry) {
     return Same(*entry.address, entry.copy) && KindOfBuffer(*entry.address) == entry.more;
   };
-  uid_ = UidOfSplit(graph);
   return observed_ == IsObserved(graph) &&
          std::equal(nodes_.begin(), nodes_.end(), graph.nodes, same_node) &&
          std::all_of(sources_.begin(), sources_.end(), same_source);

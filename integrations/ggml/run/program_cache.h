@@ -21,8 +21,8 @@ class Signature {
  public:
   explicit Signature(const Graph& graph);
 
-  // A scheduler gives each split a new uid, so an equal one needs no more comparing.
-  bool Matches(const Graph& graph);
+  // An equal uid would prove nothing: a program may change a node, and compute the split again.
+  bool Matches(const Graph& graph) const;
 
  private:
   struct Entry {
@@ -31,7 +31,6 @@ class Signature {
     int64_t more;  // a node's count of uses, or what kind of buffer a source is in
   };
 
-  uint64_t uid_;
   bool observed_;
   std::vector<Entry> nodes_;
   std::vector<Entry> sources_;  // that are no nodes of this graph

@@ -22,7 +22,9 @@ from ._context import Context, backends
 from ._convert import convert
 from ._experts import Expert, experts
 from ._layers import ffn, linear
+from ._rope import Yarn, rope, rope_angles
 from ._softmax import softmax
+from ._steps import add, layer_norm, rms_norm, route, scale
 from ._weights import Stack, Weights
 
 __version__: str = _native.version()
@@ -32,7 +34,9 @@ __all__ = [
     "Expert",
     "Stack",
     "Weights",
+    "Yarn",
     "activate",
+    "add",
     "attention",
     "backends",
     "convert",
@@ -41,10 +45,16 @@ __all__ = [
     "gate",
     "gelu",
     "gelu_cdf",
+    "layer_norm",
     "linear",
     "quick_gelu",
     "relu",
     "relu2",
+    "rms_norm",
+    "rope",
+    "rope_angles",
+    "route",
+    "scale",
     "sigmoid",
     "silu",
     "softmax",

@@ -58,6 +58,11 @@ def is_plain_tensor(array: Any) -> bool:
     )
 
 
+def library(array: Any) -> Any:
+    """NumPy or PyTorch."""
+    return np if isinstance(array, np.ndarray) else sys.modules["torch"]
+
+
 def empty(like: Any, shape: tuple[int, ...]) -> Any:
     return np.empty(shape, like.dtype) if isinstance(like, np.ndarray) else like.new_empty(shape)
 
@@ -156,6 +161,17 @@ def readable(array: Any, alignment: int = 1) -> Any:
     return copy
 
 
+def part(array: Any, index: tuple[Any, ...]) -> Any:
+    """Exports array[index], or a readable copy of it. None stays None."""
+    return None if array is None else exported(readable(array[index]))
+
+
+def note_write(array: Any) -> None:
+    """So that autograd notices, if it has saved this tensor for a backward pass."""
+    if not isinstance(array, np.ndarray):
+        sys.modules["torch"].autograd.graph.increment_version(array)
+
+
 def produce(out: Any, like: Any, shape: tuple[int, ...], write: Callable[[Any], None]) -> Any:
     """Has `write` fill `out` as a matrix, or else a new array of the same kind as `like`."""
     if out is None:
@@ -174,7 +190,5 @@ def produce(out: Any, like: Any, shape: tuple[int, ...], write: Callable[[Any], 
         target[...] = result
     else:
         write(exported(rows))
-        if not isinstance(target, np.ndarray):
-            # So that autograd notices, if it has saved this tensor for a backward pass.
-            sys.modules["torch"].autograd.graph.increment_version(target)
+        note_write(target)
     return out

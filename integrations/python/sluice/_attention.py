@@ -1,38 +1,23 @@
 """Fused attention, with the layout and the names of PyTorch's scaled_dot_product_attention."""
 
 import math
-import sys
 from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, TypeAlias, cast
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from . import _arrays, _gguf
+from . import _arrays, _gguf, _numbers
 from ._activations import choose
 from ._arrays import AnyArray, Array
 from ._context import Context, place
+from ._numbers import Numbers
 
 if TYPE_CHECKING:
     import gguf
 
-Numbers: TypeAlias = "ArrayLike | AnyArray | None"
 Format: TypeAlias = "str | gguf.GGMLQuantizationType | None"
 
-_INT32 = np.iinfo(np.int32)
 _MASK_ROWS = 256
-
-
-def _library(array: Any) -> Any:
-    return np if isinstance(array, np.ndarray) else sys.modules["torch"]
-
-
-def _broadcast(name: str, array: Any, shape: tuple[int, ...]) -> Any:
-    try:
-        return _library(array).broadcast_to(array, shape)
-    except (RuntimeError, ValueError):
-        raise ValueError(
-            f"{name} has shape {tuple(array.shape)}, which does not broadcast to {shape}"
-        ) from None
+_MOST_SEQUENCES = 256  # in one call of the library
 
 
 def _unrepeated(array: Any, dimensions: int) -> Any:
@@ -41,7 +26,7 @@ def _unrepeated(array: Any, dimensions: int) -> Any:
     return array[tuple(slice(0, 1) if stride == 0 else slice(None) for stride in strides)]
 
 
-def _cache(name: str, array: Any, format: Any) -> tuple[Any, tuple[int, int] | None, int]:
+def cache_of(name: str, array: Any, format: Any) -> tuple[Any, tuple[int, int] | None, int]:
     """The array; for bytes, their dtype and the values in a vector; and their alignment."""
     if format is None and str(getattr(array, "dtype", "")).endswith("uint8"):
         raise TypeError(f'{name} has dtype uint8; name its format, as in {name}_format="q8_0"')
@@ -54,25 +39,6 @@ def _cache(name: str, array: Any, format: Any) -> tuple[Any, tuple[int, int] | N
     return array, described, _gguf.alignment(format)
 
 
-def _numbers(name: str, numbers: Any, dtype: type, shape: tuple[int, ...]) -> Any:
-    """Small arguments, as a NumPy array of int32 or float32 in that shape. -1 is their own size."""
-    if numbers is None:
-        return None
-    if hasattr(numbers, "is_floating_point"):  # a tensor
-        numbers = numbers.detach().cpu()
-        numbers = numbers.float() if numbers.is_floating_point() else numbers
-    elif type(numbers) is int:
-        numbers = min(max(numbers, _INT32.min), _INT32.max)
-    values = np.asarray(numbers)
-    if values.size and values.dtype.kind not in ("iu" if dtype is np.int32 else "iuf"):
-        kind = "integers" if dtype is np.int32 else "numbers"
-        raise TypeError(f"{name} has dtype {values.dtype}; expected {kind}")
-    if dtype is np.int32 and values.dtype != np.int32:
-        values = values.astype(np.float64).clip(_INT32.min, _INT32.max)
-    values = np.atleast_1d(values.astype(dtype, copy=False))
-    return _broadcast(name, values, tuple(values.shape[-1] if n == -1 else n for n in shape))
-
-
 def _additive(mask: Any) -> Any:
     """A boolean mask as 0 and -inf, no larger than the memory that it has."""
     if not str(getattr(mask, "dtype", "")).endswith("bool"):
@@ -82,12 +48,10 @@ def _additive(mask: Any) -> Any:
     if isinstance(mask, np.ndarray):
         bias = np.where(own, np.float16(0), np.float16(-np.inf))
     else:
-        bias = own.new_zeros(own.shape, dtype=_library(mask).float16).masked_fill_(~own, -math.inf)
-    return _library(mask).broadcast_to(bias, mask.shape)
-
-
-def _part(array: Any, index: tuple[Any, ...]) -> Any:
-    return None if array is None else _arrays.exported(_arrays.readable(array[index]))
+        bias = own.new_zeros(own.shape, dtype=_arrays.library(mask).float16).masked_fill_(
+            ~own, -math.inf
+        )
+    return _arrays.library(mask).broadcast_to(bias, mask.shape)
 
 
 def attention(
@@ -122,9 +86,9 @@ def attention(
     logit, for each head. `keys` lists the tokens of a shared cache that are the keys, with -1 for
     none. `key_format` and `value_format` name the blocks in arrays of bytes from `convert`.
     """
-    q = _cache("query", _arrays.checked("query", query), None)[0]
-    k, k_format, k_alignment = _cache("key", key, key_format)
-    v, v_format, v_alignment = _cache("value", value, value_format)
+    q = cache_of("query", _arrays.checked("query", query), None)[0]
+    k, k_format, k_alignment = cache_of("key", key, key_format)
+    v, v_format, v_alignment = cache_of("value", value, value_format)
     fast = choose("precision", precision, {"full": False, "fast": True})
     if dropout_p != 0:
         raise ValueError(f"dropout_p is {dropout_p}, but Sluice is for inference; expected 0")
@@ -150,21 +114,23 @@ def attention(
     if all(x.shape[-3] == 1 or _arrays.layout(x)[1][-3] == 0 for x in (k, v)) and key_heads > 1:
         k, v, key_heads = k[..., :1, :, :], v[..., :1, :, :], 1  # one head, expanded
     queries = q.shape[-2]
-    q = _broadcast("query", q, (*batch, heads, *q.shape[-2:]))
-    k, v = (_broadcast("key", x, (*batch, key_heads, *x.shape[-2:])) for x in (k, v))
+    q = _numbers.broadcast("query", q, (*batch, heads, *q.shape[-2:]))
+    k, v = (_numbers.broadcast("key", x, (*batch, key_heads, *x.shape[-2:])) for x in (k, v))
 
-    keys = _numbers("keys", keys, np.int32, (*batch, -1))
-    begin = _numbers("begin", begin, np.int32, (*batch, queries))
-    end = _numbers("end", end, np.int32, (*batch, queries))
-    slopes = _numbers("slopes", slopes, np.float32, (*batch, heads))
-    sinks = _numbers("sinks", sinks, np.float32, (*batch, heads))
+    keys = _numbers.shaped("keys", keys, np.int32, (*batch, -1))
+    begin = _numbers.shaped("begin", begin, np.int32, (*batch, queries))
+    end = _numbers.shaped("end", end, np.int32, (*batch, queries))
+    slopes = _numbers.shaped("slopes", slopes, np.float32, (*batch, heads))
+    sinks = _numbers.shaped("sinks", sinks, np.float32, (*batch, heads))
     if is_causal:  # the C interface's flag aligns the last query with the last key instead
         ends = np.arange(1, queries + 1, dtype=np.int32)
         end = np.broadcast_to(ends, (*batch, queries)) if end is None else np.minimum(end, ends)
     mask = None
     if attn_mask is not None:
         count = k.shape[-2] if keys is None else keys.shape[-1]
-        mask = _broadcast("attn_mask", _additive(attn_mask), (*batch, heads, queries, count))
+        mask = _numbers.broadcast(
+            "attn_mask", _additive(attn_mask), (*batch, heads, queries, count)
+        )
 
     size = v.shape[-1] if v_format is None else v_format[1]
     out = _arrays.empty(q, (*batch, heads, queries, size))
@@ -178,6 +144,23 @@ def attention(
     blocks = [slice(None)]
     if mask is not None and _arrays.layout(mask)[1][-2] == 0 and queries > _MASK_ROWS:
         blocks = [slice(first, first + _MASK_ROWS) for first in range(0, queries, _MASK_ROWS)]
+    # Sequences share a call, unless each holds a copy, whose memory would add up.
+    first = (slice(1),) * len(batch)
+    in_place = (
+        _arrays.is_readable(k[first], k_alignment)
+        and _arrays.is_readable(v[first], v_alignment)
+        and (mask is None or _arrays.is_readable(mask[(*first, slice(1))]))
+    )
+    most = _MOST_SEQUENCES if in_place else 1
+    waiting: list[tuple[Any, ...]] = []
+    part = _arrays.part
+
+    def run() -> None:
+        on.attention(
+            stream, waiting, k_format, v_format, float(scale or 0), float(softcap or 0), fast
+        )
+        waiting.clear()
+
     for sequence in np.ndindex(*batch):
         for own, shared in parts:
             cache = (
@@ -185,22 +168,20 @@ def attention(
                 _arrays.readable(v[(*sequence, shared)], v_alignment),
             )
             for rows in blocks:
-                on.attention(
-                    stream,
-                    _part(q, (*sequence, own, rows)),
-                    _arrays.exported(cache[0]),
-                    k_format,
-                    _arrays.exported(cache[1]),
-                    v_format,
-                    _arrays.exported(out[(*sequence, own, rows)]),
-                    _part(mask, (*sequence, own.start or 0, rows)),
-                    float(scale or 0),
-                    float(softcap or 0),
-                    fast,
-                    _part(begin, (*sequence, rows)),
-                    _part(end, (*sequence, rows)),
-                    _part(keys, sequence),
-                    _part(slopes, (*sequence, own)),
-                    _part(sinks, (*sequence, own)),
+                waiting.append(
+                    (
+                        part(q, (*sequence, own, rows)),
+                        *map(_arrays.exported, (*cache, out[(*sequence, own, rows)])),
+                        part(mask, (*sequence, own.start or 0, rows)),
+                        part(begin, (*sequence, rows)),
+                        part(end, (*sequence, rows)),
+                        part(keys, sequence),
+                        part(slopes, (*sequence, own)),
+                        part(sinks, (*sequence, own)),
+                    )
                 )
+                if len(waiting) == most:
+                    run()
+    if waiting:
+        run()
     return cast(Array, out if has_heads else out[0])

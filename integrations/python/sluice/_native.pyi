@@ -53,24 +53,56 @@ class Context:
         out: _Matrix,
         target: tuple[int, int] | None,
     ) -> None: ...
+    # Each sequence is q, k, v, out, mask, begin, end, keys, slopes and sinks.
     def attention(
         self,
         stream: _Stream,
-        q: _Heads,
-        k: _Heads,
+        sequences: list[tuple[Any, ...]],
         k_format: tuple[int, int] | None,
-        v: _Heads,
         v_format: tuple[int, int] | None,
-        out: _Heads,
-        mask: _Matrix | None,
         scale: float,
         softcap: float,
         fast: bool,
-        begin: Any,
-        end: Any,
-        keys: Any,
-        slopes: Any,
-        sinks: Any,
+    ) -> None: ...
+    def norm(
+        self,
+        centred: bool,
+        epsilon: float,
+        weight: Any,
+        bias: Any,
+        residual: _Matrix | None,
+        sum: _Matrix | None,
+        x: _Matrix,
+        out: _Matrix,
+    ) -> None: ...
+    def add(self, x: _Matrix, y: _Matrix, out: _Matrix) -> None: ...
+    def scale(self, factor: float, softcap: float, x: _Matrix, out: _Matrix) -> None: ...
+    def rope_angles(
+        self,
+        frequency_factors: Any,
+        numbers: tuple[float, ...],
+        integers: tuple[int, ...],
+        positions: Any,
+        out: _Matrix,
+    ) -> None: ...
+    def rope(
+        self,
+        neox: bool,
+        first: int,
+        slots: Any,
+        angles: _Matrix,
+        x: _Heads,
+        out: _Heads,
+        format: tuple[int, int] | None,
+    ) -> None: ...
+    def route(
+        self,
+        bias: Any,
+        integers: tuple[int, ...],
+        scale: float,
+        logits: _Matrix,
+        experts: Any,
+        weights: Any,
     ) -> None: ...
     def linear(self, stream: _Stream, weights: Weights, x: _Matrix, out: _Matrix) -> None: ...
     def ffn(

@@ -11,6 +11,29 @@ def test_backend_ops_passes_with_the_counts_in_the_docs(op):
     assert f"| `{op}` | {cases:,} | {ours:,} |" in (ROOT / "docs/ggml-backend.md").read_text()
 
 
+STEPS = (
+    *("ADD", "SUB", "MUL", "DIV", "ADD_ID", "SCALE", "SQR", "FILL", "CLAMP"),
+    *("CONT", "CPY", "DUP", "REPEAT", "CONCAT", "GET_ROWS", "SET_ROWS"),
+    *("NORM", "RMS_NORM", "SOFT_MAX", "SUM_ROWS", "ARGSORT", "ROPE", "MUL_MAT_HADAMARD"),
+    *("TANH", "SIGMOID", "RELU", "SILU", "GELU", "GELU_ERF", "GELU_QUICK"),
+    *("REGLU", "GEGLU", "SWIGLU", "GEGLU_ERF", "GEGLU_QUICK", "SWIGLU_OAI"),
+    *(
+        "RMS_NORM_MUL_ADD",
+        "ADD_RMS_NORM",
+        "NORM_MUL_ADD",
+        "ROPE_SET_ROWS",
+        "RMS_NORM_MUL_ROPE",
+        "TOPK_MOE",
+    ),
+)
+
+
+@pytest.mark.parametrize("op", STEPS)
+def test_backend_ops_passes_for_each_small_step(op):
+    _, report = run_backend_ops(op)
+    assert report.steps > 0
+
+
 @pytest.mark.parametrize("cache", ["f16", "q8_0"])
 def test_perplexity_holds_over_four_long_windows(cache):
     check_long_perplexity(cache, windows=4)

@@ -1,0 +1,77 @@
+// How a graph is compiled into regions of Sluice's and stretches of ggml's, and when that is
+// redone.
+
+#include <atomic>
+#include <cstring>
+#include <vector>
+
+#include "tests/ggml/graph.h"
+
+namespace sluice::test {
+namespace {
+
+ggml_tensor* Product(Graph& g, ggml_tensor* x, ggml_type type = GGML_TYPE_F32) {
+  return ggml_mul_mat(g, g.Weight(type, x->ne[0], x->ne[0]), x);
+}
+
+// As Gemma's logits have, for 32 outputs. A step that one thread runs is no phase.
+TEST(GgmlPrograms, SharesALargeSoftCapAmongTheThreads) {
+  const auto build = [](Graph& g) {
+    ggml_tensor* logits = g.Leaf(GGML_TYPE_F32, 8192, 32);
+    return ggml_scale(g, ggml_tanh(g, ggml_scale(g, logits, 0.4f)), 2.5f);
+  };
+  Graph stock(Place::kStock), graph(Place::kCpuBuffer);
+  const Row expected = stock.Run(build(stock));
+  EXPECT_LT(Distance(graph.Run(build(graph)), expected), 1e-6);
+  EXPECT_EQ(phases_of_regions, std::vector<int64_t>{3});
+}
+
+TEST(GgmlPrograms, RunsANodeOfGgmlsOnAllItsThreads) {
+  std::atomic<int> calls{0};
+  const ggml_custom1_op_t count = [](ggml_tensor*, const ggml_tensor*, int, int, void* total) {
+    ++*static_cast<std::atomic<int>*>(total);
+  };
+  Graph g(Place::kMappedFile);
+  g.threads = 5;
+  ggml_tensor* x = Product(g, g.Input(64, 2));
+  g.Run(Product(g, ggml_map_custom1_inplace(g, x, count, GGML_N_TASKS_MAX, &calls)));
+  EXPECT_EQ(calls, 5);
+  EXPECT_EQ(phases_of_regions.size(), 2u);
+}
+
+TEST(GgmlPrograms, LeavesTheSmallStepsBetweenGgmlsProductsToGgml) {
+  Graph g(Place::kMappedFile);
+  ggml_tensor* x = g.Input(256, 1);
+  for (int layer = 0; layer < 4; ++layer) {
+    x = ggml_add(g, x, Product(g, ggml_rms_norm(g, x, 1e-5f), GGML_TYPE_TQ2_0));
+  }
+  g.Run(x);
+  EXPECT_EQ(g.left, 1 + 4 * 3);
+  EXPECT_EQ(recordings_made, 0);
+}
+
+TEST(GgmlPrograms, CompilesAGraphOnceAndAgainIfAParameterChanges) {
+  Graph g(Place::kMappedFile);
+  ggml_tensor* result = ggml_scale(g, Product(g, g.Input(64, 1)), 1);
+  g.afterwards = [&](ggml_backend_sched_t scheduler, ggml_cgraph* graph) {
+    const auto first_value = [&] { return *static_cast<const float*>(result->data); };
+    const float before = first_value(), factor = 4;
+    EXPECT_EQ(ggml_backend_sched_graph_compute(scheduler, graph), GGML_STATUS_SUCCESS);
+    EXPECT_EQ(recordings_made, 1);
+    std::memcpy(result->op_params, &factor, sizeof(factor));
+    EXPECT_EQ(ggml_backend_sched_graph_compute(scheduler, graph), GGML_STATUS_SUCCESS);
+    EXPECT_EQ(first_value(), factor * before);
+    EXPECT_EQ(recordings_made, 2);
+  };
+  g.Run(result);
+}
+
+TEST(GgmlPrograms, FailsWithAMessageOnARowThatDoesNotExist) {
+  Graph g(Place::kMappedFile);
+  g.expected_status = GGML_STATUS_FAILED;
+  ggml_tensor* rows = ggml_get_rows(g, g.Weight(GGML_TYPE_Q8_0, 64, 9), g.Indices({0, 9}, 2));
+  EXPECT_NE(MessagesOf([&] { g.Run(rows); }).find("row"), std::string::npos);
+}
+
+}  // namespace
+}  // namespace sluice::test
