@@ -16,8 +16,7 @@ class StoredLayer final : public CpuWeights {
   StoredLayer(const Target& target, const Team& team, const Matrix& matrix,
               const sluice_weights_options& options)
       : CpuWeights(target, {matrix}, options) {
-    CopyBias(options.bias);
-    if (options.borrowed_bias != nullptr) SetBiases(RowOfWords(options.borrowed_bias, outputs));
+    TakeBias(options.bias);
     if (options.storage == SLUICE_BORROW || matrix.Empty()) return;
     packed_ = std::make_shared<Buffer>();
     packed_->Reserve(PackedBytes(), "packed weights");
@@ -26,13 +25,20 @@ class StoredLayer final : public CpuWeights {
 
   // A null `bias` keeps that of `whole`.
   StoredLayer(const StoredLayer& whole, size_t first, size_t count, const float* bias)
-      : CpuWeights(whole, first, count), packed_(whole.packed_) {
-    const bool inherits = bias == nullptr && !whole.biases().Empty();
-    CopyBias(inherits ? reinterpret_cast<const float*>(whole.biases().data) + first : bias);
+      : CpuWeights(whole, first, count,
+                   bias == nullptr ? From(whole.borrowed_bias, first) : nullptr),
+        packed_(whole.packed_) {
+    TakeBias(bias == nullptr ? From(whole.biases(), first) : bias);
   }
 
  private:
-  void CopyBias(const float* bias) {
+  static const float* From(const Matrix& row, size_t first) {
+    return row.Empty() ? nullptr : reinterpret_cast<const float*>(row.data) + first;
+  }
+
+  // Copies it, unless the layer borrows one.
+  void TakeBias(const float* bias) {
+    if (!borrowed_bias.Empty()) return SetBiases(borrowed_bias);
     if (bias == nullptr || outputs == 0) return;
     bias_.Reserve(SaturatingMulAdd(outputs, sizeof(float)), "the bias");
     std::memcpy(bias_.data(), bias, outputs * sizeof(float));

@@ -35,8 +35,9 @@ Matrix OriginalOfSlice(const Weights& whole, size_t first, size_t count) {
   return whole.transposed ? whole.borrowed.Cols(first, count) : whole.borrowed.Rows(first, count);
 }
 
-sluice_weights_options OptionsOfSlice(const Weights& whole) {
+sluice_weights_options OptionsOfSlice(const Weights& whole, const float* borrowed_bias) {
   sluice_weights_options options{};
+  options.borrowed_bias = borrowed_bias;
   options.storage = whole.borrowed.Empty() ? SLUICE_PACK : SLUICE_BORROW;
   options.transposed = whole.transposed;
   options.interleaved = whole.interleaved;
@@ -60,8 +61,10 @@ CpuWeights::CpuWeights(const Target& target, const Matrices& source,
       stride_(borrowed.stride),
       matrix_stride_(borrowed.Empty() ? 0 : source.stride) {}
 
-CpuWeights::CpuWeights(const CpuWeights& whole, size_t first, size_t count)
-    : Weights(whole.backend, kOnCpu, OriginalOfSlice(whole, first, count), OptionsOfSlice(whole)),
+CpuWeights::CpuWeights(const CpuWeights& whole, size_t first, size_t count,
+                       const float* bias_to_borrow)
+    : Weights(whole.backend, kOnCpu, OriginalOfSlice(whole, first, count),
+              OptionsOfSlice(whole, bias_to_borrow)),
       target_(whole.target_),
       kernels_(whole.kernels_),
       data_(inputs == 0 || count == 0 ? nullptr : whole.At(0, first)),

@@ -43,7 +43,7 @@ class CpuWeights : public Weights {
   // If `options` say to pack, call Pack before anything else.
   CpuWeights(const Target& target, const Matrices& source, const sluice_weights_options& options);
   // A slice: `count` outputs of `whole` from `first` on, which starts a panel if it has those.
-  CpuWeights(const CpuWeights& whole, size_t first, size_t count);
+  CpuWeights(const CpuWeights& whole, size_t first, size_t count, const float* bias_to_borrow);
 
   // The size of the copy of one matrix, a multiple of kCacheLine.
   size_t PackedBytes() const;

@@ -3,7 +3,8 @@
 #include <iterator>
 
 #include "backend/dtype.h"
-#include "backend/failure.h"
+#include "dispatch/checks.h"
+#include "dispatch/errors.h"
 
 namespace sluice {
 namespace {
@@ -45,3 +46,10 @@ void CheckDtype(const char* name, sluice_dtype dtype, Role role) {
 }
 
 }  // namespace sluice
+
+int64_t sluice_row_bytes(sluice_dtype dtype, int64_t cols) {
+  const sluice_matrix row{nullptr, 0, cols, 0, dtype, SLUICE_HOST};
+  const sluice_status status = sluice::Guard(
+      __func__, [&] { sluice::CheckMatrix("the row", &row, sluice::Role::kWeights); });
+  return status == SLUICE_OK ? static_cast<int64_t>(sluice::BytesOf(dtype, cols)) : -1;
+}

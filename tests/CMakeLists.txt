@@ -55,12 +55,13 @@ endif()
 sluice_test(sluice_pool_test pool_test.cc)
 sluice_test(sluice_property_test fuzz/calls.cc fuzz/layer_calls.cc fuzz/step_calls.cc property_test.cc)
 
-# This one tells Highway which CPU to detect, so it must share the library's copy of Highway.
+# This one tells Highway which CPU to detect, and watches the scheduler, so it has the library's objects.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   add_executable(sluice_target_test
-    target_test.cc ${SLUICE_CPU_OBJECTS} ${PROJECT_SOURCE_DIR}/cuda/absent.cc)
+    sharing_test.cc target_test.cc ${SLUICE_CPU_OBJECTS} ${PROJECT_SOURCE_DIR}/cuda/absent.cc)
   sluice_own_target(sluice_target_test)
-  target_link_libraries(sluice_target_test PRIVATE sluice_highway GTest::gtest_main OpenMP::OpenMP_CXX)
+  target_link_libraries(sluice_target_test PRIVATE
+    sluice_highway sluice_support GTest::gtest_main OpenMP::OpenMP_CXX)
   add_test(NAME sluice_target_test COMMAND sluice_target_test)
 
   sluice_test(sluice_detection_test detection_test.cc ${PROJECT_SOURCE_DIR}/cpu/detection_x86.cc)

@@ -187,6 +187,7 @@ SLUICE_FUNCTION(sluice_record_begin, int32_t(C));
 SLUICE_FUNCTION(sluice_record_end, int32_t(C, sluice_recording**));
 SLUICE_FUNCTION(sluice_replay, int32_t(C, const sluice_recording*));
 SLUICE_FUNCTION(sluice_recording_phases, int64_t(const sluice_recording*));
+SLUICE_FUNCTION(sluice_row_bytes, int64_t(sluice_dtype, int64_t));
 SLUICE_FUNCTION(sluice_recording_destroy, void(sluice_recording*));
 SLUICE_FUNCTION(sluice_run_tasks, int32_t(C, int32_t, sluice_task, void*));
 }  // namespace frozen

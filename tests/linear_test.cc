@@ -261,9 +261,12 @@ TEST_P(Linear, ReadsABorrowedBiasAtEachCall) {
   auto options = Defaults<sluice_weights_options>();
   options.borrowed_bias = &bias;
   const Weights weights(context, matrix, options);
-  bias = 500;
-  context.Linear(weights, x, out);
-  EXPECT_EQ(out.Get(0, 0), 532);
+  const Weights slice = weights.Slice(0, 1);
+  for (const Weights* layer : {&weights, &slice}) {
+    bias += 400;
+    context.Linear(*layer, x, out);
+    EXPECT_EQ(out.Get(0, 0), bias + 32);
+  }
   options.bias = &bias;
   EXPECT_THROW(Weights(context, matrix, options), Error);
 }

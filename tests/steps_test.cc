@@ -84,5 +84,16 @@ TEST_P(StepsOnABackend, AreUnsupportedOnlyOnCuda) {
   EXPECT_EQ(out.values.Untouched(), IsGpu(backend()));
 }
 
+TEST(RowBytes, AreThoseOfEachDtypeOrElseRefused) {
+  EXPECT_EQ(sluice_row_bytes(SLUICE_BF16, 3), 6);
+  EXPECT_EQ(sluice_row_bytes(SLUICE_Q8_0, 64), 68);
+  EXPECT_EQ(sluice_row_bytes(SLUICE_Q4_K, 0), 0);
+  for (const auto& [dtype, cols] :
+       {std::pair<int, int64_t>{SLUICE_Q8_0, 33}, {99, 1}, {SLUICE_F32, INT64_MAX}}) {
+    EXPECT_EQ(sluice_row_bytes(dtype, cols), -1);
+    EXPECT_NE(std::strstr(sluice_last_error(), "sluice_row_bytes: the row has"), nullptr);
+  }
+}
+
 }  // namespace
 }  // namespace sluice::test

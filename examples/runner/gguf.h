@@ -84,6 +84,9 @@ static sluice_matrix gguf_tensor(Gguf* file, const char* name) {
     take(file, offset);
     tensor.dtype = (sluice_dtype)type;
     tensor.data = file->at;
+    tensor.row_bytes = sluice_row_bytes(tensor.dtype, tensor.cols);
+    if (tensor.row_bytes < 0) fail(sluice_last_error(), "");
+    for (int64_t row = 0; tensor.cols > 0 && row < tensor.rows; ++row) take(file, tensor.row_bytes);
     break;
   }
   return tensor;

@@ -89,6 +89,10 @@ typedef struct sluice_matrix {
   sluice_memory memory;
 } sluice_matrix;
 
+/* The size of a dense row, as for allocating a quantised cache. -1, with a last error, if there can
+ * be no such row. */
+SLUICE_API int64_t sluice_row_bytes(sluice_dtype dtype, int64_t cols);
+
 /* A view of one vector for each token and head. The strides may be in either order, so that both
  * [token][head] and [head][token] layouts are read in place. Alignment is as for sluice_matrix. */
 typedef struct sluice_heads {

@@ -132,6 +132,7 @@ sluice_status Call::Route() {
 // Gathers the rows of a matrix in reverse, or scatters them so.
 sluice_status Call::Table() {
   const Values x = Input(FloatType(), 1 + Size(600)), out(FloatType(), rows_, x.cols(), Size(3));
+  Require(sluice_row_bytes(x.dtype(), x.cols()) == x.RowBytes(), "a row has its size");
   std::vector<int32_t> rows(rows_);
   std::iota(rows.rbegin(), rows.rend(), 0);
   sluice_matrix a = x, c = out;

@@ -73,5 +73,41 @@ TEST(GgmlPrograms, FailsWithAMessageOnARowThatDoesNotExist) {
   EXPECT_NE(MessagesOf([&] { g.Run(rows); }).find("row"), std::string::npos);
 }
 
+void ExpectStocks(const std::function<ggml_tensor*(Graph&)>& build) {
+  Graph stock(Place::kStock), graph(Place::kCpuBuffer);
+  const Row expected = stock.Run(build(stock));
+  EXPECT_LT(Distance(graph.Run(build(graph)), expected), 1e-6);
+}
+
+TEST(GgmlSteps, WriteWhatANodeChangesInPlace) {
+  ExpectStocks([](Graph& g) {
+    ggml_tensor* x = g.Input(64, 3);
+    ggml_tensor* normed = ggml_rms_norm_inplace(g, x, 1e-5f);
+    return ggml_add(g, g.Expand(ggml_mul(g, normed, g.Leaf(GGML_TYPE_F32, 64))), x);
+  });
+  ExpectStocks([](Graph& g) {
+    const std::vector<float> ones(32, 1);
+    ggml_tensor *x = g.Input(64, 2, 3), *positions = g.Indices({1, 5, 9}, 3);
+    ggml_tensor* factors = g.Leaf(GGML_TYPE_F32, 32, 1, 1, 1, ones.data());
+    const auto rope = [&] {
+      return ggml_rope_ext(g, x, positions, factors, 64, 0, 0, 1e4f, 1, 0, 1, 0, 0);
+    };
+    ggml_tensor* before = g.Expand(rope());
+    g.Expand(ggml_scale_inplace(g, factors, 4));
+    return ggml_add(g, before, rope());
+  });
+}
+
+TEST(GgmlSteps, RepeatARowWhoseStrideIsZero) {
+  const auto repeated = [](Graph& g, ggml_type type) {
+    return ggml_view_2d(g, g.Leaf(type, 64, 4), 64, 4, 0, 0);
+  };
+  ExpectStocks([&](Graph& g) { return ggml_rms_norm(g, repeated(g, GGML_TYPE_F32), 0); });
+  ExpectStocks(
+      [&](Graph& g) { return ggml_rope(g, repeated(g, GGML_TYPE_F32), g.Indices({7}, 1), 64, 0); });
+  ExpectStocks(
+      [&](Graph& g) { return ggml_get_rows(g, repeated(g, GGML_TYPE_F16), g.Indices({3}, 1)); });
+}
+
 }  // namespace
 }  // namespace sluice::test

@@ -30,7 +30,7 @@ def test_it_names_a_bad_token(token, message):
 
 
 def test_it_refuses_a_file_that_is_cut_short(tmp_path):
-    for size in 0, 1000, 5_000_000:
+    for size in 0, 1000, 5_000_000, -1500:
         (tmp_path / "model").write_bytes(real_model("Q8_0").read_bytes()[:size])
         result = run(tmp_path / "model", 1, 1)
         assert result.returncode == 1 and result.stderr

@@ -18,6 +18,7 @@ def seeded():
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("shape", [(70,), (0, 70), (3, 5, 70)])
+@torch.no_grad()
 def test_norms_are_pytorchs(shape, dtype):
     x, y = torch.randn(2, *shape, dtype=dtype)
     weight, bias = torch.nn.Parameter(torch.randn(2, 70, dtype=dtype))
@@ -104,6 +105,13 @@ def test_rope_writes_a_quantised_cache():
     np.testing.assert_array_equal(rotated[..., :16], x[..., :16])
     np.testing.assert_array_equal(cache[:, [8, 0]], sluice.convert(rotated[:, [0, 2]], "q8_0"))
     assert not cache[:, 1:8].any()
+
+
+def test_rope_may_read_the_cache_that_it_writes():
+    cache, angles = torch.randn(2, 3, 5, 32).numpy(), sluice.rope_angles(range(5), 32)
+    expected = sluice.rope(cache[::-1], angles)
+    sluice.rope(cache[::-1], angles, cache=cache, slots=range(5))
+    np.testing.assert_array_equal(cache, expected)
 
 
 def test_route_is_mixtrals():

@@ -31,14 +31,20 @@ std::string WhyDeclineProduct(const Tensor& op) {
   return reason.empty() ? WhyDeclineInput(*op.src[1]) : reason;
 }
 
+// ggml's repacked weights have a layout of their own. A stride of 0 repeats a row, but to the
+// library it means dense rows.
+bool IsPlain(const Tensor* t) {
+  if (t == nullptr) return true;
+  for (int dim = 0; dim < kDimensions; ++dim) {
+    if (t->ne[dim] > 1 && t->nb[dim] == 0) return false;
+  }
+  return t->buffer == nullptr || ggml_backend_buffer_is_host(t->buffer);
+}
+
 std::string WhyDeclineStep(const Tensor& op, const StepKind& kind) {
   if (OpOf(op) == Op::kGlu && !GatingOfGlu(op)) return "Sluice has no such gate";
   if (!HasOnly(op, kind.sources, kind.parameters)) return kUnknownParts;
-  // ggml's repacked weights have a layout of their own.
-  const auto is_plain = [](const Tensor* t) {
-    return t == nullptr || t->buffer == nullptr || ggml_backend_buffer_is_host(t->buffer);
-  };
-  if (!std::all_of(std::begin(op.src), std::end(op.src), is_plain) || !kind.accepts(op)) {
+  if (!std::all_of(std::begin(op.src), std::end(op.src), IsPlain) || !kind.accepts(op)) {
     return "Sluice lacks this form";
   }
   return AgreesOnStep(op, kind) ? "" : kFailedTrial;

@@ -106,6 +106,7 @@ int RecordFrom(Recorder& recorder, const Graph& graph, int first, int limit) {
   if (const StepKind* kind = KindOfStep(node)) {
     const int covered = kind->record(recorder, {graph, first, LimitOfFusion(graph, limit)});
     recorder.counts.steps += covered;
+    recorder.overwritten.insert(graph.nodes[first + covered - 1]->view_src);
     return first + covered;
   }
   if (OpOf(node) == Op::kAttention) {

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -26,7 +27,10 @@ class Transients {
 
   // Growing leaves the old memory to the programs that hold it.
   std::shared_ptr<std::byte[]> Get(Use use, size_t bytes) {
-    if (sizes_[use] < bytes) memory_[use].reset(new std::byte[sizes_[use] = bytes]);
+    if (sizes_[use] < bytes) {
+      memory_[use].reset(new std::byte[bytes]);
+      sizes_[use] = bytes;
+    }
     return memory_[use];
   }
 
@@ -84,8 +88,9 @@ class Recorder {
 
   Context& context;
   Counts counts;
-  // RoPE's tables so far, by all that they depend on.
+  // RoPE's tables so far, by all that they depend on; and the tensors written in place.
   std::map<std::vector<intptr_t>, float*> angles;
+  std::set<const Tensor*> overwritten;
 
  private:
   Transients& transients_;

@@ -73,7 +73,8 @@ sluice_matrix AnglesOf(Recorder& recorder, const Tensor& rope) {
   std::vector<intptr_t> key(rope.op_params, rope.op_params + kFirstRotated);
   key.push_back(tokens);
   for (const Tensor* source : {rope.src[1], rope.src[2]}) {
-    const bool fixed = source == nullptr || OpOf(*source) == Op::kNone;
+    const bool fixed = source == nullptr ||
+                       (OpOf(*source) == Op::kNone && recorder.overwritten.count(source) == 0);
     key.push_back(reinterpret_cast<intptr_t>(fixed ? source : &rope));
   }
   float*& table = recorder.angles[key];

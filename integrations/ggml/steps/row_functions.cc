@@ -188,8 +188,7 @@ int RecordResidualNorm(Recorder& recorder, const Site& site) {
   const sluice_matrix residual = AllRows(*add.src[1]), sum = AllRows(add);
   NormOptions options;
   options.residual = &residual;
-  // An ADD that works in place has a result that others may read by another name.
-  if (!site.IsPrivate(add) || add.view_src != nullptr) options.sum = &sum;
+  if (!site.IsPrivate(add)) options.sum = &sum;
   const int last = TryFusedNorm(recorder, site, site.index + 1, *add.src[0], options);
   return std::max(last + 1 - site.index, 0);
 }

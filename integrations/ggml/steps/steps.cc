@@ -7,7 +7,7 @@
 namespace sluice::ggml {
 
 bool Site::IsPrivate(const Tensor& t) const {
-  return (t.flags & node_flags.output) == 0 && UseCount(graph, t) == 1;
+  return t.view_src == nullptr && (t.flags & node_flags.output) == 0 && UseCount(graph, t) == 1;
 }
 
 const StepKind* KindOfStep(const Tensor& node) {

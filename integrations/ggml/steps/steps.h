@@ -15,7 +15,8 @@ namespace sluice::ggml {
 struct Site {
   const Tensor& node() const { return *graph.nodes[index]; }
 
-  // Whether only one node reads that one, and nobody else can.
+  // Whether only one node reads that one, and nobody else can. The result of a node that works in
+  // place can be read by another name.
   bool IsPrivate(const Tensor& t) const;
 
   const Graph& graph;

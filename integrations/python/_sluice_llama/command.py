@@ -60,7 +60,7 @@ def replace_process(program: Path, command: list[str]) -> NoReturn:
     except OSError as error:
         if error.errno != errno.ENOEXEC:
             raise
-    os.execve("/bin/sh", ["sh", program, *command[1:]], given)  # a script with no #! line
+    os.execve("/bin/sh", ["sh", str(program), *command[1:]], given)  # a script with no #! line
 
 
 def run(options: argparse.Namespace, command: list[str]) -> int:

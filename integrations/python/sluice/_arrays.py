@@ -67,6 +67,12 @@ def empty(like: Any, shape: tuple[int, ...]) -> Any:
     return np.empty(shape, like.dtype) if isinstance(like, np.ndarray) else like.new_empty(shape)
 
 
+def copied(array: Any) -> Any:
+    copy = empty(array, array.shape)
+    copy[...] = array
+    return copy
+
+
 def exported(array: Any) -> Any:
     """For one call into the library. A tensor's own __dlpack__ would synchronise CUDA streams."""
     if isinstance(array, np.ndarray):
@@ -124,9 +130,7 @@ def matrix(array: Any, alignment: int = 1) -> Any:
     """Exports `view(array)`, or else a copy: of a transposed or misaligned array, for instance."""
     rows = view(array, alignment)
     if rows is None:
-        copy = empty(array, array.shape)
-        copy[...] = array
-        rows = copy.reshape(_matrix_shape(array))
+        rows = copied(array).reshape(_matrix_shape(array))
     return exported(rows)
 
 
@@ -154,11 +158,21 @@ def is_readable(array: Any, alignment: int = 1) -> bool:
 
 def readable(array: Any, alignment: int = 1) -> Any:
     """`array` itself if it is that; else a copy."""
-    if is_readable(array, alignment):
-        return array
-    copy = empty(array, array.shape)
-    copy[...] = array
-    return copy
+    return array if is_readable(array, alignment) else copied(array)
+
+
+def may_overlap(a: Any, b: Any) -> bool:
+    """Whether the ranges of their addresses do."""
+
+    def bounds(array: Any) -> tuple[int, int]:
+        address, strides, element = layout(array)
+        spans = [(size - 1) * stride for size, stride in zip(array.shape, strides, strict=True)]
+        return address + sum(min(s, 0) for s in spans), address + sum(
+            max(s, 0) for s in spans
+        ) + element
+
+    (a_begin, a_end), (b_begin, b_end) = bounds(a), bounds(b)
+    return a_begin < b_end and b_begin < a_end
 
 
 def part(array: Any, index: tuple[Any, ...]) -> Any:

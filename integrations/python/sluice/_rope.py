@@ -127,6 +127,8 @@ def rope(
         rows = _numbers.shaped("slots", slots, np.int32, (*batch, tokens))
         if rows.size and rows.max() >= out.shape[-2]:  # before any sequence is written
             raise ValueError(f"slots has {rows.max()}, but cache has {out.shape[-2]} tokens")
+        if _arrays.may_overlap(x, out):
+            x = _arrays.copied(x)
     on = place(context, x)[0]
     for sequence in np.ndindex(*batch):
         table, heads = _arrays.matrix(angles[sequence]), _arrays.part(x, sequence)
