@@ -89,8 +89,8 @@ add_library(sluice_core OBJECT
 # Only for the entry points, so that a compiler cache shares the rest between shared and static builds.
 set_source_files_properties(
   dispatch/activations.cc dispatch/attention.cc dispatch/backends.cc dispatch/context.cc
-  dispatch/errors.cc dispatch/layers.cc dispatch/recordings.cc dispatch/stacks.cc dispatch/steps.cc
-  dispatch/weights.cc
+  dispatch/dtypes.cc dispatch/errors.cc dispatch/layers.cc dispatch/recordings.cc dispatch/stacks.cc
+  dispatch/steps.cc dispatch/weights.cc
   PROPERTIES COMPILE_DEFINITIONS
   "SLUICE_VERSION=\"${PROJECT_VERSION}\";$<$<BOOL:${BUILD_SHARED_LIBS}>:SLUICE_BUILDING_SHARED>")
 

@@ -55,13 +55,20 @@ endif()
 sluice_test(sluice_pool_test pool_test.cc)
 sluice_test(sluice_property_test fuzz/calls.cc fuzz/layer_calls.cc fuzz/step_calls.cc property_test.cc)
 
-# This one tells Highway which CPU to detect, and watches the scheduler, so it has the library's objects.
+# It watches the library's scheduler, which no shared library shows.
+add_executable(sluice_sharing_test
+  sharing_test.cc ${SLUICE_CPU_OBJECTS} ${PROJECT_SOURCE_DIR}/cuda/absent.cc)
+sluice_own_target(sluice_sharing_test)
+target_link_libraries(sluice_sharing_test PRIVATE
+  sluice_support sluice_highway GTest::gtest_main OpenMP::OpenMP_CXX)
+add_test(NAME sluice_sharing_test COMMAND sluice_sharing_test)
+
+# This one tells Highway which CPU to detect, so it must share the library's copy of Highway.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   add_executable(sluice_target_test
-    sharing_test.cc target_test.cc ${SLUICE_CPU_OBJECTS} ${PROJECT_SOURCE_DIR}/cuda/absent.cc)
+    target_test.cc ${SLUICE_CPU_OBJECTS} ${PROJECT_SOURCE_DIR}/cuda/absent.cc)
   sluice_own_target(sluice_target_test)
-  target_link_libraries(sluice_target_test PRIVATE
-    sluice_highway sluice_support GTest::gtest_main OpenMP::OpenMP_CXX)
+  target_link_libraries(sluice_target_test PRIVATE sluice_highway GTest::gtest_main OpenMP::OpenMP_CXX)
   add_test(NAME sluice_target_test COMMAND sluice_target_test)
 
   sluice_test(sluice_detection_test detection_test.cc ${PROJECT_SOURCE_DIR}/cpu/detection_x86.cc)

@@ -30,7 +30,7 @@ TEST(Sharing, OneHotExpertKeepsEveryThreadBusy) {
   options.parallel_for = [](void*, int32_t, sluice_task task, void* data) { task(data, 0); };
   Context context(options);
   Random random(1);
-  const Stack stack = LayerStack(random, SLUICE_Q4_0, 128, 512, 512).Load(context, SLUICE_BORROW);
+  const Stack stack = LayerStack(random, SLUICE_Q4_0, 128, 512, 512).Load(context);
   const Values x = Values::Gaussian(random, SLUICE_F32, 512, 512);
   const std::vector<int32_t> chosen(512, 77);
   Loads loads;
