@@ -104,7 +104,8 @@ size_t PanelsOf(const Attention& a, size_t panel_width) {
 // How many chunks the keys are cut into, unless those would be too short.
 size_t WantedChunks(const Attention& a, bool few, size_t panel_width) {
   const size_t tasks = few ? std::min(a.k.heads, size_t{8}) : PanelsOf(a, panel_width);
-  const size_t fitting = kMaxPartialBytes / sizeof(float) / PartialFloats(a.v.size) / RowsOf(a);
+  const size_t fitting =
+      kMaxPartialBytes / sizeof(float) / PartialFloats(a.v.size) / std::max<size_t>(RowsOf(a), 1);
   return std::max<size_t>(1, std::min(kWantedTasks / tasks, fitting));
 }
 

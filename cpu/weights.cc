@@ -115,8 +115,10 @@ void CpuWeights::Pack(const Team& team, const Matrices& source, std::byte* memor
   stride_ = PackedStride();
   matrix_stride_ = PackedBytes();
   const bool parallel = source.count * matrix_stride_ >= kParallelBytes;
-  RunTasks(team, parallel, source.count * Pieces(), [&](size_t task) {
-    const size_t matrix = task / Pieces(), piece = task % Pieces();
+  const size_t pieces = Pieces();
+  if (pieces == 0) return;
+  RunTasks(team, parallel, source.count * pieces, [&](size_t task) {
+    const size_t matrix = task / pieces, piece = task % pieces;
     const PanelSource from = PieceOf(source[matrix], piece);
     std::byte* to = At(matrix, piece * target_.panel_width());
     if (kernels_->packing.pack != nullptr) return kernels_->packing.pack(from, to);

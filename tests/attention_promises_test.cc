@@ -220,6 +220,7 @@ TEST_P(AttentionPromises, AGroupGivesEachSequenceTheBitsThatItHasAlone) {
   }
   std::vector<HeadValues> outs;
   std::vector<Sequence> sequences;
+  sequences.reserve(problems.size());
   for (const AttentionProblem& p : problems) {
     sequences.push_back({p.q, p.k, p.v, outs.emplace_back(p.NewOutput()), p.Options()});
   }

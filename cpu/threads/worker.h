@@ -33,7 +33,7 @@ struct alignas(64) TaskRange {
 };
 
 // Shared by the workers of one region. Each atomic has a cache line to itself.
-struct Region {
+struct Region {  // NOLINT(clang-analyzer-optin.performance.Padding)
   Region(TaskRange* all_ranges, size_t count) : ranges(all_ranges), workers(count) {}
 
   TaskRange* const ranges;

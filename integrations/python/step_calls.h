@@ -11,6 +11,7 @@
 #include <optional>
 
 #include "integrations/python/shared_context.h"
+#include "integrations/python/tensor_calls.h"
 #include "integrations/python/views.h"
 
 namespace sluice::python {
@@ -84,11 +85,63 @@ inline void Route(Context& context, const std::optional<Bias>& bias,
   });
 }
 
+// The next three are the shorter way in, for PyTorch's tensors, as in tensor_calls.h.
+
+inline Tensor EmptyLike(const Tensor& x) {
+  return x.Empty(x.Matrix().cols, nb::getattr(x.object(), Torch::Get().dtype));
+}
+
+// With a residual, it returns the result and the sum.
+inline nb::object TensorNorm(Context& context, Arguments& arguments) {
+  const auto centred = arguments.As<bool>();
+  NormOptions options{arguments.As<double>()};
+  const Tensor x = Tensor::Dense(arguments.Next()), out = EmptyLike(x);
+  const sluice_matrix source = x.Matrix(), target = out.Matrix();
+  std::optional<Tensor> weight, bias, residual, sum;
+  const auto take_vector = [&](std::optional<Tensor>& kept) -> const float* {
+    const nb::handle given = arguments.Next();
+    if (given.is_none()) return nullptr;
+    if (kept.emplace(Tensor::Floats(given, 1, source.cols)).rank() != 1) throw Unfit();
+    return reinterpret_cast<const float*>(kept->data());
+  };
+  options.weight = take_vector(weight);
+  options.bias = take_vector(bias);
+  sluice_matrix added{}, total{};
+  if (const nb::handle given = arguments.Next(); !given.is_none()) {
+    if (!residual.emplace(Tensor::Dense(given)).HasShapeOf(x)) throw Unfit();
+    options.residual = &(added = residual->Matrix());
+    options.sum = &(total = sum.emplace(EmptyLike(*residual)).Matrix());
+  }
+  context.Run({}, [&](sluice::Context& c) {
+    centred ? c.LayerNorm(source, target, options) : c.RmsNorm(source, target, options);
+  });
+  return sum ? nb::make_tuple(out.object(), sum->object()) : out.object();
+}
+
+inline nb::object TensorAdd(Context& context, Arguments& arguments) {
+  const Tensor x = Tensor::Dense(arguments.Next()), y = Tensor::Dense(arguments.Next());
+  if (!y.HasShapeOf(x)) throw Unfit();
+  const Tensor out = EmptyLike(x);
+  const sluice_matrix a = x.Matrix(), b = y.Matrix(), target = out.Matrix();
+  context.Run({}, [&](sluice::Context& c) { c.Add(a, b, target); });
+  return out.object();
+}
+
+inline nb::object TensorScale(Context& context, Arguments& arguments) {
+  const auto factor = arguments.As<float>(), softcap = arguments.As<float>();
+  const Tensor x = Tensor::Dense(arguments.Next()), out = EmptyLike(x);
+  const sluice_matrix source = x.Matrix(), target = out.Matrix();
+  context.Run({}, [&](sluice::Context& c) { c.Scale(source, target, factor, softcap); });
+  return out.object();
+}
+
 inline void DefineSteps(nanobind::class_<Context>& context) {
   // A converted copy would be wasteful as an input, and lose the result as an output.
   const auto array = [](const char* name) { return nanobind::arg(name).noconvert(); };
   using nanobind::arg;
-  context
+  context.def("tensor_norm", OrNone<TensorNorm>)
+      .def("tensor_add", OrNone<TensorAdd>)
+      .def("tensor_scale", OrNone<TensorScale>)
       .def("norm", Norm, arg("centred"), arg("epsilon"), array("weight").none(),
            array("bias").none(), array("residual").none(), array("sum").none(), array("x"),
            array("out"))

@@ -115,6 +115,7 @@ class Tensor {
   int64_t ElementBytes() const {
     return dtype_ == SLUICE_F32 ? 4 : dtype_ == SLUICE_F16 || dtype_ == SLUICE_BF16 ? 2 : 1;
   }
+  bool HasShapeOf(const Tensor& other) const { return shape_.equal(other.shape_); }
   size_t rank() const { return shape_.size(); }
   int64_t Size(size_t dimension) const { return nb::cast<int64_t>(shape_[dimension]); }
 

@@ -1,5 +1,6 @@
 #include "integrations/ggml/run/products.h"
 
+#include "integrations/ggml/host/ops.h"
 #include "integrations/ggml/run/rows.h"
 #include "integrations/ggml/run/weights.h"
 

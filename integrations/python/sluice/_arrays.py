@@ -49,11 +49,11 @@ def is_plain_tensor(array: Any) -> bool:
     torch = sys.modules.get("torch")
     return (
         torch is not None
-        and type(array) is torch.Tensor
+        and type(array) in (torch.Tensor, torch.nn.Parameter)
         and array.is_cpu
         and array.layout is torch.strided
         and array.is_contiguous()
-        and not array.requires_grad
+        and not (array.requires_grad and torch.is_grad_enabled())
         and torch.autograd.forward_ad._current_level < 0
     )
 

@@ -1,7 +1,7 @@
 """Small arguments: single numbers, and lists of them as NumPy arrays of int32 or float32."""
 
 import operator
-from typing import Any, SupportsFloat, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,7 +15,7 @@ _INT32 = np.iinfo(np.int32)
 
 
 def real(name: str, number: Any) -> float:
-    if not isinstance(number, SupportsFloat):
+    if not hasattr(number, "__float__"):  # isinstance with SupportsFloat takes microseconds
         raise TypeError(f"{name} is {number!r}; expected a number")
     return float(number)
 

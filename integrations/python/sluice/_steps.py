@@ -20,6 +20,11 @@ def _same_shape(name: str, array: Any, x: Any) -> Any:
     return array
 
 
+def _are_plain(x: Any, *optional: Any) -> bool:
+    plain = _arrays.is_plain_tensor
+    return plain(x) and all(array is None or plain(array) for array in optional)
+
+
 def _norm(
     centred: bool,
     x: Any,
@@ -30,10 +35,15 @@ def _norm(
     out: Any,
     context: Context | None,
 ) -> Any:
+    eps = _numbers.real("eps", eps)
+    if out is None and _are_plain(x, weight, bias, residual):
+        result = place(context, x)[0].tensor_norm(centred, eps, x, weight, bias, residual)
+        if result is not None:
+            return result
     x = _arrays.checked("x", x)
     cols = x.shape[-1] if x.ndim else 1
     vectors = _numbers.vector("weight", weight, cols), _numbers.vector("bias", bias, cols)
-    call = partial(place(context, x)[0].norm, centred, _numbers.real("eps", eps), *vectors)
+    call = partial(place(context, x)[0].norm, centred, eps, *vectors)
     if residual is None:
         return _arrays.produce(out, x, x.shape, partial(call, None, None, _arrays.matrix(x)))
     residual = _same_shape("residual", residual, x)
@@ -119,6 +129,10 @@ def add(
     x: Array, y: AnyArray, *, out: Array | None = None, context: Context | None = None
 ) -> Array:
     """x + y, in x's dtype. `y` has x's shape, or is one vector for every row. `out` may be `x`."""
+    if out is None and _arrays.is_plain_tensor(x) and _arrays.is_plain_tensor(y):
+        result: Array | None = place(context, x)[0].tensor_add(x, y)
+        if result is not None:
+            return result
     x, y = _arrays.checked("x", x), _arrays.checked("y", y)
     if tuple(y.shape) != tuple(x.shape[-1:]):
         _same_shape("y", y, x)
@@ -135,8 +149,12 @@ def scale(
     context: Context | None = None,
 ) -> Array:
     """z = factor * x; or with a `softcap` c, c * tanh(z / c). `out` may be `x`."""
-    x = _arrays.checked("x", x)
     numbers = _numbers.real("factor", factor), _numbers.real("softcap", softcap or 0)
+    if out is None and _arrays.is_plain_tensor(x):
+        result: Array | None = place(context, x)[0].tensor_scale(*numbers, x)
+        if result is not None:
+            return result
+    x = _arrays.checked("x", x)
     write = partial(place(context, x)[0].scale, *numbers, _arrays.matrix(x))
     return cast(Array, _arrays.produce(out, x, x.shape, write))
 
