@@ -104,8 +104,10 @@ TEST_P(AttentionRefusal, NamesWhatDoesNotFit) {
 
 TEST_P(AttentionRefusal, NamesABadOption) {
   const int32_t keys[] = {0, -1, 4, 5, 2};
+  const bool reads_keys = !IsGpu(backend());  // only a backend with attention gets that far
   ExpectRefused(SLUICE_FAULT(c.options.keys = keys; c.options.key_count = 5),
-                "keys[3] is 5, but k has 5 tokens");
+                reads_keys ? "keys[3] is 5, but k has 5 tokens" : "has no attention",
+                reads_keys ? SLUICE_INVALID_ARGUMENT : SLUICE_UNSUPPORTED);
   ExpectRefused(SLUICE_FAULT(c.options.key_count = 5), "key_count is 5, but keys is NULL");
   ExpectRefused(SLUICE_FAULT(c.options.key_count = -1), "key_count is -1");
   ExpectRefused(SLUICE_FAULT(c.options.keys = keys; c.options.key_count = INT64_MAX), "overflows");

@@ -49,3 +49,6 @@ void* operator new(size_t bytes, std::align_val_t alignment) {
 void operator delete(void* memory) noexcept { Free(memory); }
 void operator delete(void* memory, size_t /*bytes*/) noexcept { Free(memory); }
 void operator delete(void* memory, std::align_val_t /*alignment*/) noexcept { Free(memory); }
+void operator delete(void* memory, size_t /*bytes*/, std::align_val_t /*alignment*/) noexcept {
+  Free(memory);
+}
