@@ -94,6 +94,12 @@ set_source_files_properties(
   PROPERTIES COMPILE_DEFINITIONS
   "SLUICE_VERSION=\"${PROJECT_VERSION}\";$<$<BOOL:${BUILD_SHARED_LIBS}>:SLUICE_BUILDING_SHARED>")
 
+# Marking the scope of every inlined vector would triple these files' time to compile.
+if(SLUICE_SANITIZERS MATCHES address)
+  set_source_files_properties(cpu/simd/blocks_of_32.cc cpu/simd/blocks_of_256.cc
+    PROPERTIES COMPILE_OPTIONS -fno-sanitize-address-use-after-scope)
+endif()
+
 # What needs OpenMP's runtime or Highway's.
 add_library(sluice_runtimes OBJECT cpu/detection.cc cpu/threads/openmp.cc cpu/threads/openmp_forks.cc)
 set(SLUICE_CPU_OBJECTS $<TARGET_OBJECTS:sluice_core> $<TARGET_OBJECTS:sluice_runtimes>)
