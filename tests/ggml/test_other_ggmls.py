@@ -31,7 +31,7 @@ def test_moved_slots_and_renumbered_operations_lose_nothing(program):
     [
         ("MUL_MAT f16", ["MUL_MAT by f16"], 1, {"f32": 4}),
         ("FLASH_ATTN_EXT f32", ["attention in f32"], 0, {"f16": 2, "f32": 4}),
-        ("SWIGLU f32", ["an FFN with SWIGLU", "SWIGLU"], 1, {"f16": 2, "f32": 4}),
+        ("SWIGLU f32", ["SWIGLU", "an FFN with SWIGLU"], 1, {"f16": 2, "f32": 4}),
     ],
 )
 def test_a_changed_meaning_stays_on_ggml_and_the_rest_does_not(

@@ -32,10 +32,12 @@ enum RopeParameter : uint8_t {
 enum RopeMode : uint8_t { kPlain = 0, kNeox = 2, kSectioned = 8, kVision = 24, kInterleaved = 40 };
 
 bool AcceptsRope(const Tensor& node) {
+  constexpr int64_t kLargestHead = 4096;  // that sluice_rope takes
   const int32_t mode = node.op_params[kMode];
   const auto positive = [&](RopeParameter index) { return FloatParameter(node, index) > 0; };
   // To the library, 0 means a default.
-  return MapsFloatRows(node) && node.op_params[0] == 0 && node.op_params[kRotated] > 0 &&
+  return MapsFloatRows(node) && node.ne[0] <= kLargestHead && node.op_params[0] == 0 &&
+         node.op_params[kRotated] > 0 &&
          (mode == kPlain || mode == kNeox || mode == kSectioned || mode == kVision ||
           mode == kInterleaved) &&
          positive(kBase) && positive(kPositionScale) && positive(kMagnitude) &&
