@@ -96,7 +96,8 @@ set_source_files_properties(
 
 # Marking the scope of every inlined vector would triple these files' time to compile.
 if(SLUICE_SANITIZERS MATCHES address)
-  set_source_files_properties(cpu/simd/blocks_of_32.cc cpu/simd/blocks_of_256.cc
+  set_source_files_properties(cpu/simd/attention.cc cpu/simd/blocks_of_32.cc
+    cpu/simd/blocks_of_256.cc cpu/simd/float_formats.cc cpu/simd/maps.cc
     PROPERTIES COMPILE_OPTIONS -fno-sanitize-address-use-after-scope)
 endif()
 
