@@ -45,6 +45,8 @@ add_library(sluice_core OBJECT
   cpu/layers/jobs.cc
   cpu/layers/plan.cc
   cpu/layers/tokens.cc
+  cpu/recurrent/stages.cc
+  cpu/recurrent/state_pool.cc
   cpu/row_scaling.cc
   cpu/rows/arithmetic.cc
   cpu/rows/norm.cc
@@ -55,6 +57,7 @@ add_library(sluice_core OBJECT
   cpu/simd/blocks_of_32.cc
   cpu/simd/float_formats.cc
   cpu/simd/maps.cc
+  cpu/simd/recurrence.cc
   cpu/simd/rows.cc
   cpu/simd/scaling.cc
   cpu/simd/softmax.cc
@@ -80,6 +83,7 @@ add_library(sluice_core OBJECT
   dispatch/layers.cc
   dispatch/options.cc
   dispatch/recordings.cc
+  dispatch/recurrences.cc
   dispatch/router.cc
   dispatch/split.cc
   dispatch/stacks.cc
@@ -90,14 +94,14 @@ add_library(sluice_core OBJECT
 set_source_files_properties(
   dispatch/activations.cc dispatch/attention.cc dispatch/backends.cc dispatch/context.cc
   dispatch/dtypes.cc dispatch/errors.cc dispatch/layers.cc dispatch/recordings.cc dispatch/stacks.cc
-  dispatch/steps.cc dispatch/weights.cc
+  dispatch/recurrences.cc dispatch/steps.cc dispatch/weights.cc
   PROPERTIES COMPILE_DEFINITIONS
   "SLUICE_VERSION=\"${PROJECT_VERSION}\";$<$<BOOL:${BUILD_SHARED_LIBS}>:SLUICE_BUILDING_SHARED>")
 
 # Marking the scope of every inlined vector would triple these files' time to compile.
 if(SLUICE_SANITIZERS MATCHES address)
   set_source_files_properties(cpu/simd/attention.cc cpu/simd/blocks_of_32.cc
-    cpu/simd/blocks_of_256.cc cpu/simd/float_formats.cc cpu/simd/maps.cc
+    cpu/simd/blocks_of_256.cc cpu/simd/float_formats.cc cpu/simd/maps.cc cpu/simd/recurrence.cc
     PROPERTIES COMPILE_OPTIONS -fno-sanitize-address-use-after-scope)
 endif()
 

@@ -8,6 +8,7 @@
 #include "cpu/elementwise.h"
 #include "cpu/layers.h"
 #include "cpu/queue.h"
+#include "cpu/recurrent/stages.h"
 #include "cpu/rows/steps.h"
 #include "cpu/softmax.h"
 #include "cpu/storage.h"
@@ -109,6 +110,8 @@ class CpuBackend final : public Cpu {
     cpu::RunAngles(queue_, options, positions, out);
   }
   void RunRope(const Rope& rope) override { cpu::RunRope(queue_, rope); }
+  void RunRecurrence(const Recurrence& r) override { cpu::RunRecurrence(queue_, r); }
+  void RunConvolution(const Convolution& c) override { cpu::RunConvolution(queue_, c); }
   void RunRouter(const TopK& router) override { cpu::RunRouter(queue_, router); }
 
   void RunTasks(size_t count, sluice_task task, void* data) override {

@@ -8,6 +8,7 @@
 
 #include "backend/backend.h"
 #include "backend/layers.h"
+#include "backend/recurrence.h"
 #include "backend/steps.h"
 
 namespace sluice::cpu {
@@ -59,6 +60,9 @@ class Cpu : public Backend {
   virtual void RunRope(const Rope& rope) = 0;
   virtual void RunRouter(const TopK& router) = 0;
   virtual void RunTasks(size_t count, sluice_task task, void* data) = 0;
+
+  virtual void RunRecurrence(const Recurrence& recurrence) = 0;
+  virtual void RunConvolution(const Convolution& convolution) = 0;
 
   // Between these two, every operation is recorded. The second stops that even if it fails.
   virtual void BeginRecording() = 0;

@@ -21,6 +21,7 @@ namespace sluice::cpu {
   size_t GetLanes();                                                   \
   const MapKernels* Maps();                                            \
   extern const SoftmaxKernel kSoftmaxes[kFloatTypes];                  \
+  extern const RecurrenceKernels kRecurrences;                         \
   extern const RowKernels kRows;                                       \
   extern const ScalingKernels kScaling;                                \
   extern const AttentionKernels kAttention;                            \
@@ -41,6 +42,7 @@ struct Built {
      to.lanes = space::GetLanes();                                               \
      to.maps = space::Maps();                                                    \
      to.softmaxes = space::kSoftmaxes;                                           \
+     to.recurrences = &space::kRecurrences;                                      \
      to.rows = &space::kRows;                                                    \
      to.scaling = &space::kScaling;                                              \
      to.attention = &space::kAttention;                                          \

@@ -8,6 +8,7 @@
 #include "cpu/contracts/attention.h"
 #include "cpu/contracts/elementwise.h"
 #include "cpu/contracts/matmul.h"
+#include "cpu/contracts/recurrence.h"
 #include "cpu/contracts/rows.h"
 #include "cpu/contracts/scaling.h"
 #include "cpu/contracts/softmax.h"
@@ -24,6 +25,7 @@ struct Target {
   const MapKernels* maps;          // indexed by FloatIndex
   const SoftmaxKernel* softmaxes;  // likewise
   const RowKernels* rows;
+  const RecurrenceKernels* recurrences;
   const ScalingKernels* scaling;
   const AttentionKernels* attention;
   KernelsOf* matmuls;

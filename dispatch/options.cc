@@ -159,6 +159,28 @@ sluice_rope_options ReadOptions(const sluice_rope_options* options) {
   return read;
 }
 
+sluice_delta_options ReadOptions(const sluice_delta_options* options) {
+  const auto read = Copy(options, SLUICE_SIZE_THROUGH(sluice_delta_options, tiled));
+  if (!std::isfinite(read.scale) || !std::isfinite(read.epsilon) || read.epsilon < 0) {
+    Fail(SLUICE_INVALID_ARGUMENT,
+         "scale is %g and epsilon is %g; expected finite numbers, and epsilon at least 0",
+         read.scale, read.epsilon);
+  }
+  CheckFlag("normalise", read.normalise);
+  CheckFlag("tiled", read.tiled);
+  return read;
+}
+
+sluice_scan_options ReadOptions(const sluice_scan_options* options) {
+  return Copy(options, SLUICE_SIZE_THROUGH(sluice_scan_options, skip));
+}
+
+sluice_conv_options ReadOptions(const sluice_conv_options* options) {
+  const auto read = Copy(options, SLUICE_SIZE_THROUGH(sluice_conv_options, silu));
+  CheckFlag("silu", static_cast<int32_t>(std::clamp<int64_t>(read.silu, INT32_MIN, INT32_MAX)));
+  return read;
+}
+
 sluice_angle_options ReadOptions(const sluice_angle_options* options) {
   auto read = Copy(options, SLUICE_SIZE_THROUGH(sluice_angle_options, chained));
   read.base = PositiveOr("base", read.base, 10000);

@@ -14,6 +14,9 @@ sluice_stack_options ReadOptions(const sluice_stack_options* options);
 sluice_attention_options ReadOptions(const sluice_attention_options* options);
 sluice_norm_options ReadOptions(const sluice_norm_options* options);
 sluice_rope_options ReadOptions(const sluice_rope_options* options);
+sluice_delta_options ReadOptions(const sluice_delta_options* options);
+sluice_scan_options ReadOptions(const sluice_scan_options* options);
+sluice_conv_options ReadOptions(const sluice_conv_options* options);
 // These two fill in the defaults.
 sluice_angle_options ReadOptions(const sluice_angle_options* options);
 sluice_route_options ReadOptions(const sluice_route_options* options);

@@ -10,6 +10,7 @@
 
 #include "cpu/contracts/rows.h"
 #include "cpu/simd/floats-inl.h"
+#include "cpu/simd/remainders-inl.h"
 #include "cpu/simd/shared_kernels.h"
 #include "sluice/activations-inl.h"
 
@@ -23,25 +24,6 @@ extern constexpr RowKernels kRows = N_AVX3::kRows;
 #else
 
 namespace {
-
-// Loads and stores whole vectors, or the first `count` lanes of one.
-struct Whole {
-  HWY_INLINE VF Load(const float* from) const { return hn::LoadU(DF(), from); }
-  HWY_INLINE void Store(VF v, float* to) const { hn::StoreU(v, DF(), to); }
-};
-struct Part {
-  HWY_INLINE VF Load(const float* from) const { return hn::LoadN(DF(), from, count); }
-  HWY_INLINE void Store(VF v, float* to) const { hn::StoreN(v, DF(), to, count); }
-  size_t count;
-};
-
-// Calls step(i, Whole or Part) for each vector of `count` values.
-template <class Step>
-HWY_INLINE void ForEachVector(size_t count, const Step& step) {
-  size_t i = 0;
-  for (; i + hn::Lanes(DF()) <= count; i += hn::Lanes(DF())) step(i, Whole());
-  if (i < count) step(i, Part{count - i});
-}
 
 void AddRows(const float* x, const float* y, float* out, size_t count) {
   ForEachVector(count, [&](size_t i, auto io) SLUICE_LAMBDA {

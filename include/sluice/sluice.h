@@ -353,6 +353,75 @@ SLUICE_API sluice_status sluice_route(sluice_context* context, const sluice_rout
                                       const sluice_matrix* logits, int64_t per_token,
                                       int32_t* experts, float* weights);
 
+/* ---- Recurrences ---- */
+
+/* The layers of hybrid models. They take f32 in host memory, and are SLUICE_UNSUPPORTED on CUDA.
+ * `out` and the pool share no byte with each other, or with any other argument. */
+
+/* Whose tokens a call has, and where their states are. Each sequence starts from its source as that
+ * was before the call, even if another overwrites it. One with no tokens is skipped. A row out of
+ * range, or one that two sequences would write, is an error, and then nothing is written. */
+typedef struct sluice_states {
+  const sluice_matrix* pool;    /* a state in each row */
+  const sluice_matrix* initial; /* if set, sources are rows of this, and not of the pool */
+  const int32_t* starts;  /* each sequence's first token, then the count; NULL for equal shares */
+  const int32_t* sources; /* each sequence's row, or -1 for zeros; NULL for 0, 1, 2... */
+  const int32_t* destinations; /* the row for its state after its last token; NULL likewise */
+  int32_t sequences;
+  /* For each j < snapshots, the state j tokens before the end goes j * snapshot_rows after the
+   * destination, if that follows one of this call's tokens. 0 means 1. */
+  int32_t snapshots;
+  int32_t snapshot_rows;
+} sluice_states;
+
+typedef struct sluice_delta_options {
+  size_t size;
+  float scale;       /* multiplies q; default 1 / sqrt(its size) */
+  int32_t normalise; /* if 1, q and k are first divided by sqrt(sum of squares + epsilon) */
+  float epsilon;
+  int32_t tiled; /* if 1, head h has key head h % key_heads, as in GGUF; else h / group */
+} sluice_delta_options;
+
+/* The gated delta rule. A state is M[head][v's size][k's size], and for each token in turn
+ *   M *= exp(g);  M += beta (v - M k) k';  out = M q
+ * g has v's heads, with size 1, or with k's size as in KDA. beta is [tokens, v's heads]. */
+SLUICE_API sluice_status sluice_delta_rule(sluice_context* context,
+                                           const sluice_delta_options* options,
+                                           const sluice_states* states, const sluice_heads* q,
+                                           const sluice_heads* k, const sluice_heads* v,
+                                           const sluice_heads* g, const sluice_matrix* beta,
+                                           const sluice_heads* out);
+
+typedef struct sluice_scan_options {
+  size_t size;
+  const float* dt_bias; /* one per head */
+  const float* skip;    /* Mamba's D, one per head */
+} sluice_scan_options;
+
+/* Mamba's selective scan. A state is M[head][x's size][b's size], and for each token in turn
+ *   t = softplus(dt + dt_bias);  M = M exp(t a) + t x b';  out = M c + skip x
+ * Head h has b and c of head h / group. dt is [tokens, heads]. `a` is [heads, 1] for Mamba-2, and
+ * [heads, b's size] for Mamba-1. */
+SLUICE_API sluice_status sluice_selective_scan(sluice_context* context,
+                                               const sluice_scan_options* options,
+                                               const sluice_states* states, const sluice_heads* x,
+                                               const sluice_matrix* dt, const sluice_matrix* a,
+                                               const sluice_heads* b, const sluice_heads* c,
+                                               const sluice_heads* out);
+
+typedef struct sluice_conv_options {
+  size_t size;
+  const float* bias; /* one per channel */
+  int64_t silu;      /* if 1, SiLU follows the bias */
+} sluice_conv_options;
+
+/* The short causal convolution of each channel. x and out are [tokens, channels], and taps is
+ * [channels, n], with the newest token's last. A state is [channel][n - 1] inputs, oldest first. */
+SLUICE_API sluice_status sluice_causal_conv(sluice_context* context,
+                                            const sluice_conv_options* options,
+                                            const sluice_states* states, const sluice_matrix* taps,
+                                            const sluice_matrix* x, const sluice_matrix* out);
+
 /* ---- Layers ---- */
 
 /* One layer's [outputs, inputs] matrix and bias, ready for a backend. It never changes, outlives

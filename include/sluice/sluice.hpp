@@ -245,6 +245,26 @@ class Context {
     Check(sluice_route(get(), &options, &logits, per_token, experts, weights));
   }
 
+  void DeltaRule(const sluice_states& states, const sluice_heads& q, const sluice_heads& k,
+                 const sluice_heads& v, const sluice_heads& g, const sluice_matrix& beta,
+                 const sluice_heads& out,
+                 const sluice_delta_options& options = Defaults<sluice_delta_options>()) {
+    Check(sluice_delta_rule(get(), &options, &states, &q, &k, &v, &g, &beta, &out));
+  }
+
+  void SelectiveScan(const sluice_states& states, const sluice_heads& x, const sluice_matrix& dt,
+                     const sluice_matrix& a, const sluice_heads& b, const sluice_heads& c,
+                     const sluice_heads& out,
+                     const sluice_scan_options& options = Defaults<sluice_scan_options>()) {
+    Check(sluice_selective_scan(get(), &options, &states, &x, &dt, &a, &b, &c, &out));
+  }
+
+  void CausalConv(const sluice_states& states, const sluice_matrix& taps, const sluice_matrix& x,
+                  const sluice_matrix& out,
+                  const sluice_conv_options& options = Defaults<sluice_conv_options>()) {
+    Check(sluice_causal_conv(get(), &options, &states, &taps, &x, &out));
+  }
+
   void RunTasks(int32_t count, sluice_task task, void* data) {
     Check(sluice_run_tasks(get(), count, task, data));
   }

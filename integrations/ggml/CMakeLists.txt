@@ -31,9 +31,12 @@ add_library(sluice_ggml OBJECT
   run/program_cache.cc
   run/weights.cc
   steps/arithmetic.cc
+  steps/convolution.cc
   steps/moves.cc
+  steps/recurrences.cc
   steps/rotations.cc
   steps/row_functions.cc
+  steps/states.cc
   steps/steps.cc
   trial/forms.cc
   trial/tiny_graph.cc)

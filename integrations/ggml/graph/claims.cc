@@ -86,7 +86,9 @@ std::string WhyDeclineWeight(const Tensor& product) {
   return std::string("its weight is in the layout of ") + ggml_backend_buffer_name(weight.buffer);
 }
 
-bool IsLarge(const Tensor& op) { return KindOfStep(op) == nullptr; }
+bool IsLarge(const Tensor& op) {
+  return KindOfStep(op) == nullptr || KindOfRecurrence(op) != nullptr;
+}
 
 bool Takes(const Tensor& op) {
   const StepKind* step = KindOfStep(op);

@@ -23,7 +23,7 @@ inline bool SharesInput(const Tensor& product, const Tensor& other) {
   return other.op == product.op && other.src[1] == product.src[1] && other.src[2] == product.src[2];
 }
 
-// A tensor that the program has allocated and fills once, and that is no view.
+// A weight or a cache: a tensor that the program has allocated, and that is no view.
 inline bool IsWholeWeight(const Tensor& t) {
   return OpOf(t) == Op::kNone && t.view_src == nullptr && t.buffer != nullptr &&
          ggml_backend_buffer_get_usage(t.buffer) != scheduler_facts.compute_usage;
@@ -31,6 +31,11 @@ inline bool IsWholeWeight(const Tensor& t) {
 
 // The tensor that owns the memory of this one.
 inline const Tensor& StorageOf(const Tensor& t) { return t.view_src != nullptr ? *t.view_src : t; }
+
+inline bool Overlap(const Tensor& a, const Tensor& b) {
+  const auto start = [](const Tensor& t) { return reinterpret_cast<uintptr_t>(t.data); };
+  return start(a) < start(b) + ggml_nbytes(&b) && start(b) < start(a) + ggml_nbytes(&a);
+}
 
 // One of the two products of attention that is not flash attention. Unlike weights, a cache is in a
 // buffer with no stated usage.

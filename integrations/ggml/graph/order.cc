@@ -12,6 +12,8 @@ namespace {
 // A product that runs early holds its result for longer. This many nodes reach from Q to K and V,
 // but not from one layer's cross-attention to the next's, which has the same input.
 constexpr int kFurthestMove = 24;
+// And this many from a recurrent layer's convolution to the products of its gates.
+constexpr int kFurthestInMixer = 40;
 
 bool CanJoinGroup(const Tensor& op) { return IsProduct(op) && WhyDeclineWeight(op).empty(); }
 
@@ -27,8 +29,9 @@ bool Overwrites(const Tensor& node, const Tensor& product) {
 int GatherGroup(Graph& graph, int first) {
   Tensor** nodes = graph.nodes;
   int end = first + 1;
-  for (int i = end; i < graph.n_nodes && i <= first + kFurthestMove; ++i) {
+  for (int i = end, last = first + kFurthestMove; i < graph.n_nodes && i <= last; ++i) {
     const Tensor& node = *nodes[i];
+    if (OpOf(node) == Op::kSsmConv) last = i + kFurthestInMixer;
     if (!SharesInput(*nodes[first], node) || !CanJoinGroup(node)) continue;
     if (const auto ffn = MatchFfn(graph, i, graph.n_nodes)) {
       i = ffn->end - 1;  // fusing it gains more

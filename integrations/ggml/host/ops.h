@@ -14,12 +14,14 @@ namespace sluice::ggml {
 #define SLUICE_GGML_OPS(X)      \
   X(kAdd, ADD)                  \
   X(kAddId, ADD_ID)             \
+  X(kArange, ARANGE)            \
   X(kArgsort, ARGSORT)          \
   X(kAttention, FLASH_ATTN_EXT) \
   X(kClamp, CLAMP)              \
   X(kConcat, CONCAT)            \
   X(kCont, CONT)                \
   X(kCpy, CPY)                  \
+  X(kDeltaNet, GATED_DELTA_NET) \
   X(kDiv, DIV)                  \
   X(kDup, DUP)                  \
   X(kFill, FILL)                \
@@ -39,6 +41,8 @@ namespace sluice::ggml {
   X(kSetRows, SET_ROWS)         \
   X(kSoftMax, SOFT_MAX)         \
   X(kSqr, SQR)                  \
+  X(kSsmConv, SSM_CONV)         \
+  X(kSsmScan, SSM_SCAN)         \
   X(kSub, SUB)                  \
   X(kSumRows, SUM_ROWS)         \
   X(kTranspose, TRANSPOSE)      \

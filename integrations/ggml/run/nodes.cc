@@ -42,11 +42,6 @@ std::optional<FfnPattern> FusableFfn(const Graph& graph, int first, int limit) {
   return ffn;
 }
 
-bool Overlap(const Tensor& a, const Tensor& b) {
-  const auto start = [](const Tensor& t) { return reinterpret_cast<uintptr_t>(t.data); };
-  return start(a) < start(b) + ggml_nbytes(&b) && start(b) < start(a) + ggml_nbytes(&a);
-}
-
 // Whether `next` can run in one call with the products of this group.
 bool CanJoin(const std::vector<const Tensor*>& group, const Tensor& next) {
   const Tensor& first = *group[0];
@@ -103,6 +98,12 @@ int RecordProducts(Recorder& recorder, const Graph& graph, int first, int limit)
 
 int RecordFrom(Recorder& recorder, const Graph& graph, int first, int limit) {
   const Tensor& node = *graph.nodes[first];
+  if (const auto fused = recorder.instead.extract(&node)) {
+    fused.mapped()();
+    ++recorder.counts.steps;
+    recorder.overwritten.insert(node.view_src);
+    return first + 1;
+  }
   if (const StepKind* kind = KindOfStep(node)) {
     const int covered = kind->record(recorder, {graph, first, LimitOfFusion(graph, limit)});
     recorder.counts.steps += covered;

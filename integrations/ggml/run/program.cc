@@ -71,10 +71,11 @@ class Compiler {
     Recorder recorder(context_, transients_, *stretch.belongings);
     try {
       stretch.recording = context_.Record([&] {
-        for (bool ended = false; stretch.end < limit && !ended;) {
+        for (bool is_due = false, ended = false; stretch.end < limit && !ended;) {
           const int i = stretch.end;
           stretch.end = work_[i] == Work::kNone ? i + 1 : RecordFrom(recorder, graph_, i, limit);
-          ended = short_ && work_[i] == Work::kLarge;
+          is_due |= short_ && work_[i] == Work::kLarge;
+          ended = is_due && recorder.instead.empty();
         }
       });
     } catch (const Error& error) {

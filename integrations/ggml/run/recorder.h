@@ -8,6 +8,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <set>
@@ -76,8 +77,9 @@ class Recorder {
   }
 
   // Memory that is this recording's alone.
-  float* Keep(std::vector<float> values) {
-    const auto kept = std::make_shared<std::vector<float>>(std::move(values));
+  template <class T>
+  T* Keep(std::vector<T> values) {
+    const auto kept = std::make_shared<std::vector<T>>(std::move(values));
     belongings_.kept.push_back(kept);
     return kept->data();
   }
@@ -91,6 +93,8 @@ class Recorder {
   // RoPE's tables so far, by all that they depend on; and the tensors written in place.
   std::map<std::vector<intptr_t>, float*> angles;
   std::set<const Tensor*> overwritten;
+  // Later nodes that are fused with an earlier one, and what is left to record when each is due.
+  std::map<const Tensor*, std::function<void()>> instead;
 
  private:
   Transients& transients_;

@@ -1,6 +1,8 @@
 // Elementwise arithmetic, with ggml's broadcasting. It is bound by memory, so plain loops serve.
 
+#include <cmath>
 #include <functional>
+#include <string_view>
 
 #include "integrations/ggml/steps/spans.h"
 #include "integrations/ggml/steps/steps.h"
@@ -88,9 +90,43 @@ float Clamp(float x, float least, float most) { return std::max(least, x < most 
 template <float (*kFunction)(float, float, float), size_t kParameters>
 constexpr StepKind kMap = {1, kParameters, 0, MapsFloatRows, RecordMap<kFunction>, ShrinkMap};
 
+// These make the gates of recurrent layers.
+float Negate(float x, float /*none*/, float /*none*/) { return -x; }
+float Exp(float x, float /*none*/, float /*none*/) { return std::exp(x); }
+float Softplus(float x, float /*none*/, float /*none*/) {
+  return x > 20 ? x : std::log(1 + std::exp(x));  // as ggml has it
+}
+
+template <float (*kFunction)(float, float, float)>
+constexpr StepKind kUnary = {1, 1, 1, MapsFloatRows, RecordMap<kFunction>, ShrinkMap};
+
+int RecordRange(Recorder& recorder, const Site& site) {
+  const Tensor& node = site.node();
+  recorder.ForEach(
+      node.ne[0], 1,
+      [to = RowAt(node, 0), start = FloatParameter(node, 0), step = FloatParameter(node, 2)](
+          int64_t i) { to[i] = start + step * static_cast<float>(i); });
+  return 1;
+}
+
+Tensor* ShrinkRange(TinyGraph& graph, const Tensor& real) {
+  Tensor* node = graph.Like(real, {6}, {});
+  const float start_stop_step[] = {1, 4, 0.5f};
+  std::memcpy(node->op_params, start_stop_step, sizeof(start_stop_step));
+  return node;
+}
+
 }  // namespace
 
+const StepKind* KindOfPlainUnary(const Tensor& unary) {
+  const std::string_view name = ggml_op_desc(&unary);
+  if (name == "NEG") return &kUnary<Negate>;
+  if (name == "EXP") return &kUnary<Exp>;
+  return name == "SOFTPLUS" ? &kUnary<Softplus> : nullptr;
+}
+
 const StepKind* KindOfArithmetic(Op op) {
+  static constexpr StepKind kRange = {0, 3, 0, HasFloatRows, RecordRange, ShrinkRange};
   static constexpr StepKind kAddId = {3, 0, 0, AcceptsBinary, RecordAddId, ShrinkAddId};
   switch (op) {
     case Op::kAdd:
@@ -103,6 +139,8 @@ const StepKind* KindOfArithmetic(Op op) {
       return &kBinary<std::divides<>>;
     case Op::kAddId:
       return &kAddId;
+    case Op::kArange:
+      return &kRange;
     case Op::kScale:
       return &kMap<Scale, 2>;
     case Op::kSqr:

@@ -1,6 +1,7 @@
 // The operations that only move values: copies, and rows that are picked or placed by index.
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "integrations/ggml/library.h"
@@ -27,10 +28,27 @@ int RecordCopy(Recorder& recorder, const Site& site) {
   const Tensor& node = site.node();
   const Strided in(*node.src[0]);
   const Strided out = SameShape(node, *node.src[0]) ? Strided(node) : in.DenseAt(node.data);
-  ForEachSpan(recorder, in, [=](RowIndex row, int64_t first, int64_t end) {
-    Move(in.Row(row) + first, end - first, out.Row(row) + first);
-  });
+  RecordMove(recorder, in, out);
   return 1;
+}
+
+// A CPY of a list of floats to integers, which llama.cpp numbers its snapshots with.
+bool AcceptsCast(const Tensor& node) {
+  return HasFloatRows(*node.src[0]) && RowCount(node) == 1 && ggml_is_contiguous(&node) &&
+         SameShape(node, *node.src[0]);
+}
+
+int RecordCast(Recorder& recorder, const Site& site) {
+  const float* from = RowAt(*site.node().src[0], 0);
+  recorder.ForEach(
+      site.node().ne[0], 1, [=, to = static_cast<int32_t*>(site.node().data)](int64_t i) {
+        to[i] = std::abs(from[i]) < 0x1p31f ? static_cast<int32_t>(from[i]) : INT32_MIN;
+      });
+  return 1;
+}
+
+Tensor* ShrinkCast(TinyGraph& graph, const Tensor& real) {
+  return graph.Like(real, {40}, {graph.Values(SLUICE_F32, {40})});
 }
 
 int RecordRepeat(Recorder& recorder, const Site& site) {
@@ -55,16 +73,22 @@ Tensor* ShrinkRepeat(TinyGraph& graph, const Tensor& real) {
   return graph.Like(real, {10, 6, 2}, {graph.Values(SLUICE_F32, {5, 3})});
 }
 
-bool AcceptsConcat(const Tensor& node) { return MapsFloatRows(node) && HasFloatRows(*node.src[1]); }
+// Along the rows, the second source may be transposed, as the tokens of a convolution are.
+bool AcceptsConcat(const Tensor& node) {
+  return MapsFloatRows(node) && (node.op_params[0] == 0 || HasFloatRows(*node.src[1]));
+}
 
 int RecordConcat(Recorder& recorder, const Site& site) {
+  if (RecordJoinedConvolution(recorder, site)) return 1;
   const Tensor& node = site.node();
   const Strided out(node), a(*node.src[0]), b(*node.src[1]);
   ForEachRow(recorder, out, out.ne[0], [=, dim = node.op_params[0]](RowIndex row) {
     float* to = out.Row(row);
     if (dim == 0) {
       if (a.ne[0] != 0) Move(a.Row(row), a.ne[0], to);
-      if (b.ne[0] != 0) Move(b.Row(row), b.ne[0], to + a.ne[0]);
+      const size_t step = b.nb[0] / sizeof(float);
+      if (b.ne[0] != 0 && step == 1) return Move(b.Row(row), b.ne[0], to + a.ne[0]);
+      for (int64_t i = 0; i < b.ne[0]; ++i) to[a.ne[0] + i] = b.Row(row)[i * step];
       return;
     }
     int64_t& index = dim == 1 ? row.i1 : dim == 2 ? row.i2 : row.i3;
@@ -125,6 +149,7 @@ int RecordGetRows(Recorder& recorder, const Site& site) {
                             TableOf(node));
     return 1;
   }
+  if (DeferGatherOfStates(recorder, site)) return 1;
   const Strided out(node), table(*node.src[0]), indices(*node.src[1]);
   ForEachSpan(recorder, out,
               [=, bad = recorder.bad_index()](RowIndex row, int64_t first, int64_t end) {
@@ -177,6 +202,8 @@ Tensor* ShrinkSetRows(TinyGraph& graph, const Tensor& real) {
 }
 
 }  // namespace
+
+const StepKind kCastStep = {2, 0, 0, AcceptsCast, RecordCast, ShrinkCast};
 
 const StepKind* KindOfMove(Op op) {
   static constexpr StepKind kCopy = {2, 0, 0, AcceptsCopy, RecordCopy, ShrinkMap};

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 
 #include "integrations/ggml/run/recorder.h"
 #include "integrations/ggml/run/rows.h"
@@ -24,6 +25,13 @@ void ForEachSpan(Recorder& recorder, const Strided& shape, Visit visit) {
   recorder.ForEach(shape.rows() * across, std::min(cols, kMost), [=](int64_t i) {
     const int64_t first = i % across * kMost;
     visit(shape.IndexOfRow(i / across), first, std::min(cols, first + kMost));
+  });
+}
+
+// Records a copy between f32 tensors of one shape.
+inline void RecordMove(Recorder& recorder, const Strided& in, const Strided& out) {
+  ForEachSpan(recorder, in, [=](RowIndex row, int64_t first, int64_t end) {
+    std::memmove(out.Row(row) + first, in.Row(row) + first, (end - first) * sizeof(float));
   });
 }
 

@@ -13,6 +13,10 @@ bool Site::IsPrivate(const Tensor& t) const {
 const StepKind* KindOfStep(const Tensor& node) {
   const Op op = OpOf(node);
   if (op == Op::kRope) return &kRopeStep;
+  if (op == Op::kCpy && node.type == kTypeI32) return &kCastStep;
+  if (op == Op::kSsmConv) return &kConvolutionStep;
+  if (const StepKind* kind = KindOfRecurrence(node)) return kind;
+  if (op == Op::kUnary && KindOfPlainUnary(node) != nullptr) return KindOfPlainUnary(node);
   if (op == Op::kMulMat) return HasHint(node) ? &kHadamardStep : nullptr;
   for (const auto find : {KindOfArithmetic, KindOfMove, KindOfRowFunction}) {
     if (const StepKind* kind = find(op)) return kind;

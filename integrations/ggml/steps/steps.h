@@ -45,12 +45,22 @@ const StepKind* KindOfStep(const Tensor& node);
 const StepKind* KindOfArithmetic(Op op);
 const StepKind* KindOfMove(Op op);
 const StepKind* KindOfRowFunction(Op op);
+const StepKind* KindOfPlainUnary(const Tensor& unary);
+const StepKind* KindOfRecurrence(const Tensor& node);
+extern const StepKind kCastStep;
+extern const StepKind kConvolutionStep;
 extern const StepKind kRopeStep;
 extern const StepKind kHadamardStep;
 
 // Records an ADD together with the norm after it, if it can. Returns how many nodes that covered,
 // or 0.
 int RecordResidualNorm(Recorder& recorder, const Site& site);
+
+// Records a CONCAT together with the convolution and the store that read it, if it can.
+bool RecordJoinedConvolution(Recorder& recorder, const Site& site);
+
+// Whether a GET_ROWS need not run: nothing reads it, or a recurrence will read its table instead.
+bool DeferGatherOfStates(Recorder& recorder, const Site& site);
 
 // Whether it is f32, with its values next to one another in each row.
 inline bool HasFloatRows(const Tensor& t) {

@@ -163,8 +163,13 @@ bool AgreesOnStep(const Tensor& node, const StepKind& kind) {
     return node.src[source] != nullptr ? node.src[source]->type : -1;
   };
   // RoPE's parameters mean something only together with its size.
-  Form form = {node.op, node.type, type(0), type(1), type(2), &kind == &kRopeStep ? node.ne[0] : 0,
-               -1};
+  Form form = {node.op,
+               node.type,
+               type(0),
+               type(1),
+               type(2),
+               &kind == &kRopeStep ? node.ne[0] : 0,
+               reinterpret_cast<intptr_t>(&kind)};
   constexpr size_t kFirstParameter = 7;
   for (size_t i = 0; i < kind.parameters; ++i) {
     form[kFirstParameter + i] = i < kind.choosing ? node.op_params[i] : node.op_params[i] != 0;
