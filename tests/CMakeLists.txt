@@ -20,6 +20,7 @@ add_library(sluice_suite OBJECT
   norm_test.cc
   range_test.cc
   recording_test.cc
+  recurrence_test.cc
   refusal_test.cc
   rope_test.cc
   router_test.cc

@@ -107,6 +107,25 @@ SLUICE_FIELD(sluice_route_options, kept_groups, int32_t, 24);
 SLUICE_FIELD(sluice_route_options, group_terms, int32_t, 28);
 SLUICE_FIELD(sluice_route_options, renormalise, int32_t, 32);
 SLUICE_FIELD(sluice_route_options, scale, float, 36);
+SLUICE_FIELD(sluice_states, pool, const sluice_matrix*, 0);
+SLUICE_FIELD(sluice_states, initial, const sluice_matrix*, 8);
+SLUICE_FIELD(sluice_states, starts, const int32_t*, 16);
+SLUICE_FIELD(sluice_states, sources, const int32_t*, 24);
+SLUICE_FIELD(sluice_states, destinations, const int32_t*, 32);
+SLUICE_FIELD(sluice_states, sequences, int32_t, 40);
+SLUICE_FIELD(sluice_states, snapshots, int32_t, 44);
+SLUICE_FIELD(sluice_states, snapshot_rows, int32_t, 48);
+SLUICE_FIELD(sluice_delta_options, size, size_t, 0);
+SLUICE_FIELD(sluice_delta_options, scale, float, 8);
+SLUICE_FIELD(sluice_delta_options, normalise, int32_t, 12);
+SLUICE_FIELD(sluice_delta_options, epsilon, float, 16);
+SLUICE_FIELD(sluice_delta_options, tiled, int32_t, 20);
+SLUICE_FIELD(sluice_scan_options, size, size_t, 0);
+SLUICE_FIELD(sluice_scan_options, dt_bias, const float*, 8);
+SLUICE_FIELD(sluice_scan_options, skip, const float*, 16);
+SLUICE_FIELD(sluice_conv_options, size, size_t, 0);
+SLUICE_FIELD(sluice_conv_options, bias, const float*, 8);
+SLUICE_FIELD(sluice_conv_options, silu, int64_t, 16);
 #endif
 
 static_assert(SLUICE_SECTIONS_CONSECUTIVE == 0 && SLUICE_SECTIONS_INTERLEAVED == 1 &&
@@ -179,6 +198,13 @@ SLUICE_FUNCTION(sluice_add, int32_t(C, M, M, M));
 SLUICE_FUNCTION(sluice_scale, int32_t(C, float, float, M, M));
 SLUICE_FUNCTION(sluice_rope_angles, int32_t(C, const sluice_angle_options*, const int32_t*, M));
 SLUICE_FUNCTION(sluice_rope, int32_t(C, const sluice_rope_options*, M, H, H));
+using Vectors = const sluice_heads*;
+SLUICE_FUNCTION(sluice_delta_rule, int32_t(C, const sluice_delta_options*, const sluice_states*,
+                                           Vectors, Vectors, Vectors, Vectors, M, Vectors));
+SLUICE_FUNCTION(sluice_selective_scan, int32_t(C, const sluice_scan_options*, const sluice_states*,
+                                               Vectors, M, M, Vectors, Vectors, Vectors));
+SLUICE_FUNCTION(sluice_causal_conv,
+                int32_t(C, const sluice_conv_options*, const sluice_states*, M, M, M));
 SLUICE_FUNCTION(sluice_route,
                 int32_t(C, const sluice_route_options*, M, int64_t, int32_t*, float*));
 SLUICE_FUNCTION(sluice_attention_group,

@@ -77,6 +77,7 @@ class Call {
   sluice_status Rope();
   sluice_status Route();
   sluice_status Table();
+  sluice_status Recurrent();
 
   const uint8_t* next_;
   const uint8_t* end_;

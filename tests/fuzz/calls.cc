@@ -19,7 +19,7 @@ sluice_status Call::Make() {
   f_ = static_cast<sluice_activation>(Below(kActivationCount));
   rows_ = Size(Below(16) == 1 ? 300 : 40);
   fault_ = Below(3) == 1 ? Below(256) : kNoFault;
-  const size_t kind = Below(17);
+  const size_t kind = Below(18);
   if (kind == 6) return Attention();
   if (kind == 7) return Group();
   if (kind == 8) return Slice();
@@ -31,6 +31,7 @@ sluice_status Call::Make() {
   if (kind == 14) return Rope();
   if (kind == 15) return Route();
   if (kind == 16) return Table();
+  if (kind == 17) return Recurrent();
   return kind < 2 ? Elementwise(kind == 1) : kind == 2 ? Softmax() : Layers(kind - 3);
 }
 

@@ -7,6 +7,7 @@
 
 #include "tests/attention_problem.h"
 #include "tests/fuzz/call.h"
+#include "tests/recurrent_problem.h"
 #include "tests/support/exact_steps.h"
 
 namespace sluice::test {
@@ -140,6 +141,36 @@ sluice_status Call::Table() {
   const auto call = Below(2) == 1 ? sluice_gather : sluice_scatter;
   return Judge(NowOrReplayed([&] { return call(context_.get(), &a, rows.data(), &c); }), out, 0,
                [&](int64_t row) { return RowOf(x, rows[row]); });
+}
+
+// Sequences of any lengths start from any rows of one pool.
+sluice_status Call::Recurrent() {
+  const auto sequences = static_cast<int32_t>(1 + Below(3)),
+             snapshots = static_cast<int32_t>(1 + Below(3));
+  const int64_t key_heads = 1 + Size(2);
+  const MixerShape shape{rows_, key_heads * (1 + Size(2)), key_heads, 1 + Size(40), 1 + Size(40)};
+  const Mixing kind = kMixings[Below(std::size(kMixings))];
+  RecurrentProblem p(random_, kind, shape, int64_t{sequences} * snapshots, Size(3));
+  p.delta.tiled = static_cast<int32_t>(Below(2));
+  std::vector<int32_t> starts = {0}, sources;
+  for (int32_t i = 1; i <= sequences; ++i) {
+    starts.push_back(static_cast<int32_t>(i == sequences ? rows_ : Size(rows_)));
+    sources.push_back(static_cast<int32_t>(Size(p.pool.rows())) - 1);
+  }
+  std::sort(starts.begin(), starts.end());
+  p.states = {nullptr, nullptr,   starts.data(), sources.data(),
+              nullptr, sequences, snapshots,     sequences};
+  const RecurrentProblem::Exact exact = p.Expected();
+  sluice_heads x = RecurrentProblem::HeadsOf(p.v, shape.heads);
+  sluice_heads out = RecurrentProblem::HeadsOf(p.out, shape.heads);
+  if (fault_ != kNoFault) (fault_ % 2 == 0 ? x.size : out.tokens) += 1 + Size(1000);
+  const sluice_status status = NowOrReplayed([&] { return p.Run(context_, x, out); });
+  if (status == SLUICE_OK) {
+    rows_ = p.pool.rows();
+    Judge(status, p.pool, kRecurrenceBound, [&](int64_t row) { return exact.pool[row]; });
+    rows_ = shape.tokens;
+  }
+  return Judge(status, p.out, kRecurrenceBound, [&](int64_t row) { return exact.out[row]; });
 }
 
 }  // namespace sluice::test

@@ -41,6 +41,9 @@ def test_a_slice_of_products_passes_in_every_format(op, cases, least):
         ("ROPE", r"^type=f32,ne_a=\[(128,12|80,32|80,16),.*,v=[01],", 30),
         ("SET_ROWS", "=(f32|f16|q8_0),", 10),
         ("ADD_ID", "", 70),
+        ("GATED_DELTA_NET", "", 20),
+        ("SSM_SCAN", "", 5),
+        ("SSM_CONV", "", 20),
     ],
 )
 def test_a_slice_of_the_small_steps_passes(op, cases, least):

@@ -143,29 +143,31 @@ struct WriteOperands : WithoutPrefetch, F32 {
   HWY_INLINE float* At(size_t key, size_t vector) const {
     return state + key * PanelWidth() + vector * hn::Lanes(DF());
   }
-  HWY_INLINE VF Start(size_t key, size_t vector) const {
-    return hn::Mul(hn::Load(DF(), At(key, vector)), hn::Set(DF(), low[kVectorGate ? key : 0]));
-  }
+  static HWY_INLINE VF Start(size_t /*key*/, size_t /*vector*/) { return hn::Zero(DF()); }
   HWY_INLINE VF Left(size_t key, size_t t) const { return hn::Set(DF(), keys[t * pitch + key]); }
   HWY_INLINE VF Right(size_t vector, size_t t) const {
     return hn::Load(DF(), changes + t * PanelWidth() + vector * hn::Lanes(DF()));
   }
   HWY_INLINE void Finish(size_t key, size_t vector, VF sum) const {
-    const VF decay = hn::Set(DF(), high[kVectorGate ? key : 0]);
-    hn::Store(hn::MulAdd(hn::Load(DF(), At(key, vector)), decay, sum), DF(), At(key, vector));
+    const VF m = hn::Load(DF(), At(key, vector));
+    sum = hn::MulAdd(m, hn::Set(DF(), kVectorGate ? lows[key] : low), sum);
+    hn::Store(hn::MulAdd(m, hn::Set(DF(), kVectorGate ? highs[key] : high), sum), DF(),
+              At(key, vector));
   }
   HWY_INLINE void Advance(size_t count) {
     state += count * PanelWidth();
     keys += count;
-    if constexpr (kVectorGate) high += count, low += count;
+    if constexpr (kVectorGate) highs += count, lows += count;
   }
 
   const float* keys;
   size_t pitch;
   const float* changes;
-  const float* high;
-  const float* low;
   float* state;
+  const float* highs;  // a vector gate's decay
+  const float* lows;
+  float high;  // a scalar gate's
+  float low;
 };
 
 template <bool kVectorGate>
@@ -189,21 +191,27 @@ HWY_NOINLINE void Solve(const RecurrenceTask& task, Chunk chunk, const StatePane
   const Recurrence& r = task.r;
   const size_t lanes = hn::Lanes(d), width = PanelWidth(), rows = panel.rows;
   const VF skip = hn::Set(d, r.skip != nullptr ? r.skip[panel.head] : 0);
-  const size_t v_step = r.v.token_bytes / sizeof(float);
-  const size_t out_step = r.out.token_bytes / sizeof(float);
+  size_t v_step = r.v.token_bytes / sizeof(float);
+  size_t out_step = r.out.token_bytes / sizeof(float);
   const float* values = FloatsAt(r.v, task.Token(chunk, 0), panel.head) + panel.first_row;
   float* outs = FloatsAt(r.out, task.Token(chunk, 0), panel.head) + panel.first_row;
-  for (size_t t = 0; t < chunk.count; ++t) {
+  float padded[kChunkTokens * 2 * kMaxLanes];
+  if (rows < width) {
+    for (size_t t = 0; t < chunk.count; ++t) {
+      float* line = padded + t * width;
+      std::fill(std::copy_n(values + t * v_step, rows, line), line + width, 0.0f);
+    }
+    values = outs = padded;
+    v_step = out_step = width;
+  }
+  HWY_UNROLL(12)
+  for (size_t t = 0; t < kChunkTokens; ++t) {
+    if (t == chunk.count) break;
     const float* v = values + t * v_step;
     float* out = outs + t * out_step;
     for (size_t at = 0; at < width * sizeof(float); at += kCacheLine) {
       PrefetchToL2(Address(v) + kChunkTokens * v_step * sizeof(float) + at);
       PrefetchToL2(Address(out) + kChunkTokens * out_step * sizeof(float) + at);
-    }
-    float padded[2 * kMaxLanes];
-    if (HWY_UNLIKELY(rows < width)) {
-      std::fill(std::copy_n(v, rows, padded), padded + width, 0.0f);
-      v = padded;
     }
     float* own = sums + t * width;
     const float* with_q = own + kChunkTokens * width;
@@ -217,6 +225,7 @@ HWY_NOINLINE void Solve(const RecurrenceTask& task, Chunk chunk, const StatePane
       d0 = hn::NegMulAdd(before, hn::Load(d, own), d0);
       d1 = hn::NegMulAdd(before, hn::Load(d, own + lanes), d1);
     }
+    HWY_UNROLL(12)
     for (size_t u = 0; u < t; ++u) {
       const VF e0 = hn::Load(d, sums + u * width), e1 = hn::Load(d, sums + u * width + lanes);
       const VF k = hn::Set(d, plan.gram[t][u]), q = hn::Set(d, plan.gram[kChunkTokens + t][u]);
@@ -229,10 +238,12 @@ HWY_NOINLINE void Solve(const RecurrenceTask& task, Chunk chunk, const StatePane
     hn::Store(d0, d, own), hn::Store(d1, d, own + lanes);
     hn::Store(hn::Mul(d0, after), d, changes + t * width);
     hn::Store(hn::Mul(d1, after), d, changes + t * width + lanes);
-    float* to = rows < width ? padded : out;
-    hn::StoreU(hn::MulAdd(q, d0, out0), d, to);
-    hn::StoreU(hn::MulAdd(q, d1, out1), d, to + lanes);
-    if (HWY_UNLIKELY(rows < width)) std::copy_n(padded, rows, out);
+    hn::StoreU(hn::MulAdd(q, d0, out0), d, out);
+    hn::StoreU(hn::MulAdd(q, d1, out1), d, out + lanes);
+  }
+  for (size_t t = 0; rows < width && t < chunk.count; ++t) {
+    std::copy_n(padded + t * width, rows,
+                FloatsAt(r.out, task.Token(chunk, t), panel.head) + panel.first_row);
   }
 }
 
@@ -252,13 +263,14 @@ HWY_MAYBE_UNUSED HWY_NOINLINE static void UpdatePanel(const RecurrenceTask& task
   }
   (task.r.is_scan ? Solve<true> : Solve<false>)(task, chunk, panel, plan, sums, changes);
   if (task.HasVectorGate()) {
-    const float *high = scratch.decays, *low = task.Row(scratch.decays, kChunkTokens);
-    WritePanel<true>({{}, {}, scratch.writes, scratch.pitch, changes, high, low, state},
+    const float *highs = scratch.decays, *lows = task.Row(scratch.decays, kChunkTokens);
+    WritePanel<true>({{}, {}, scratch.writes, scratch.pitch, changes, state, highs, lows, 0, 0},
                      task.keys(), chunk.count);
   } else {
-    const float *high = plan.gates.high + Gates::kWhole, *low = plan.gates.low + Gates::kWhole;
-    WritePanel<false>({{}, {}, scratch.keys, scratch.pitch, changes, high, low, state}, task.keys(),
-                      chunk.count);
+    const float high = plan.gates.high[Gates::kWhole], low = plan.gates.low[Gates::kWhole];
+    WritePanel<false>(
+        {{}, {}, scratch.keys, scratch.pitch, changes, state, nullptr, nullptr, high, low},
+        task.keys(), chunk.count);
   }
 }
 

@@ -24,21 +24,20 @@ struct Step {
   size_t rows;
   size_t keys;
   const float* k;
-  const float* read_k;  // k and q, times a vector gate's decay
-  const float* read_q;
-  const float* highs;  // a vector gate's decay
+  const float* q;
+  const float* read_k;  // k, times a vector gate's decay
+  const float* highs;   // a vector gate's decay
   const float* lows;
   float high;  // a scalar gate's
   float low;
   float rate;
-  float k_dot_q;
   float skip;
   const float* v;
   float* out;
   bool from_memory;  // and not from the cache
 };
 
-// The new state's product with q follows from the old one's, so one pass takes both products.
+// The delta rule's d needs a pass of its own, for the product with k. The scan has one pass.
 template <bool kIsScan, bool kVectorGate>
 HWY_NOINLINE void TakeStep(const Step& given) {
   constexpr size_t kRows = 4, kBytesAhead = 4096;
@@ -46,53 +45,51 @@ HWY_NOINLINE void TakeStep(const Step& given) {
   const Step s = given;
   for (size_t first = 0; first < s.rows; first += kRows) {
     // Rows past the last repeat it, and write the same values.
-    size_t row[kRows], at[kRows];
-    for (size_t j = 0; j < kRows; ++j) {
-      row[j] = std::min(first + j, s.rows - 1);
-      at[j] = row[j] * s.keys;
-    }
+    const auto row = [&](size_t j) SLUICE_LAMBDA { return std::min(first + j, s.rows - 1); };
+    const size_t at[] = {row(0) * s.keys, row(1) * s.keys, row(2) * s.keys, row(3) * s.keys};
     const auto load = [&](size_t j, size_t i, auto io)
                           SLUICE_LAMBDA { return io.Load(s.from + at[j] + i); };
-    // Each pass prefetches half of the rows that lie further on.
+    // The passes share the prefetching of the rows that lie further on.
     uintptr_t ahead = Address(s.from + at[0]) + (s.from_memory ? kBytesAhead : 0);
     const auto prefetch = [&]() SLUICE_LAMBDA {
-      const size_t bytes = kRows / 2 * hn::Lanes(d) * sizeof(float);
+      const size_t bytes = kRows / (kIsScan ? 1 : 2) * hn::Lanes(d) * sizeof(float);
       for (size_t line = 0; line < bytes; line += kCacheLine) Prefetch(ahead + line);
       ahead += bytes;
     };
 
     VF k0 = hn::Zero(d), k1 = k0, k2 = k0, k3 = k0, q0 = k0, q1 = k0, q2 = k0, q3 = k0;
-    ForEachVector(s.keys, [&](size_t i, auto io) SLUICE_LAMBDA {
-      const VF k = hn::Load(d, s.read_k + i), q = hn::Load(d, s.read_q + i);
-      const auto add = [&](size_t j, VF& with_k, VF& with_q) SLUICE_LAMBDA {
-        const VF m = load(j, i, io);
-        if constexpr (!kIsScan) with_k = hn::MulAdd(m, k, with_k);
-        with_q = hn::MulAdd(m, q, with_q);
-      };
-      prefetch();
-      add(0, k0, q0), add(1, k1, q1), add(2, k2, q2), add(3, k3, q3);
-    });
-    const auto finish = [&](size_t j, VF with_k, VF with_q) SLUICE_LAMBDA {
-      const float v = s.v[row[j]];
-      const float change = s.rate * (kIsScan ? v : v - s.high * hn::ReduceSum(d, with_k));
-      const float out = s.high * hn::ReduceSum(d, with_q) + change * s.k_dot_q;
-      s.out[row[j]] = kIsScan ? out + s.skip * v : out;
-      return hn::Set(d, change);
+    if constexpr (!kIsScan) {
+      ForEachVector(s.keys, [&](size_t i, auto io) SLUICE_LAMBDA {
+        const VF k = hn::Load(d, s.read_k + i);
+        prefetch();
+        k0 = hn::MulAdd(load(0, i, io), k, k0), k1 = hn::MulAdd(load(1, i, io), k, k1);
+        k2 = hn::MulAdd(load(2, i, io), k, k2), k3 = hn::MulAdd(load(3, i, io), k, k3);
+      });
+    }
+    const auto change_of = [&](size_t j, VF with_k) SLUICE_LAMBDA {
+      const float v = s.v[row(j)];
+      return hn::Set(d, s.rate * (kIsScan ? v : v - s.high * hn::ReduceSum(d, with_k)));
     };
-    const VF d0 = finish(0, k0, q0), d1 = finish(1, k1, q1);
-    const VF d2 = finish(2, k2, q2), d3 = finish(3, k3, q3);
+    const VF d0 = change_of(0, k0), d1 = change_of(1, k1), d2 = change_of(2, k2),
+             d3 = change_of(3, k3);
 
     ForEachVector(s.keys, [&](size_t i, auto io) SLUICE_LAMBDA {
-      const VF k = hn::Load(d, s.k + i);
+      const VF k = hn::Load(d, s.k + i), q = hn::Load(d, s.q + i);
       const VF high = kVectorGate ? hn::Load(d, s.highs + i) : hn::Set(d, s.high);
       const VF low = kVectorGate ? hn::Load(d, s.lows + i) : hn::Set(d, s.low);
       const VF m0 = load(0, i, io), m1 = load(1, i, io), m2 = load(2, i, io), m3 = load(3, i, io);
-      const auto store = [&](size_t j, VF m, VF change) SLUICE_LAMBDA {
-        io.Store(hn::MulAdd(m, high, hn::MulAdd(m, low, hn::Mul(change, k))), s.to + at[j] + i);
+      const auto update = [&](size_t j, VF m, VF change, VF& with_q) SLUICE_LAMBDA {
+        m = hn::MulAdd(m, high, hn::MulAdd(m, low, hn::Mul(change, k)));
+        io.Store(m, s.to + at[j] + i);
+        with_q = hn::MulAdd(m, q, with_q);
       };
       prefetch();
-      store(0, m0, d0), store(1, m1, d1), store(2, m2, d2), store(3, m3, d3);
+      update(0, m0, d0, q0), update(1, m1, d1, q1), update(2, m2, d2, q2), update(3, m3, d3, q3);
     });
+    const auto finish = [&](size_t j, VF with_q) SLUICE_LAMBDA {
+      s.out[row(j)] = hn::ReduceSum(d, with_q) + (kIsScan ? s.skip * s.v[row(j)] : 0);
+    };
+    finish(0, q0), finish(1, q1), finish(2, q2), finish(3, q3);
   }
 }
 
@@ -108,15 +105,12 @@ HWY_MAYBE_UNUSED static void RunSteps(const RecurrenceTask& task, size_t first) 
   for (; first < sequence.tokens; first += kChunkTokens) {
     const Chunk chunk{first, std::min(kChunkTokens, sequence.tokens - first)};
     task.LoadKeys(chunk);
-    float k_dot_q[kChunkTokens];
-    for (size_t t = 0; t < chunk.count; ++t) k_dot_q[t] = Dot(task.K(t), task.Q(t), keys);
     Gates gates;
     const auto start = [&](size_t head) SLUICE_LAMBDA {
       task.LoadGates(chunk, head, gates);
       for (size_t t = 0; t < chunk.count && task.HasVectorGate(); ++t) {
         const float* decay = task.Row(task.scratch.decays, t);
         Multiply(task.K(t), decay, keys, task.Row(reads, t));
-        Multiply(task.Q(t), decay, keys, task.Row(reads, kChunkTokens + t));
       }
     };
     task.ForEachPanel(start, [&](const StatePanel& panel) SLUICE_LAMBDA {
@@ -134,13 +128,12 @@ HWY_MAYBE_UNUSED static void RunSteps(const RecurrenceTask& task, size_t first) 
         s.to = sequence.After(first + t) + panel.offset;
         s.k = task.K(t);
         s.read_k = task.Row(reads, t);
-        s.read_q = task.Row(reads, kChunkTokens + t);
+        s.q = task.Q(t);
         s.highs = task.Row(task.scratch.decays, t);
         s.lows = task.Row(task.scratch.decays, kChunkTokens + t);
         s.high = gates.high[t];
         s.low = gates.low[t];
         s.rate = gates.rate[t];
-        s.k_dot_q = k_dot_q[t];
         s.v = FloatsAt(r.v, task.Token(chunk, t), panel.head) + panel.first_row;
         s.out = FloatsAt(r.out, task.Token(chunk, t), panel.head) + panel.first_row;
         s.from_memory = t == 0;

@@ -15,6 +15,7 @@ STEPS = (
     *("ADD", "SUB", "MUL", "DIV", "ADD_ID", "SCALE", "SQR", "FILL", "CLAMP"),
     *("CONT", "CPY", "DUP", "REPEAT", "CONCAT", "GET_ROWS", "SET_ROWS"),
     *("NORM", "RMS_NORM", "SOFT_MAX", "SUM_ROWS", "ARGSORT", "ROPE", "MUL_MAT_HADAMARD"),
+    *("GATED_DELTA_NET", "SSM_SCAN", "SSM_CONV", "SOFTPLUS", "EXP", "NEG", "ARANGE"),
     *("TANH", "SIGMOID", "RELU", "SILU", "GELU", "GELU_ERF", "GELU_QUICK"),
     *("REGLU", "GEGLU", "SWIGLU", "GEGLU_ERF", "GEGLU_QUICK", "SWIGLU_OAI"),
     *(
