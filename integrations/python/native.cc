@@ -20,6 +20,7 @@
 #include <vector>
 
 #include "backend/dtype.h"
+#include "integrations/python/recurrent_calls.h"
 #include "integrations/python/shared_context.h"
 #include "integrations/python/step_calls.h"
 #include "integrations/python/tensor_calls.h"
@@ -271,6 +272,7 @@ void Define(nb::module_& m) {
 
   nb::class_<Context> contexts(m, "Context");
   DefineSteps(contexts);
+  DefineRecurrences(contexts);
   contexts
       .def(nb::init<std::string, int32_t, int32_t>(), nb::arg("backend"), nb::arg("threads"),
            nb::arg("offload_mib"))

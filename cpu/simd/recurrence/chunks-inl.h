@@ -150,8 +150,8 @@ struct WriteOperands : WithoutPrefetch, F32 {
   }
   HWY_INLINE void Finish(size_t key, size_t vector, VF sum) const {
     const VF m = hn::Load(DF(), At(key, vector));
-    sum = hn::MulAdd(m, hn::Set(DF(), kVectorGate ? lows[key] : low), sum);
-    hn::Store(hn::MulAdd(m, hn::Set(DF(), kVectorGate ? highs[key] : high), sum), DF(),
+    sum = hn::MulAdd(m, hn::Set(DF(), lows[kVectorGate ? key : 0]), sum);
+    hn::Store(hn::MulAdd(m, hn::Set(DF(), highs[kVectorGate ? key : 0]), sum), DF(),
               At(key, vector));
   }
   HWY_INLINE void Advance(size_t count) {
@@ -164,10 +164,9 @@ struct WriteOperands : WithoutPrefetch, F32 {
   size_t pitch;
   const float* changes;
   float* state;
-  const float* highs;  // a vector gate's decay
+  // In memory even for a scalar gate, as the tile leaves no register for them.
+  const float* highs;
   const float* lows;
-  float high;  // a scalar gate's
-  float low;
 };
 
 template <bool kVectorGate>
@@ -209,10 +208,6 @@ HWY_NOINLINE void Solve(const RecurrenceTask& task, Chunk chunk, const StatePane
     if (t == chunk.count) break;
     const float* v = values + t * v_step;
     float* out = outs + t * out_step;
-    for (size_t at = 0; at < width * sizeof(float); at += kCacheLine) {
-      PrefetchToL2(Address(v) + kChunkTokens * v_step * sizeof(float) + at);
-      PrefetchToL2(Address(out) + kChunkTokens * out_step * sizeof(float) + at);
-    }
     float* own = sums + t * width;
     const float* with_q = own + kChunkTokens * width;
     const VF before = hn::Set(d, plan.before[t]);
@@ -256,7 +251,21 @@ HWY_MAYBE_UNUSED HWY_NOINLINE static void UpdatePanel(const RecurrenceTask& task
   alignas(kCacheLine) float changes[kChunkTokens * 2 * kMaxLanes];
   float* reads = task.HasVectorGate() ? scratch.reads : scratch.keys;
   for (size_t row = task.r.is_scan ? kChunkTokens : 0; row < 2 * kChunkTokens; row += kTileRows) {
-    if (row % kChunkTokens >= chunk.count) continue;
+    const size_t first = row % kChunkTokens;
+    if (first >= chunk.count) continue;
+    // Only now: tokens are a power of two apart, so a cache set has room for few of them.
+    for (size_t t = first; t < std::min(first + kTileRows, chunk.count); ++t) {
+      const auto prefetch = [&](const Heads& of) SLUICE_LAMBDA {
+        const uintptr_t start =
+            Address(FloatsAt(of, task.Token(chunk, t), panel.head) + panel.first_row);
+        for (uintptr_t at = start / kCacheLine * kCacheLine;
+             at < start + panel.rows * sizeof(float); at += kCacheLine) {
+          PrefetchToL2(at);
+        }
+      };
+      if (task.r.is_scan || row < kChunkTokens) prefetch(task.r.v);
+      if (row >= kChunkTokens) prefetch(task.r.out);
+    }
     RegisterTile<kTileRows, 2>::Run(
         ReadOperands{{}, {}, task.Row(reads, row), scratch.pitch, state, sums + row * PanelWidth()},
         task.keys());
@@ -264,13 +273,12 @@ HWY_MAYBE_UNUSED HWY_NOINLINE static void UpdatePanel(const RecurrenceTask& task
   (task.r.is_scan ? Solve<true> : Solve<false>)(task, chunk, panel, plan, sums, changes);
   if (task.HasVectorGate()) {
     const float *highs = scratch.decays, *lows = task.Row(scratch.decays, kChunkTokens);
-    WritePanel<true>({{}, {}, scratch.writes, scratch.pitch, changes, state, highs, lows, 0, 0},
+    WritePanel<true>({{}, {}, scratch.writes, scratch.pitch, changes, state, highs, lows},
                      task.keys(), chunk.count);
   } else {
-    const float high = plan.gates.high[Gates::kWhole], low = plan.gates.low[Gates::kWhole];
-    WritePanel<false>(
-        {{}, {}, scratch.keys, scratch.pitch, changes, state, nullptr, nullptr, high, low},
-        task.keys(), chunk.count);
+    const float *highs = plan.gates.high + Gates::kWhole, *lows = plan.gates.low + Gates::kWhole;
+    WritePanel<false>({{}, {}, scratch.keys, scratch.pitch, changes, state, highs, lows},
+                      task.keys(), chunk.count);
   }
 }
 

@@ -22,6 +22,7 @@ from ._context import Context, backends
 from ._convert import convert
 from ._experts import Expert, experts
 from ._layers import ffn, linear
+from ._recurrent import States, causal_conv, delta_rule, selective_scan
 from ._rope import Yarn, rope, rope_angles
 from ._softmax import softmax
 from ._steps import add, layer_norm, rms_norm, route, scale
@@ -33,13 +34,16 @@ __all__ = [
     "Context",
     "Expert",
     "Stack",
+    "States",
     "Weights",
     "Yarn",
     "activate",
     "add",
     "attention",
     "backends",
+    "causal_conv",
     "convert",
+    "delta_rule",
     "experts",
     "ffn",
     "gate",
@@ -55,6 +59,7 @@ __all__ = [
     "rope_angles",
     "route",
     "scale",
+    "selective_scan",
     "sigmoid",
     "silu",
     "softmax",

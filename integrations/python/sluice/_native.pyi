@@ -95,6 +95,43 @@ class Context:
         out: _Heads,
         format: tuple[int, int] | None,
     ) -> None: ...
+    def delta_rule(
+        self,
+        states: tuple[Any, ...],
+        scale: float,
+        normalise: bool,
+        epsilon: float,
+        tiled: bool,
+        key_heads: int,
+        q: _Matrix,
+        k: _Matrix,
+        v: _Matrix,
+        g: _Matrix,
+        beta: _Matrix,
+        out: _Matrix,
+    ) -> None: ...
+    def selective_scan(
+        self,
+        states: tuple[Any, ...],
+        dt_bias: Any,
+        skip: Any,
+        groups: int,
+        x: _Matrix,
+        dt: _Matrix,
+        a: _Matrix,
+        b: _Matrix,
+        c: _Matrix,
+        out: _Matrix,
+    ) -> None: ...
+    def causal_conv(
+        self,
+        states: tuple[Any, ...],
+        bias: Any,
+        silu: bool,
+        taps: _Matrix,
+        x: _Matrix,
+        out: _Matrix,
+    ) -> None: ...
     def route(
         self,
         bias: Any,

@@ -94,8 +94,9 @@ def accelerate(
 ) -> int:
     """Runs the FFNs inside `model` on Sluice, on the CPU, and returns how many it fused.
 
-    With layers="all", it also takes every other linear layer, and attention. Each module and each
-    parameter stays where it is, and Sluice reads the weights in place.
+    With layers="all", it also takes every other linear layer, attention, and the recurrences of
+    hybrid models. Each module and each parameter stays where it is, and Sluice reads the weights in
+    place.
 
     `quantize` rounds the weights to that GGUF format for good, in each layer whose inputs are a
     multiple of 32, except routers and adapters. They are then read-only. `precision` is as in

@@ -10,17 +10,19 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from . import _calls
+from . import _calls, _recurrences
 from ._classes import stock_class
 from ._references import DTYPES
 
 
 def route_of(module: nn.Module) -> str | None:
-    """How the module's own code reaches attention: "interface", "direct", or not at all."""
+    """How the module's own code reaches attention: "interface", "direct", "recurrent" or None."""
     function = inspect.unwrap(stock_class(module).forward)
     names = getattr(getattr(function, "__code__", None), "co_names", ())
     if "ALL_ATTENTION_FUNCTIONS" in names:
         return "interface"
+    if _recurrences.mixers_of(stock_class(module)):
+        return _recurrences.ROUTE
     return "direct" if "scaled_dot_product_attention" in names else None
 
 

@@ -12,7 +12,7 @@ from torch.nn.modules.module import (
     _global_forward_pre_hooks,
 )
 
-from . import _calls
+from . import _calls, _recurrences
 from ._attention import Interceptor
 from ._calls import Operand
 from ._classes import Holder, describe
@@ -223,7 +223,7 @@ class TransposedLayer(Layer):
 
 
 class Owner(Holder):
-    """A module with FFNs or attention. Its layers share work only in its forward."""
+    """A module with FFNs, attention or a recurrence. Its layers share work only in its forward."""
 
     _sluice_ffns: tuple[Fusion, ...] = ()
     _sluice_attention_route: str | None = None
@@ -241,6 +241,9 @@ class Owner(Holder):
         try:
             if route == "direct" and not trains:
                 with Interceptor():
+                    result = self._sluice_stock.forward(self, *args, **kwargs)
+            elif route == _recurrences.ROUTE and not is_dynamo_compiling():
+                with _recurrences.accelerated(self._sluice_stock):
                     result = self._sluice_stock.forward(self, *args, **kwargs)
             else:
                 result = self._sluice_stock.forward(self, *args, **kwargs)

@@ -8,8 +8,8 @@ from typing import Any
 from torch import nn
 from torch.nn.parameter import is_lazy
 
-from . import _attention, _transformers
-from ._classes import Holder, describe
+from . import _attention, _recurrences, _transformers
+from ._classes import Holder, describe, stock_class
 from ._experts import Experts, is_mixture
 from ._modules import Layer, Owner, at, intact_layers, is_watched
 from ._recognise import Survey, is_linear, is_pretrained
@@ -72,6 +72,8 @@ def _attentions(model: nn.Module) -> Iterator[tuple[str, str | None]]:
     kinds = {id(each.config): type(each) for each in model.modules() if is_pretrained(each)}
     for name, module in model.named_modules():
         route, config = _attention.route_of(module), getattr(module, "config", None)
+        if route == _recurrences.ROUTE:
+            continue
         if route is not None:
             why = (
                 _transformers.why_left(module, kinds.get(id(config)))
@@ -85,6 +87,17 @@ def _attentions(model: nn.Module) -> Iterator[tuple[str, str | None]]:
             "Attention" in type(child).__name__ for child in module.children()
         ):
             yield name, "its forward does not call scaled_dot_product_attention"
+
+
+def _recurrent_layers(model: nn.Module) -> Iterator[tuple[str, str | None]]:
+    """Likewise. In transformers, such a layer is known by its short convolution."""
+    for name, module in model.named_modules():
+        if getattr(module, "_sluice_attention_route", None) == _recurrences.ROUTE:
+            yield name, _recurrences.why_left(module, stock_class(module))
+        elif _attention.route_of(module) == _recurrences.ROUTE:
+            yield name, 'layers="all" takes it'
+        elif isinstance(getattr(module, "conv1d", None), nn.Conv1d) and hasattr(module, "A_log"):
+            yield name, "its forward calls no function that Sluice knows; a newer transformers may"
 
 
 def write(model: nn.Module, survey: Survey) -> str:
@@ -113,8 +126,9 @@ def write(model: nn.Module, survey: Survey) -> str:
         lines[taken, note][_pattern(name)] += 1
         sizes[taken] += sum(weight.numel() for weight in weights if not is_lazy(weight))
 
-    for name, why in _attentions(model):
-        lines[why is None, f"attention: {why}" if why else "attention"][_pattern(name)] += 1
+    for kind, found in ("attention", _attentions(model)), ("recurrence", _recurrent_layers(model)):
+        for name, why in found:
+            lines[why is None, f"{kind}: {why}" if why else kind][_pattern(name)] += 1
 
     total = sum(sizes.values())
     if total == 0:
