@@ -66,6 +66,32 @@ TEST(GgmlPrograms, CompilesAGraphOnceAndAgainIfAParameterChanges) {
   g.Run(result);
 }
 
+// Both gathers come first, so both delta rules start from the state as it was.
+TEST(GgmlPrograms, StoresNoStateBeforeAnotherDeltaRuleHasReadIt) {
+  const auto build = [](Graph& g) {
+    constexpr int64_t kSize = 8, kState = kSize * kSize;
+    ggml_tensor* cache = g.Leaf(GGML_TYPE_F32, kState, 2);
+    const auto gather = [&] { return ggml_get_rows(g, cache, g.Indices({0}, 1)); };
+    const auto delta = [&](ggml_tensor* state) {
+      const auto leaf = [&](int64_t size) { return g.Leaf(GGML_TYPE_F32, size); };
+      ggml_tensor *q = leaf(kSize), *k = leaf(kSize), *v = leaf(kSize), *gate = leaf(1);
+      return ggml_gated_delta_net(g, q, k, v, gate, leaf(1),
+                                  ggml_reshape_2d(g, state, kSize, kSize), 1);
+    };
+    ggml_tensor *early = gather(), *first = delta(gather()), *second = delta(early);
+    ggml_tensor* result = ggml_cont(g, ggml_view_1d(g, early, 0, 0));  // only sets the order
+    for (ggml_tensor* each : {first, second}) {
+      result = ggml_concat(g, result, ggml_view_1d(g, each, kSize, 0), 0);
+    }
+    ggml_tensor* state = ggml_view_1d(g, first, kState, kSize * sizeof(float));
+    return ggml_concat(g, result, ggml_cpy(g, state, ggml_view_1d(g, cache, kState, 0)), 0);
+  };
+  Graph stock(Place::kStock), graph(Place::kCpuBuffer);
+  const Row expected = stock.Run(build(stock));
+  EXPECT_LT(Distance(graph.Run(build(graph)), expected), 1e-5);
+  EXPECT_EQ(graph.left, 0);
+}
+
 TEST(GgmlPrograms, FailsWithAMessageOnARowThatDoesNotExist) {
   Graph g(Place::kMappedFile);
   g.expected_status = GGML_STATUS_FAILED;

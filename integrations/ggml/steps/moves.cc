@@ -123,17 +123,9 @@ int64_t IndexAt(const Strided& indices, bool wide, int64_t i0, int64_t i1 = 0, i
   return wide ? indices.At<int64_t>(i0, i1, i2) : indices.At<int32_t>(i0, i1, i2);
 }
 
-// As the library takes them. One that ggml would refuse becomes one that the library does.
 const int32_t* DenseIndices(Recorder& recorder, const Tensor& given) {
-  auto* dense = recorder.Transient<int32_t>(Transients::kIndices, given.ne[0]);
-  recorder.ForEach(
-      1, given.ne[0], [=, from = Strided(given), wide = given.type != kTypeI32](int64_t) {
-        for (int64_t i = 0; i < from.ne[0]; ++i) {
-          const int64_t index = IndexAt(from, wide, i);
-          dense[i] = index >= 0 && index < INT32_MAX ? static_cast<int32_t>(index) : INT32_MAX;
-        }
-      });
-  return dense;
+  return CopyIndicesTo(recorder.Transient<int32_t>(Transients::kIndices, given.ne[0]), recorder,
+                       given);
 }
 
 bool AcceptsGetRows(const Tensor& node) {
@@ -202,6 +194,17 @@ Tensor* ShrinkSetRows(TinyGraph& graph, const Tensor& real) {
 }
 
 }  // namespace
+
+const int32_t* CopyIndicesTo(int32_t* dense, Recorder& recorder, const Tensor& given) {
+  recorder.ForEach(
+      1, given.ne[0], [=, from = Strided(given), wide = given.type != kTypeI32](int64_t) {
+        for (int64_t i = 0; i < from.ne[0]; ++i) {
+          const int64_t index = IndexAt(from, wide, i);
+          dense[i] = index >= 0 && index < INT32_MAX ? static_cast<int32_t>(index) : INT32_MAX;
+        }
+      });
+  return dense;
+}
 
 const StepKind kCastStep = {2, 0, 0, AcceptsCast, RecordCast, ShrinkCast};
 

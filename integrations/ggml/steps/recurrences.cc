@@ -99,6 +99,11 @@ sluice_matrix DenseRows(const Tensor& t, int64_t cols) {
   return View(RowAt(t, 0), CountOf(t) / cols, cols, cols * static_cast<int64_t>(sizeof(float)));
 }
 
+// A copy of its own, since ggml may reuse their memory before a deferred gather reads them.
+const int32_t* KeepIndices(Recorder& recorder, const Tensor& rows) {
+  return CopyIndicesTo(recorder.Keep(std::vector<int32_t>(rows.ne[0])), recorder, rows);
+}
+
 bool AcceptsDelta(const Tensor& node) {
   const Tensor* const* src = node.src;
   const Tensor &v = *src[kValue], &state = *src[kState];
@@ -163,7 +168,7 @@ bool AcceptsScan(const Tensor& node) {
   const Tensor& x = *src[kX];
   return IsTokenList(x, x) && IsTokenList(*src[kB], x) && IsTokenList(*src[kC], x) &&
          IsDense(*src[kPool]) && IsDense(*src[kDt]) && IsDense(*src[kA]) &&
-         src[kRows]->type == kTypeI32 && ggml_is_contiguous(src[kRows]) && Sizes(node).Fit(node);
+         src[kRows]->type == kTypeI32 && Sizes(node).Fit(node);
 }
 
 int RecordScan(Recorder& recorder, const Site& site) {
@@ -172,7 +177,7 @@ int RecordScan(Recorder& recorder, const Site& site) {
   const Sizes sizes(node);
   const Store store = StoreOf(site, sizes);
   const States states(recorder, DenseRows(*src[kPool], sizes.state),
-                      static_cast<const int32_t*>(src[kRows]->data), sizes.sequences, store);
+                      KeepIndices(recorder, *src[kRows]), sizes.sequences, store);
   recorder.context.SelectiveScan(states.get(), TokenList(sizes.values),
                                  DenseRows(*src[kDt], sizes.values.ne[1]),
                                  DenseRows(*src[kA], src[kA]->ne[0]), TokenList(*src[kB]),
@@ -213,10 +218,7 @@ bool DeferGatherOfStates(Recorder& recorder, const Site& site) {
       !IsUntouched(site, user.index, table)) {
     return false;
   }
-  // ggml may reuse the memory of the indices before then.
-  int32_t* sources = recorder.Keep(std::vector<int32_t>(rows.ne[0]));
-  recorder.ForEach(rows.ne[0], 1,
-                   [=, from = Strided(rows)](int64_t i) { sources[i] = from.At<int32_t>(i); });
+  const int32_t* sources = KeepIndices(recorder, rows);
   recorder.instead[&node] = [&recorder, &table, user, sources] {
     RecordDeltaFrom(recorder, user, DenseRows(table, table.ne[0]), sources);
   };

@@ -48,6 +48,14 @@ bool IsUntouched(const Site& site, int end, const Tensor& cache) {
   for (int i = site.index + 1; i < end; ++i) {
     const Tensor& node = *site.graph.nodes[i];
     if (IsView(node) || !NeedsCompute(node)) continue;
+    // A delta rule may read the cache in place of an earlier gather.
+    const auto is_gathered = [&](const Tensor* t) {
+      return t != nullptr && OpOf(StorageOf(*t)) == Op::kGetRows && is_cache(StorageOf(*t).src[0]);
+    };
+    if (OpOf(node) == Op::kDeltaNet &&
+        std::any_of(std::begin(node.src), std::end(node.src), is_gathered)) {
+      return false;
+    }
     const bool touches =
         is_cache(&node) || std::any_of(std::begin(node.src), std::end(node.src), is_cache);
     if (touches && !IsUnread({site.graph, i, site.limit})) return false;

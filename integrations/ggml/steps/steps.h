@@ -56,6 +56,10 @@ extern const StepKind kHadamardStep;
 // or 0.
 int RecordResidualNorm(Recorder& recorder, const Site& site);
 
+// Records a copy of a list of rows, as the library takes them, and returns `dense`. One that ggml
+// would refuse becomes one that the library does.
+const int32_t* CopyIndicesTo(int32_t* dense, Recorder& recorder, const Tensor& given);
+
 // Records a CONCAT together with the convolution and the store that read it, if it can.
 bool RecordJoinedConvolution(Recorder& recorder, const Site& site);
 

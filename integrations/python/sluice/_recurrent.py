@@ -19,7 +19,8 @@ class States:
     Sequence i ends in rows[i], by default i. It starts from sources[i], by default that same row,
     or from zeros if that is -1. With `initial`, the sources are rows of that. With `starts`, the
     tokens are one list, in which sequence i runs from starts[i] to starts[i + 1]. The state j
-    tokens before the end goes to rows[i] + j * snapshot_rows, for each j < snapshots.
+    tokens before the end goes to rows[i] + j * snapshot_rows, for each j < snapshots. A sequence
+    with no tokens writes nothing.
     """
 
     pool: AnyArray
@@ -63,13 +64,14 @@ class _Call:
             given = np.zeros((batch, *shape), np.float32)
         states = given if isinstance(given, States) else States(given)
         pool = self._pool = _arrays.checked("the pool of states", states.pool)
+        is_negated = getattr(states.pool, "is_neg", bool)()
         if tuple(pool.shape[1:]) != shape or pool.itemsize != 4:
             raise ValueError(
                 f"the pool of states is {tuple(pool.shape)} in {pool.dtype}; expected float32, "
                 f"with rows of shape {shape}"
             )
         flags = pool.flags if isinstance(pool, np.ndarray) else None
-        if not (flags.carray if flags else pool.is_contiguous()):
+        if is_negated or not (flags.carray if flags else pool.is_contiguous()):
             raise ValueError(
                 "the pool of states is updated in place; expected it contiguous and writable"
             )
@@ -83,9 +85,11 @@ class _Call:
         sources = _numbers.shaped("sources", states.sources, np.int32, (batch,))
         initial = states.initial
         if initial is not None:
-            initial = _floats("initial", initial, 1, (len(initial), *shape))
+            initial = _floats(
+                "initial", initial, 1, (*_arrays.checked("initial", initial).shape[:1], *shape)
+            )
         starts, sources, rows = (
-            None if each is None else np.require(each, requirements="CA")
+            None if each is None else np.require(each, requirements=["C", "A"])
             for each in (starts, sources, rows)
         )
         return (

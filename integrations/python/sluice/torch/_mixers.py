@@ -87,6 +87,8 @@ def _scan_step(
 ) -> Any:
     if D is None or dt_bias is None or z is not None or not dt_softplus:
         return None
+    if (dt.ndim, A.ndim, D.ndim, dt_bias.ndim) != (3, 3, 2, 2):
+        return None
     # Each head's one value comes expanded to all its rows.
     rows = dt[0], A[..., 0], A[:, 0], D, dt_bias
     if any(each.shape[1] > 1 and each.stride(1) != 0 for each in rows):

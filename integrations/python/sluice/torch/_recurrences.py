@@ -47,12 +47,11 @@ def _names_in(found: Any) -> tuple[str, ...]:
     return getattr(getattr(inspect.unwrap(function), "__code__", None), "co_names", ())
 
 
-def _scope_of(kind: type[nn.Module]) -> dict[str, Any]:
+def _scope_of(kind: Any) -> dict[str, Any]:
     return getattr(inspect.unwrap(kind.forward), "__globals__", {})
 
 
-@cache
-def mixers_of(kind: type[nn.Module]) -> frozenset[str]:
+def mixers_of(kind: Any) -> frozenset[str]:
     """Those that its forward calls, itself or through one other function of its file."""
     scope, names = _scope_of(kind), _names_in(kind.forward)
     reached = {*names, *(inner for name in names for inner in _names_in(scope.get(name)))}
@@ -72,7 +71,7 @@ def _why_left(arguments: tuple[Any, ...]) -> str | None:
         return "it is being traced"
     if not all(type(t) in _calls.PLAIN and t.is_cpu and t.dtype in DTYPES for t in tensors):
         return "its tensors are not dense floats of 16 or 32 bits on the CPU"
-    return None
+    return "it has no tokens" if any(each.numel() == 0 for each in tensors) else None
 
 
 def _agrees(name: str, theirs: Callable[..., Any]) -> bool:
@@ -105,18 +104,19 @@ def _wrapped(name: str, theirs: Callable[..., Any]) -> Callable[..., Any]:
             return theirs(*args, **kwargs)
         # Other keywords are the model's own, such as position_ids, which neither version reads.
         why = _why_left((*args, *(value for key, value in kwargs.items() if key in known)))
-        result = None if why else ours(*args, **kwargs)
+        result = None if why or len(args) > positional else ours(*args, **kwargs)
         if result is None:
             _log_once(why or f"Sluice lacks this form of {name}")
         return theirs(*args, **kwargs) if result is None else result
 
     known = inspect.signature(ours).parameters
+    positional = sum(each.kind is each.POSITIONAL_OR_KEYWORD for each in known.values())
     vars(mixer)["_sluice_wraps"] = theirs
     return mixer
 
 
 @cache
-def install(kind: type[nn.Module]) -> str | None:
+def install(kind: Any) -> str | None:
     """Wraps the functions of that class. Returns why some are left, if they are."""
     scope, left = _scope_of(kind), []
     with _lock:
@@ -137,7 +137,7 @@ def install(kind: type[nn.Module]) -> str | None:
     return why
 
 
-def why_left(module: nn.Module, kind: type[nn.Module]) -> str | None:
+def why_left(module: nn.Module, kind: Any) -> str | None:
     has_only_conv = all("conv1d" in name for name in mixers_of(kind))
     if has_only_conv and hasattr(module, "A_log"):
         return "Sluice takes its convolution, but not its scan"
@@ -145,7 +145,7 @@ def why_left(module: nn.Module, kind: type[nn.Module]) -> str | None:
 
 
 @contextmanager
-def accelerated(kind: type[nn.Module]) -> Iterator[None]:
+def accelerated(kind: Any) -> Iterator[None]:
     install(kind)
     outer, _current.is_accelerated = _current.is_accelerated, True
     try:
