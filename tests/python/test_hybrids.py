@@ -33,6 +33,20 @@ EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 
 FAMILIES = {
     "qwen3_5_text": DELTA,
     "qwen3_next": DELTA | EXPERTS,
+    "kimi_linear": EXPERTS
+    | {
+        "layer_types": ["linear_attention", "full_attention"],
+        "num_key_value_heads": 4,
+        "linear_head_dim": 16,
+        "linear_num_heads": 4,
+        "kv_lora_rank": 16,
+        "qk_rope_head_dim": 8,
+        "qk_nope_head_dim": 8,
+        "v_head_dim": 16,
+        "pad_token_id": 0,
+        "bos_token_id": 1,
+        "eos_token_id": 2,
+    },
     "granitemoehybrid": MAMBA | {"layer_types": ["mamba", "attention"], "num_local_experts": 2},
     "bamba": MAMBA | {"attn_layer_indices": [1], "mamba_n_groups": 2},
     "nemotron_h": {

@@ -55,7 +55,7 @@ def mixers_of(kind: Any) -> frozenset[str]:
     """Those that its forward calls, itself or through one other function of its file."""
     scope, names = _scope_of(kind), _names_in(kind.forward)
     reached = {*names, *(inner for name in names for inner in _names_in(scope.get(name)))}
-    return frozenset(name for name in reached & MIXERS.keys() if name in scope)
+    return frozenset(name for name in reached & MIXERS.keys() if callable(scope.get(name)))
 
 
 @cache
