@@ -8,6 +8,8 @@
 
 namespace sluice::ggml {
 
+inline int64_t CountOf(const Tensor& t) { return t.ne[0] * RowCount(t); }
+
 // Whether the operation only reinterprets memory, and computes nothing.
 inline bool IsView(const Tensor& op) {
   return OpOf(op) == Op::kNone || OpOf(op) == Op::kView || OpOf(op) == Op::kReshape ||
@@ -53,7 +55,7 @@ inline bool IsObserved(const Graph& graph) { return graph.size == 0 && UidOf(gra
 
 // A graph may hold branches that this run does not take.
 inline bool NeedsCompute(const Tensor& op) {
-  return (op.flags & node_flags.compute) == node_flags.compute && op.ne[0] * RowCount(op) != 0;
+  return (op.flags & node_flags.compute) == node_flags.compute && CountOf(op) != 0;
 }
 
 }  // namespace sluice::ggml

@@ -94,19 +94,15 @@ std::optional<Store> MatchStore(const Tensor& node, const Tensor& joined) {
   return std::nullopt;
 }
 
-// The next node, if it is `op` of `last`, and is all that reads that.
-const Tensor* Follower(const Site& site, int last, Op op) {
-  const Tensor& before = *site.graph.nodes[last];
-  if (last + 1 >= site.limit || !site.IsPrivate(before)) return nullptr;
-  const Tensor& node = *site.graph.nodes[last + 1];
-  const bool follows = OpOf(node) == op && node.src[0] == &before && NeedsCompute(node);
-  return follows && ggml_is_contiguous(&node) ? &node : nullptr;
+const Tensor* DenseFollower(const Site& site, int last, Op op) {
+  const Tensor* node = site.Follower(last, op);
+  return node != nullptr && ggml_is_contiguous(node) ? node : nullptr;
 }
 
 // Takes the bias and SiLU after the node at `last`, and moves that on.
 sluice_conv_options TakeEpilogue(const Site& site, int& last) {
   auto options = Defaults<sluice_conv_options>();
-  if (const Tensor* add = Follower(site, last, Op::kAdd)) {
+  if (const Tensor* add = DenseFollower(site, last, Op::kAdd)) {
     const Tensor& bias = *add->src[1];
     if (!IsWholeWeight(StorageOf(bias)) || bias.ne[0] != add->ne[0] || RowCount(bias) != 1) {
       return options;
@@ -114,7 +110,7 @@ sluice_conv_options TakeEpilogue(const Site& site, int& last) {
     options.bias = RowAt(bias, 0);
     ++last;
   }
-  const Tensor* unary = Follower(site, last, Op::kUnary);
+  const Tensor* unary = DenseFollower(site, last, Op::kUnary);
   const std::optional<Gating> gating = unary != nullptr ? GatingOfUnary(*unary) : std::nullopt;
   if (gating && gating->activation == SLUICE_SILU) {
     options.silu = 1;

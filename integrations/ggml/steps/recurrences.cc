@@ -13,7 +13,6 @@ namespace {
 enum DeltaSource : uint8_t { kQuery, kKey, kValue, kGate, kBeta, kState, kDeltaSources };
 enum ScanSource : uint8_t { kPool, kX, kDt, kA, kB, kC, kRows, kScanSources };
 
-int64_t CountOf(const Tensor& t) { return t.ne[0] * RowCount(t); }
 bool IsDense(const Tensor& t) { return t.type == SLUICE_F32 && ggml_is_contiguous(&t); }
 
 // Whether [size, heads, tokens, sequences] is one list of tokens, as long as that of `values`.

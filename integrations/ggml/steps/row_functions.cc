@@ -34,15 +34,13 @@ void RecordNormOf(Recorder& recorder, const Tensor& norm, const sluice_matrix& x
 
 // If the node after `last` applies `op` to it and to a vector, takes that node. Returns the vector.
 const float* TakeVector(const Site& site, int& last, Op op) {
-  if (last + 1 >= site.limit) return nullptr;
-  const Tensor &before = *site.graph.nodes[last], &node = *site.graph.nodes[last + 1];
-  if (OpOf(node) != op || node.src[0] != &before || !NeedsCompute(node) || !IsEven(node) ||
-      !site.IsPrivate(before) || node.src[1]->ne[0] != node.ne[0] || RowCount(*node.src[1]) != 1 ||
-      &StorageOf(*node.src[1]) == &StorageOf(before)) {
+  const Tensor* node = site.Follower(last, op);
+  if (node == nullptr || !IsEven(*node) || node->src[1]->ne[0] != node->ne[0] ||
+      RowCount(*node->src[1]) != 1 || &StorageOf(*node->src[1]) == &StorageOf(*node->src[0])) {
     return nullptr;
   }
   ++last;
-  return RowAt(*node.src[1], 0);
+  return RowAt(*node->src[1], 0);
 }
 
 // Records the norm at `index` with the weight and bias after it. Returns the last node that it

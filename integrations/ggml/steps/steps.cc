@@ -10,6 +10,13 @@ bool Site::IsPrivate(const Tensor& t) const {
   return t.view_src == nullptr && (t.flags & node_flags.output) == 0 && UseCount(graph, t) == 1;
 }
 
+const Tensor* Site::Follower(int last, Op op) const {
+  if (last + 1 >= limit) return nullptr;
+  const Tensor *before = graph.nodes[last], *next = graph.nodes[last + 1];
+  const bool follows = OpOf(*next) == op && next->src[0] == before && NeedsCompute(*next);
+  return follows && IsPrivate(*before) ? next : nullptr;
+}
+
 const StepKind* KindOfStep(const Tensor& node) {
   const Op op = OpOf(node);
   if (op == Op::kRope) return &kRopeStep;

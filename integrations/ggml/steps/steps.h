@@ -19,6 +19,9 @@ struct Site {
   // place can be read by another name.
   bool IsPrivate(const Tensor& t) const;
 
+  // The node after `last`, if it is `op` of that one, and is all that reads it. Otherwise null.
+  const Tensor* Follower(int last, Op op) const;
+
   const Graph& graph;
   int index;
   int limit;  // nodes from here on may not be fused

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "integrations/ggml/graph/nodes.h"
 #include "integrations/ggml/host/cpu.h"
 #include "integrations/ggml/library.h"
 #include "integrations/ggml/run/gates.h"
@@ -18,8 +19,6 @@ constexpr size_t kArenaBytes = 4 * kSmallArenaBytes;
 
 // Relative to the result's norm. ggml looks GELU up in f16, and on Arm it also sums in f16.
 constexpr double kTolerance = 0.01;
-
-size_t CountOf(const Tensor& t) { return t.ne[0] * RowCount(t); }
 
 bool IsClose(const std::vector<float>& ours, const std::vector<float>& stock) {
   double error = 0, norm = 0;
@@ -117,7 +116,7 @@ Tensor* TinyGraph::View(Tensor* of, Shape shape, std::array<size_t, 3> strides, 
 }
 
 std::vector<float> TinyGraph::ValuesOf(const Tensor& t) {
-  const auto count = static_cast<int64_t>(CountOf(t));
+  const auto count = CountOf(t);
   std::vector<float> values(count);
   if (t.type == kTypeI32) {
     std::copy_n(static_cast<const int32_t*>(t.data), count, values.begin());
