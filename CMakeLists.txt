@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(sluice VERSION 0.1.0 DESCRIPTION "Activation and feed-forward kernels for LLM inference"
         LANGUAGES C CXX)
 
+include(cmake/compilers.cmake)
 include(GNUInstallDirs)
 
 if(PROJECT_IS_TOP_LEVEL)
@@ -13,13 +14,19 @@ if(PROJECT_IS_TOP_LEVEL)
 endif()
 option(SLUICE_BUILD_BENCHMARKS "Build the benchmarks (needs Google Benchmark)" OFF)
 option(SLUICE_BUILD_EXAMPLES "Build the examples, the demo and the sweep" OFF)
-option(SLUICE_BUILD_GGML_BACKEND "On Linux, build libggml-sluice for llama.cpp" ${PROJECT_IS_TOP_LEVEL})
+option(SLUICE_BUILD_GGML_BACKEND "On Linux and Windows, build the backend for llama.cpp" ${PROJECT_IS_TOP_LEVEL})
 option(SLUICE_BUILD_PYTHON "Build and install the Python module instead of the library" OFF)
 option(SLUICE_TEST_EMULATOR "Also run the tests on the CUDA sources, emulated on an x86-64 CPU" OFF)
 option(SLUICE_TEST_NEWER_DOTS "For tests only: sse2 emulates the VNNI and bf16 kernels" OFF)
 set(SLUICE_CUDA AUTO CACHE STRING "Build the CUDA backend: ON, OFF, or AUTO for if there is nvcc")
 set(SLUICE_SANITIZERS "" CACHE STRING "What to pass to -fsanitize=, such as address,undefined")
 set(SLUICE_TARGETS "" CACHE STRING "Highway targets to build, such as sse2;avx2, all or native")
+
+string(REGEX MATCH "^(x86_64|AMD64)$" SLUICE_X86_64 "${CMAKE_SYSTEM_PROCESSOR}")
+# Windows looks for a program's DLLs beside it.
+if(WIN32 AND PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+endif()
 
 include(cmake/build_policy.cmake)
 include(third_party/highway.cmake)
@@ -32,6 +39,7 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 add_library(sluice_core OBJECT
   backend/buffer.cc
   backend/matrix.cc
+  backend/system.cc
   cpu/attention.cc
   cpu/attention_tasks.cc
   cpu/convert.cc
@@ -138,6 +146,9 @@ endforeach()
 if(BUILD_SHARED_LIBS AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
   # Hidden visibility does not reach the standard library's templates, nor a static Highway.
   target_link_options(sluice PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map")
+elseif(BUILD_SHARED_LIBS AND WIN32)
+  # So that a program from another compiler needs none of this one's DLLs but OpenMP's.
+  target_link_options(sluice PRIVATE -static)
 endif()
 
 include(cmake/install.cmake)
@@ -148,7 +159,7 @@ else()
   sluice_install_library()
 endif()
 
-if(SLUICE_BUILD_GGML_BACKEND AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
+if(SLUICE_BUILD_GGML_BACKEND AND CMAKE_SYSTEM_NAME MATCHES "^(Linux|Windows)$")
   add_subdirectory(integrations/ggml)
 endif()
 

@@ -1,16 +1,12 @@
 #include "backend/buffer.h"
 
-#ifdef __linux__
-#include <sys/mman.h>
-#endif
-
 #include "backend/failure.h"
+#include "backend/system.h"
 
 namespace sluice {
 namespace {
 
 constexpr size_t kCacheLine = 64;
-constexpr size_t kHugePage = size_t{2} << 20;
 
 }  // namespace
 
@@ -23,10 +19,8 @@ void Buffer::Reserve(size_t bytes, const char* purpose) {
   }
   data_ = {static_cast<std::byte*>(memory), Free{alignment}};
   size_ = bytes;
-#ifdef MADV_HUGEPAGE
-  // Only a hint. The last, partial huge page is left out, so that no memory is wasted.
-  if (bytes >= kHugePage) madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
-#endif
+  // The last, partial huge page is left out, so that no memory is wasted.
+  if (bytes >= kHugePage) AdviseHugePages(memory, bytes / kHugePage * kHugePage);
 }
 
 Matrix Buffer::Hold(size_t rows, size_t cols, sluice_dtype dtype) {

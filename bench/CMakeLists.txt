@@ -1,18 +1,22 @@
-include(${PROJECT_SOURCE_DIR}/third_party/benchmark.cmake)
 include(${PROJECT_SOURCE_DIR}/third_party/peers.cmake)
 
 add_library(sluice_yardsticks STATIC contexts.cc limits.cc yardsticks.cc)
 target_link_libraries(sluice_yardsticks PUBLIC
-  sluice_support sluice::sluice sluice_highway benchmark::benchmark OpenMP::OpenMP_CXX)
+  sluice_support sluice::sluice sluice_highway OpenMP::OpenMP_CXX)
 sluice_own_target(sluice_yardsticks)
 
+add_executable(sluice_bench_ffn ffn/ggml.cc ffn/main.cc ffn/onednn.cc ffn/results.cc ffn/sluice.cc)
+sluice_own_target(sluice_bench_ffn)
+target_link_libraries(sluice_bench_ffn PRIVATE sluice_yardsticks sluice_peers)
+if(WIN32)
+  return()  # the rest need POSIX
+endif()
+
+include(${PROJECT_SOURCE_DIR}/third_party/benchmark.cmake)
 add_executable(sluice_bench
   activations.cc contest.cc main.cc onednn.cc report.cc tiny.cc vector_math.cc)
-add_executable(sluice_bench_ffn ffn/ggml.cc ffn/main.cc ffn/onednn.cc ffn/results.cc ffn/sluice.cc)
-foreach(target IN ITEMS sluice_bench sluice_bench_ffn)
-  sluice_own_target(${target})
-  target_link_libraries(${target} PRIVATE sluice_yardsticks sluice_peers)
-endforeach()
+sluice_own_target(sluice_bench)
+target_link_libraries(sluice_bench PRIVATE sluice_yardsticks sluice_peers benchmark::benchmark)
 
 add_executable(sluice_bench_attention attention/ggml.cc attention/main.cc attention/problem.cc)
 sluice_own_target(sluice_bench_attention)

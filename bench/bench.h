@@ -3,8 +3,6 @@
 #ifndef SLUICE_BENCH_BENCH_H_
 #define SLUICE_BENCH_BENCH_H_
 
-#include <benchmark/benchmark.h>
-
 #include <functional>
 #include <map>
 #include <string>

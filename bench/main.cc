@@ -2,6 +2,8 @@
 #include <string>
 #include <vector>
 
+#include <benchmark/benchmark.h>
+
 #include "bench/bench.h"
 #include "bench/limits.h"
 #include "bench/report.h"

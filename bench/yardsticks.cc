@@ -23,7 +23,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 using D = hn::ScalableTag<float>;
 using V = hn::Vec<D>;
 
-void Keep(V v) { benchmark::DoNotOptimize(hn::ReduceSum(D(), v)); }
+void Keep(V v) { hwy::PreventElision(hn::ReduceSum(D(), v)); }
 
 // Keeps the compiler from working the chains out, or from merging them.
 V Opaque(float value) {
@@ -62,7 +62,7 @@ HWY_INLINE double RunDots(size_t rounds, Chain... chain) {
   if constexpr (Instruction::kKind == cpu::DotKind::kMaddubs) return 0;
   const kernels::Words bytes = hn::BitCast(kernels::DWords(), OpaqueBits(3));
   for (size_t i = 0; i < rounds; ++i) ((chain = Instruction::Add(chain, bytes, bytes)), ...);
-  (benchmark::DoNotOptimize(hn::ReduceSum(kernels::DBits(), chain)), ...);
+  (hwy::PreventElision(hn::ReduceSum(kernels::DBits(), chain)), ...);
   return 8.0 * static_cast<double>(rounds * sizeof...(chain) * hn::Lanes(kernels::DF()));
 }
 

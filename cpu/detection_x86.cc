@@ -5,23 +5,16 @@
 #include <hwy/detect_targets.h>
 #include <hwy/x86_cpuid.h>
 
+#include "cpu/cpuid.h"
 #include "cpu/detection.h"
 
 namespace sluice::cpu {
 namespace {
 
-struct Leaf {
-  // All zeros if the CPU has no such leaf.
-  explicit Leaf(unsigned leaf, unsigned subleaf = 0) {
-    __get_cpuid_count(leaf, subleaf, &eax, &ebx, &ecx, &edx);
-  }
-  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-};
-
 bool All(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
 
 // XCR0: the registers that the system saves.
-unsigned SavedRegisters(const Leaf& basic) {
+unsigned SavedRegisters(const CpuidLeaf& basic) {
   unsigned low = 0, high = 0;
   if (All(basic.ecx, bit_OSXSAVE)) asm volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
   return low;
@@ -32,7 +25,7 @@ unsigned SavedRegisters(const Leaf& basic) {
 int64_t DetectTargets() {
   constexpr unsigned kYmm = 0x06, kZmm = 0xE0;
   constexpr unsigned kAvx512Bf16 = 1U << 5, kAvx512Fp16 = 1U << 23, kAvx10 = 1U << 19;
-  const Leaf basic(1), extended(0x80000001), more(7), yet_more(7, 1);
+  const CpuidLeaf basic(1), extended(0x80000001), more(7), yet_more(7, 1);
   const unsigned saved = SavedRegisters(basic);
 
   const bool ssse3 = All(basic.ecx, bit_SSE3 | bit_SSSE3);
@@ -47,7 +40,7 @@ int64_t DetectTargets() {
                                 bit_VAES | bit_AVX512VPOPCNTDQ | bit_AVX512BITALG | bit_GFNI);
   const bool bf16 = dl && All(yet_more.eax, kAvx512Bf16);
   const bool spr = bf16 && All(more.edx, kAvx512Fp16);
-  const bool avx10_2 = spr && All(yet_more.edx, kAvx10) && (Leaf(0x24).ebx & 0xFF) >= 2;
+  const bool avx10_2 = spr && All(yet_more.edx, kAvx10) && (CpuidLeaf(0x24).ebx & 0xFF) >= 2;
 
   return HWY_SSE2 | (ssse3 ? HWY_SSSE3 : 0) | (sse4 ? HWY_SSE4 : 0) | (avx2 ? HWY_AVX2 : 0) |
          (avx3 ? HWY_AVX3 : 0) | (dl ? HWY_AVX3_DL : 0) |

@@ -2,10 +2,9 @@
 
 #include <hwy/detect_targets.h>
 
+#include "backend/system.h"
 #if HWY_ARCH_X86
-#include <cpuid.h>
-#elif HWY_ARCH_ARM_A64 && HWY_OS_LINUX
-#include <sys/auxv.h>
+#include "cpu/cpuid.h"
 #endif
 
 namespace sluice::cpu {
@@ -15,32 +14,16 @@ const char* DotExtensionSuffix(int64_t target) {
   return target == HWY_NEON && HWY_ARCH_ARM_A64 ? "_dot" : "";
 }
 
-#if HWY_ARCH_X86
-
-// Highway has checked that the system saves the target's registers, and these add none.
-static bool CpuHasExtension(int64_t target) {
-  const bool avx2 = target == HWY_AVX2;
-  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-  __get_cpuid_count(7, avx2 ? 1 : 0, &eax, &ebx, &ecx, &edx);
-  return (avx2 ? eax & bit_AVXVNNI : ecx & bit_AVX512VNNI) != 0;
-}
-
-#else
-
-static bool CpuHasExtension(int64_t /*target*/) {
-#if defined(__ARM_FEATURE_DOTPROD)  // as on every Apple CPU
-  return true;
-#elif HWY_ARCH_ARM_A64 && HWY_OS_LINUX
-  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
-#else
-  return false;
-#endif
-}
-
-#endif
-
 bool HasDotExtension(int64_t target) {
-  return *DotExtensionSuffix(target) != '\0' && CpuHasExtension(target);
+  if (*DotExtensionSuffix(target) == '\0') return false;
+#if HWY_ARCH_X86
+  // Highway has checked that the system saves the target's registers, and these add none.
+  constexpr int kAvxVnni = 4, kAvx512Vnni = 11;
+  return target == HWY_AVX2 ? hwy::x86::IsBitSet(CpuidLeaf(7, 1).eax, kAvxVnni)
+                            : hwy::x86::IsBitSet(CpuidLeaf(7).ecx, kAvx512Vnni);
+#else
+  return HasArmDotProduct();
+#endif
 }
 
 }  // namespace sluice::cpu

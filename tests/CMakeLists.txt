@@ -29,6 +29,9 @@ add_library(sluice_suite OBJECT
   steps_test.cc
   subnormal_test.cc
   support_test.cc)
+if(NOT WIN32)
+  target_sources(sluice_suite PRIVATE cgroup_test.cc fork_test.cc)
+endif()
 sluice_own_target(sluice_suite)
 # GoogleTest's headers take longer to compile than most of these files.
 set_target_properties(sluice_suite PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 5)
@@ -47,9 +50,12 @@ function(sluice_test name)
   add_test(NAME ${name} COMMAND ${name})
 endfunction()
 
-# No test can give itself a cgroup, so that one function is tested on a made-up file tree.
 sluice_test(sluice_test $<TARGET_OBJECTS:sluice_suite> ${PROJECT_SOURCE_DIR}/cpu/threads/cgroup.cc)
 sluice_test(sluice_memory_test memory/allocations.cc memory/scratch_test.cc memory/weights_test.cc)
+if(WIN32)  # where a program's operator new does not replace a DLL's
+  target_sources(sluice_memory_test PRIVATE ${SLUICE_CPU_OBJECTS} ${PROJECT_SOURCE_DIR}/cuda/absent.cc)
+  target_link_libraries(sluice_memory_test PRIVATE sluice_highway)
+endif()
 if(SLUICE_SANITIZERS)
   target_compile_definitions(sluice_memory_test PRIVATE SLUICE_SANITIZED)
 endif()
@@ -65,7 +71,7 @@ target_link_libraries(sluice_sharing_test PRIVATE
 add_test(NAME sluice_sharing_test COMMAND sluice_sharing_test)
 
 # This one tells Highway which CPU to detect, so it must share the library's copy of Highway.
-if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+if(SLUICE_X86_64)
   add_executable(sluice_target_test
     target_test.cc ${SLUICE_CPU_OBJECTS} ${PROJECT_SOURCE_DIR}/cuda/absent.cc)
   sluice_own_target(sluice_target_test)

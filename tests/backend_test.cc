@@ -4,11 +4,8 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <filesystem>
-#include <fstream>
 #include <string>
 
-#include "cpu/threads/cgroup.h"
 #include "tests/fixture.h"
 
 namespace sluice::test {
@@ -29,7 +26,7 @@ sluice_status Create(const char* backend, int32_t threads = 0, int32_t offload_m
 
 class ChoiceFixture : public OnEveryBackend {
  protected:
-  void TearDown() override { unsetenv("SLUICE_BACKEND"); }
+  void TearDown() override { SetVariable("SLUICE_BACKEND", nullptr); }
 };
 
 SLUICE_SUITE_OF(Choice, ChoiceFixture);
@@ -44,13 +41,13 @@ TEST_P(Choice, IgnoresLetterCase) {
 TEST_P(Choice, TakesItsDefaultFromTheEnvironment) {
   const std::vector<std::string> usable = Backends();
   const std::string best_cpu = *std::find_if_not(usable.begin(), usable.end(), IsGpu);
-  setenv("SLUICE_BACKEND", backend().c_str(), 1);
+  SetVariable("SLUICE_BACKEND", backend().c_str());
   EXPECT_EQ(Context().backend(), backend());
   EXPECT_EQ(Context("cpu").backend(), best_cpu);
   EXPECT_EQ(Context("Auto").backend(), best_cpu);
-  setenv("SLUICE_BACKEND", "", 1);
+  SetVariable("SLUICE_BACKEND", "");
   EXPECT_EQ(Context().backend(), best_cpu);
-  setenv("SLUICE_BACKEND", "%s%n", 1);
+  SetVariable("SLUICE_BACKEND", "%s%n");
   EXPECT_TRUE(Refused(Create(nullptr), "SLUICE_BACKEND \"%s%n\" is unknown"));
 }
 
@@ -107,45 +104,6 @@ TEST_P(Threads, FollowOpenMpsSetting) {
   omp_set_num_threads(1);
   EXPECT_EQ(Context(backend()).threads(), 1);
   omp_set_num_threads(before);
-}
-
-// A file tree as Linux shows it.
-class FakeRoot {
- public:
-  FakeRoot() { EXPECT_NE(mkdtemp(path_.data()), nullptr); }
-  ~FakeRoot() { std::filesystem::remove_all(path_); }
-
-  void Write(const std::string& file, const std::string& text) const {
-    std::filesystem::create_directories(std::filesystem::path(path_ + file).parent_path());
-    std::ofstream(path_ + file) << text;
-  }
-  int32_t ThreadsOf(int32_t cores) const { return cpu::WithinCgroupQuota(cores, path_); }
-
- private:
-  std::string path_ = testing::TempDir() + "sluice-XXXXXX";
-};
-
-TEST_P(Threads, FollowTheTightestCgroupV2Quota) {
-  const FakeRoot root;
-  EXPECT_EQ(root.ThreadsOf(64), 64);
-  root.Write("/proc/self/cgroup", "0::/pod/app\n");
-  root.Write("/sys/fs/cgroup/pod/app/cpu.max", "max 100000\n");
-  EXPECT_EQ(root.ThreadsOf(64), 64);
-  root.Write("/sys/fs/cgroup/pod/cpu.max", "200000 100000\n");
-  EXPECT_EQ(root.ThreadsOf(64), 2);
-  EXPECT_EQ(root.ThreadsOf(1), 1);
-  root.Write("/sys/fs/cgroup/pod/app/cpu.max", "50000 100000\n");
-  EXPECT_EQ(root.ThreadsOf(64), 1);
-}
-
-TEST_P(Threads, FollowACgroupV1QuotaMountedAtTheTop) {
-  const FakeRoot root;
-  root.Write("/proc/self/cgroup", "5:cpuset:/\n4:cpu,cpuacct:/docker/4f2a\n");
-  root.Write("/sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
-  root.Write("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1\n");
-  EXPECT_EQ(root.ThreadsOf(64), 64);
-  root.Write("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "250000\n");
-  EXPECT_EQ(root.ThreadsOf(64), 3);
 }
 
 }  // namespace

@@ -1,127 +1,18 @@
 // The library as a guest in another program's process.
 
 #include <omp.h>
-#include <sys/mman.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <cfenv>
 #include <cfloat>
-#include <csignal>
-#include <filesystem>
 #include <functional>
-#include <iterator>
-#include <set>
 #include <thread>
 
-#ifdef __x86_64__
-#include <xmmintrin.h>
-#endif
-
-#include "tests/layer_fixture.h"
+#include "tests/flush_to_zero.h"
+#include "tests/host_fixture.h"
 
 namespace sluice::test {
 namespace {
-
-ptrdiff_t ThreadsInProcess() {
-  return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
-}
-
-// How many threads call() starts and leaves running. Threads that end meanwhile hide none.
-int ThreadsStartedBy(const std::function<void()>& call) {
-  using Tasks = std::filesystem::directory_iterator;
-  const std::set<std::filesystem::path> before(Tasks("/proc/self/task"), Tasks{});
-  call();
-  int started = 0;
-  for (const auto& task : Tasks("/proc/self/task")) started += before.count(task) == 0;
-  return started;
-}
-
-// Runs check() in a forked child, and fails if an expectation fails there or the child hangs.
-void InForkedChild(const std::function<void()>& check) {
-  std::fflush(stdout);
-  const pid_t child = fork();
-  if (child == 0) {
-    alarm(60);
-    check();
-    std::fflush(stdout);
-    _exit(testing::Test::HasFailure() ? 1 : 0);
-  }
-  int status = -1;
-  ASSERT_EQ(waitpid(child, &status, 0), child);
-  EXPECT_EQ(status, 0);
-}
-
-// While this exists, another thread is in the middle of a call on a default context. One page of
-// that call's input is unreadable, and the handler of the fault waits for the destructor.
-class PausedCall {
- public:
-  explicit PausedCall(const std::string& backend) {
-    paused_ = released_ = false;
-    struct sigaction pause = {};
-    pause.sa_handler = [](int /*signal*/) {
-      paused_ = true;
-      while (!released_) usleep(100);
-    };
-    sigaction(SIGSEGV, &pause, &old_handler_);
-    Protect(PROT_NONE);
-    thread_ = std::thread([this, backend] { Context(backend).Activate(SLUICE_TANH, x_, x_); });
-    while (!paused_) std::this_thread::yield();
-  }
-
-  ~PausedCall() {
-    Protect(PROT_READ | PROT_WRITE);
-    released_ = true;
-    thread_.join();
-    sigaction(SIGSEGV, &old_handler_, nullptr);
-  }
-
- private:
-  void Protect(int access) const {
-    const size_t page = sysconf(_SC_PAGESIZE);
-    uint8_t* middle = x_.Row(x_.rows() / 2);
-    EXPECT_EQ(mprotect(middle - reinterpret_cast<uintptr_t>(middle) % page, page, access), 0);
-  }
-
-  static inline std::atomic<bool> paused_, released_;
-  const Values x_{SLUICE_F32, 1024, 1024};
-  struct sigaction old_handler_ = {};
-  std::thread thread_;
-};
-
-// As a library built with -ffast-math leaves a thread.
-class FlushToZero {
- public:
-  FlushToZero() {
-    std::fegetenv(&before_);
-#ifdef __x86_64__
-    _mm_setcsr(_mm_getcsr() | 0x8040);
-#else
-    std::fenv_t flushing = before_;
-    flushing.__fpcr |= 1 << 24;
-    std::fesetenv(&flushing);
-#endif
-  }
-  ~FlushToZero() { std::fesetenv(&before_); }
-
- private:
-  std::fenv_t before_;
-};
-
-// A layer large enough to go to several threads.
-class HostFixture : public OnEveryBackend {
- protected:
-  Values Run(Context& on) const {
-    Values out(SLUICE_F32, 64, 512);
-    on.Linear(weights_, x_, out);
-    return out;
-  }
-
- private:
-  const Values x_ = Values::Gaussian(random, SLUICE_F32, 64, 512);
-  const Weights weights_ = Layer(random, SLUICE_F32, 512, 512).Load(context);
-};
 
 SLUICE_SUITE_OF(Host, HostFixture);
 
@@ -161,17 +52,17 @@ TEST_P(Host, GetsNoNestedThreadsEvenIfItAllowsThem) {
   const int levels = omp_get_max_active_levels();
   omp_set_max_active_levels(2);
   std::atomic<bool> done{false};
-  ptrdiff_t before = 0, most = 0;
+  size_t before = 0, most = 0;
 #pragma omp parallel num_threads(2)
   {
 #pragma omp single
-    before = ThreadsInProcess();
+    before = ThreadsInProcess().size();
     if (omp_get_thread_num() == 0) {
       Context own(backend(), 8);
       for (int i = 0; i < 20; ++i) Run(own);
       done = true;
     }
-    while (!done) most = std::max(most, ThreadsInProcess());
+    while (!done) most = std::max(most, ThreadsInProcess().size());
   }
   omp_set_max_active_levels(levels);
   EXPECT_LE(most, before);
@@ -227,66 +118,6 @@ TEST_P(Flushing, LeavesTheLayersTheirBounds) {
           << Name(dtype);
     }
   }
-}
-
-TEST_P(Host, MayForkAndCallInTheChild) {
-  SLUICE_CPU_ONLY();
-  const Values expected = Run(context);
-  InForkedChild([&] { EXPECT_TRUE(SameBits(Run(context), expected)); });
-}
-
-// The parent's OpenMP workers do not exist in the child, nor the child's in the grandchild.
-TEST_P(Host, GetsAllItsThreadsInEachGenerationOfForks) {
-  SLUICE_CPU_ONLY();
-  Context inherited(backend(), 3);
-  const Values expected = Run(inherited);
-  const auto check = [&] {
-    EXPECT_EQ(inherited.threads(), 3);
-    EXPECT_EQ(ThreadsStartedBy([&] { Run(inherited); }), 2);
-    for (int i = 0; i < 20; ++i) EXPECT_TRUE(SameBits(Run(inherited), expected));
-  };
-  InForkedChild([&] {
-    check();
-    InForkedChild(check);
-  });
-}
-
-TEST_P(Host, SharesItsThreadsInAChildOfAThreadThatNeverUsedOpenMp) {
-  SLUICE_CPU_ONLY();
-  std::thread([&] {
-    InForkedChild([&] {
-      Context own(backend(), 3);
-      EXPECT_TRUE(own.warning() == nullptr || std::strstr(own.warning(), "forked") == nullptr);
-      EXPECT_EQ(ThreadsStartedBy([&] { Run(own); }), 2);
-      std::atomic<int> team{0};
-      const auto own_region = [&] {
-#pragma omp parallel num_threads(3)
-        ++team;
-      };
-      EXPECT_EQ(ThreadsStartedBy(own_region), 0);
-      EXPECT_EQ(team, 3);
-    });
-  }).join();
-}
-
-#ifndef KMP_VERSION_MAJOR  // LLVM's OpenMP survives a fork
-TEST_P(Host, IsWarnedInAChildThatCannotShareItsThreads) {
-  SLUICE_CPU_ONLY();
-  Run(context);
-  EXPECT_TRUE(context.warning() == nullptr || std::strstr(context.warning(), "forked") == nullptr);
-  InForkedChild([&] {
-    ASSERT_NE(context.warning(), nullptr);
-    EXPECT_NE(std::strstr(context.warning(), "forked"), nullptr);
-  });
-}
-#endif
-
-TEST_P(Host, GetsADefaultTeamInAChildForkedDuringAnotherCall) {
-  SLUICE_CPU_ONLY();
-  Context own(backend());
-  if (own.threads() == 1) GTEST_SKIP() << "the default here is one thread";
-  const PausedCall other(backend());
-  InForkedChild([&] { EXPECT_EQ(ThreadsStartedBy([&] { Run(own); }), own.threads() - 1); });
 }
 
 // CTest also runs this under OMP_THREAD_LIMIT=1.

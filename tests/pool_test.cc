@@ -2,8 +2,10 @@
 // cannot see through OpenMP, so every context here has a lent pool.
 
 #include <pthread.h>
+#ifndef _WIN32
 #include <sys/wait.h>
 #include <unistd.h>
+#endif
 
 #include <atomic>
 #include <cstring>
@@ -229,6 +231,7 @@ TEST_P(LentPool, ServesManyThreadsThatShareWeights) {
   for (std::thread& host : hosts) host.join();
 }
 
+#ifndef _WIN32
 TEST_P(LentPool, IsLeftAloneAfterAForkButANewOneIsUsed) {
   const Values expected = Expected();
   Pool old{true}, fresh{true};
@@ -249,6 +252,7 @@ TEST_P(LentPool, IsLeftAloneAfterAForkButANewOneIsUsed) {
   ASSERT_EQ(waitpid(child, &status, 0), child);
   EXPECT_EQ(status, 0);
 }
+#endif
 
 TEST_P(LentPool, MayThrowAnythingAndTheContextStillWorks) {
   ScriptedPool pool;

@@ -1,15 +1,11 @@
 // Layers at both ends of f32's range: infinite inputs, and small ones under flush-to-zero.
 
-#ifdef __x86_64__
-#include <xmmintrin.h>
-#endif
-
-#include <cfenv>
 #include <cmath>
 #include <cstring>
 #include <functional>
 #include <vector>
 
+#include "tests/flush_to_zero.h"
 #include "tests/layer_fixture.h"
 
 namespace sluice::test {
@@ -23,21 +19,6 @@ class RangeFixture : public LayerFixture {
     std::memset(matrix.Row(0), 1, matrix.RowBytes());
     SetScales(*FindBlockFormat(SLUICE_Q8_0), matrix.Row(0), 1, 0);
     return {context, matrix, nullptr, SLUICE_PACK, SLUICE_PRECISION_FAST};
-  }
-
-  // Runs `call` with subnormal operands and results taken as zero.
-  static void WhileFlushing(const std::function<void()>& call) {
-    std::fenv_t before;
-    std::fegetenv(&before);
-#ifdef __x86_64__
-    _mm_setcsr(_mm_getcsr() | 0x8040);
-#else
-    std::fenv_t flushing = before;
-    flushing.__fpcr |= 1 << 24;
-    std::fesetenv(&flushing);
-#endif
-    call();
-    std::fesetenv(&before);
   }
 };
 
@@ -81,7 +62,7 @@ TEST_P(Range, SmallNormalInputsSurviveFlushToZero) {
   for (const float value : {1e-36f, -1e-37f, 1.2e-38f}) {
     const Values x = OneRow(std::vector<float>(32, value));
     const Values out(SLUICE_F32, 1, 1);
-    WhileFlushing([&] { context.Linear(ones, x, out); });
+    FlushToZero(), context.Linear(ones, x, out);
     EXPECT_NEAR(out.Get(0, 0) / value, 32, 1e-3) << value;
   }
 }
@@ -93,9 +74,9 @@ TEST_P(Range, BlockLayersKeepTheirBoundOnSmallInputsUnderFlushToZero) {
     const Weights ups = up.Load(context, SLUICE_PACK, SLUICE_PRECISION_FAST);
     const Weights downs = down.Load(context, SLUICE_PACK, SLUICE_PRECISION_FAST);
     const Values out(SLUICE_F32, 3, 64);
-    WhileFlushing([&] { context.Linear(downs, x, out); });
+    FlushToZero(), context.Linear(downs, x, out);
     EXPECT_TRUE(Accurate(out, x, std::cref(down), kInt8LayerBound)) << format.name;
-    WhileFlushing([&] { context.Ffn(SLUICE_TANH, nullptr, ups, downs, x, out); });
+    FlushToZero(), context.Ffn(SLUICE_TANH, nullptr, ups, downs, x, out);
     const auto ffn = [&](const Row& row) { return down(up(row)); };  // tanh x is x here
     EXPECT_TRUE(Accurate(out, x, ffn, kInt8LayerBound)) << format.name;
   }

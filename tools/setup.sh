@@ -70,10 +70,51 @@ need_tool() {
 need_conda() {
   local conda prefix=$PWD/$1
   shift
-  [[ ! -d $prefix/lib ]] || return 0
+  [[ ! -d $prefix/lib && ! -d $prefix/Library ]] || return 0
   conda=$(type -P micromamba || type -P mamba || type -P conda) || return
   "$conda" create --yes --quiet --no-deps --prefix "$prefix" --override-channels \
     --channel conda-forge "$@" >&2
+}
+
+# need_source FOLDER SUITE PACKAGE: unpacks the upstream source of a Debian package there. It comes
+# from this system's mirror, through lists of its own, so that apt's settings stay as they are.
+need_source() {
+  [[ ! -d $1 ]] || return 0
+  local work=$PWD/$1.download mirror
+  update_packages
+  # shellcheck disable=SC2016
+  mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
+  mkdir -p "$work"/{lists/partial,source}
+  echo "deb-src $mirror $2 main" >"$work/sources.list"
+  local apt=(apt-get -qq -o Dir::Etc::SourceList="$work/sources.list" -o Dir::Etc::SourceParts=-
+    -o Dir::State::Lists="$work/lists" -o Dir::Cache="$work" -o APT::Sandbox::User=root)
+  (cd "$work" && "${apt[@]}" update && "${apt[@]}" source --download-only "$3") >&2
+  tar xf "$work"/*.orig.tar.?z --directory "$work/source" --strip-components=1 --no-same-owner
+  mv "$work/source" "$1"
+  rm -r "$work"
+}
+
+# configure_windows FOLDER [OPTION...]: a cross build for Windows. Debian has no OpenMP for Clang there,
+# and conda-forge no Highway for MinGW-w64.
+configure_windows() {
+  need_compiler
+  need_packages clang g++-mingw-w64-x86-64-posix libgtest-dev
+  need_conda build/windows-openmp --platform win-64 llvm-openmp ||
+    { echo "OpenMP for Windows comes from conda-forge; install micromamba" >&2 && return 1; }
+  need_source build/highway-source forky highway
+  cmake -S . -B "$1" -G Ninja --toolchain cmake/windows.cmake --log-level=WARNING -DSLUICE_CUDA=OFF \
+    -DOpenMP_ROOT="$PWD/build/windows-openmp/Library" \
+    -DFETCHCONTENT_SOURCE_DIR_HIGHWAY="$PWD/build/highway-source" "${@:2}" >&2
+}
+
+# Has `wine` use a folder of its own, and find the DLLs of OpenMP and of MinGW-w64's GCC.
+need_wine() {
+  need_packages wine wine64
+  local runtime
+  runtime=$(dirname "$(x86_64-w64-mingw32-g++-posix -print-libgcc-file-name)")
+  export WINEPREFIX=$PWD/build/wine WINEDEBUG=-all
+  export WINEPATH="$PWD/build/windows-openmp/Library/bin;$runtime;/usr/x86_64-w64-mingw32/lib"
+  [[ -d $WINEPREFIX ]] || wine wineboot --init &>/dev/null
 }
 
 llama_package=llama-cpp-python==0.3.38
@@ -96,8 +137,15 @@ need_llama() {
   local include=(-UCMAKE_PROJECT_llama.cpp_INCLUDE)
   [[ -z ${llama_include-} ]] || include=(-DCMAKE_PROJECT_llama.cpp_INCLUDE="$llama_include")
   local folder=build/llama/${llama_build-native} kind=()
-  [[ $folder != */dynamic ]] ||
-    kind=(-DGGML_BACKEND_DL=ON -DGGML_{NATIVE,OPENMP}=OFF -DCMAKE_BUILD_RPATH_USE_ORIGIN=ON)
+  case $folder in
+    */dynamic) kind=(-DGGML_BACKEND_DL=ON -DGGML_{NATIVE,OPENMP}=OFF -DCMAKE_BUILD_RPATH_USE_ORIGIN=ON) ;;
+    # GCC cannot align a Windows stack for AVX, and MinGW-w64 10 lacks what ggml uses of Windows 8.
+    */windows) kind=(-DGGML_BACKEND_DL=ON -DBUILD_SHARED_LIBS=ON -DGGML_NATIVE=OFF
+      -DGGML_{SSE42,AVX,AVX2,BMI2,F16C,FMA}=ON -DCMAKE_SYSTEM_{NAME=Windows,PROCESSOR=AMD64}
+      -DCMAKE_C_COMPILER=x86_64-w64-mingw32-gcc-posix -DCMAKE_CXX_COMPILER=x86_64-w64-mingw32-g++-posix
+      -DCMAKE_C_FLAGS='-Wa,-muse-unaligned-vector-move -D_WIN32_WINNT=0x601'
+      -DCMAKE_CXX_FLAGS='-Wa,-muse-unaligned-vector-move,-mbig-obj') ;;
+  esac
   cmake -S build/llama/package/vendor/llama.cpp -B "$folder" -G Ninja --log-level=WARNING \
     -DCMAKE_BUILD_TYPE=Release -DGGML_CCACHE=OFF "${include[@]}" "${kind[@]}" \
     -DLLAMA_BUILD_{COMMON,SERVER,TESTS,TOOLS}=ON -DLLAMA_BUILD_{APP,EXAMPLES,UI}=OFF \

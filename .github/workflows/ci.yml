@@ -19,16 +19,24 @@ jobs:
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: .ci/run
 
-  # The test suite needs Linux, so these two run the examples.
   windows:
     runs-on: windows-latest
     timeout-minutes: 45
+    defaults:
+      run:
+        shell: msys2 {0}
     steps:
       - uses: actions/checkout@v4
-      - run: cmake -S . -B build -DBUILD_TESTING=OFF -DBUILD_SHARED_LIBS=OFF -DSLUICE_BUILD_EXAMPLES=ON -DSLUICE_CUDA=OFF -DSLUICE_CONDA=OFF
-      - run: cmake --build build --config Release --parallel --target sluice_examples
-      - run: ctest --test-dir build --build-config Release --output-on-failure --no-tests=error
+      - uses: msys2/setup-msys2@v2
+        with:
+          msystem: CLANG64
+          install: git
+          pacboy: clang:p cmake:p gtest:p llvm-openmp:p ninja:p
+      - run: cmake -S . -B build -G Ninja -DSLUICE_BUILD_EXAMPLES=ON
+      - run: cmake --build build
+      - run: ctest --test-dir build --output-on-failure --no-tests=error
 
+  # The test suite reads Linux's /proc, so this runs the examples.
   macos:
     runs-on: macos-latest
     timeout-minutes: 45

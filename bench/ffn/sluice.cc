@@ -1,6 +1,3 @@
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <cstdio>
 #include <memory>
 #include <stdexcept>
@@ -22,14 +19,7 @@ std::shared_ptr<char> MapLayers(const Source& source) {
       std::fwrite(matrix->Row(0), matrix->RowBytes(), matrix->rows(), file);
     }
   }
-  const bool written =
-      std::fflush(file) == 0 && std::ferror(file) == 0 && fdatasync(fileno(file)) == 0;
-  const size_t bytes = std::ftell(file);
-  void* data = written ? mmap(nullptr, bytes, PROT_READ, MAP_SHARED | MAP_POPULATE, fileno(file), 0)
-                       : MAP_FAILED;
-  std::fclose(file);
-  if (data == MAP_FAILED) throw std::runtime_error("cannot write and map a temporary file");
-  return {static_cast<char*>(data), [bytes](char* mapping) { munmap(mapping, bytes); }};
+  return test::MapAndClose(file);
 }
 
 class OnSluice final : public Model {

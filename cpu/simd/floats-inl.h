@@ -14,12 +14,12 @@
 #define SLUICE_CPU_SIMD_FLOATS_INL_H_
 #endif
 
-#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 #include <cstdint>
 
 #include "cpu/contracts/common.h"
+#include "cpu/prefetch.h"
 #include "sluice/strict_math.h"
 
 // For a lambda in a kernel: HWY_ATTR, and HWY_INLINE. GCC stops inlining in large functions.
@@ -46,18 +46,6 @@ constexpr int32_t PowerBits(int exponent) { return (exponent + 127) << 23; }
 HWY_INLINE size_t PairLanes() { return 2 * hn::Lanes(DF()); }
 // Outputs in a matmul panel.
 HWY_INLINE size_t PanelWidth() { return PairLanes(); }
-
-// Prefetch addresses are integers: they run past the end of a buffer, where a pointer may not.
-HWY_INLINE uintptr_t Address(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
-HWY_INLINE void Prefetch(uintptr_t address) {
-  hwy::Prefetch(reinterpret_cast<const char*>(address));  // NOLINT(performance-no-int-to-ptr)
-}
-// Stops at L2. A core can have more such requests in flight than for L1, and they evict nothing
-// that a kernel is using.
-HWY_INLINE void PrefetchToL2(uintptr_t address) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  __builtin_prefetch(reinterpret_cast<const char*>(address), /*write=*/0, /*locality=*/2);
-}
 
 // Keeps the work that leads to `v` between the prefetches around it. GCC would bunch those
 // together, and a burst of them stalls the core, and then leaves memory idle.

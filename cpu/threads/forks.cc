@@ -2,18 +2,14 @@
 
 #include <atomic>
 
-#ifndef _WIN32
-#include <pthread.h>
-#endif
+#include "backend/system.h"
 
 namespace sluice::cpu {
 namespace {
 
 std::atomic<int> depth{0};
 
-#ifndef _WIN32
-[[maybe_unused]] const int kHandler = pthread_atfork(nullptr, nullptr, [] { ++depth; });
-#endif
+[[maybe_unused]] const bool kHandler = OnFork(nullptr, [] { ++depth; });
 
 }  // namespace
 

@@ -1,9 +1,9 @@
 #include "cpu/threads/team.h"
 
 #include <algorithm>
-#include <cfenv>
 
 #include "cpu/cpu.h"
+#include "cpu/float_modes.h"
 #include "cpu/threads/cgroup.h"
 #include "cpu/threads/forks.h"
 #include "cpu/threads/openmp.h"
@@ -54,17 +54,16 @@ struct Job {
   // A sluice_task.
   static void RunWorker(void* data, int32_t index) {
     Job& job = *static_cast<Job*>(data);
-    std::fenv_t own_modes;
-    std::fegetenv(&own_modes);
-    std::fesetenv(&job.caller_modes);
+    const FloatModes own_modes;
+    job.caller_modes.Apply();
     job.Run(index);
-    std::fesetenv(&own_modes);
+    own_modes.Apply();
   }
 
   Region& region;
   void (*call)(const void* body, Worker& worker);
   const void* body;
-  std::fenv_t caller_modes;
+  FloatModes caller_modes;
 };
 
 }  // namespace
@@ -108,7 +107,6 @@ size_t Team::Run(size_t workers, bool yields, void (*call)(const void* body, Wor
     job.Run(0);
   } else {
     for (TaskRange& range : ranges_) range.word.store(0, std::memory_order_relaxed);
-    std::fegetenv(&job.caller_modes);
     const auto threads = static_cast<int32_t>(workers);
     pool_ != nullptr ? pool_->Run(threads, Job::RunWorker, &job)
                      : RunOnOpenMp(threads, Job::RunWorker, &job);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/matrix.h"
+#include "cpu/prefetch.h"
 #include "cpu/threads/spin.h"
 
 namespace sluice::cpu {
@@ -102,7 +103,7 @@ size_t Worker::AwaitMeeting(Upcoming upcoming) const {
   };
   for (size_t at = 0; at < bytes && !is_called();) {
     for (size_t i = 0; i < kLinesPerSpin && at < bytes; ++i, at += kLine) {
-      __builtin_prefetch(upcoming.data + at, /*write=*/0, /*locality=*/2);
+      PrefetchToL2(Address(upcoming.data) + at);
     }
   }
   SpinUntil(is_called);

@@ -1,4 +1,4 @@
-# libggml-sluice.so: one file that serves every ggml, and needs only the C library.
+# libggml-sluice.so, or ggml-sluice.dll: one file that serves every ggml, and needs only the C library.
 
 # All but the library itself, which the tests link in another way.
 add_library(sluice_ggml OBJECT
@@ -44,7 +44,6 @@ add_library(sluice_ggml OBJECT
 set_target_properties(sluice_ggml PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 18)
 
 add_library(ggml-sluice MODULE
-  attach/preload.cc
   $<TARGET_OBJECTS:sluice_ggml>
   $<TARGET_OBJECTS:sluice_core>
   ${PROJECT_SOURCE_DIR}/cpu/threads/openmp_absent.cc
@@ -56,13 +55,30 @@ foreach(target IN ITEMS sluice_ggml ggml-sluice)
 endforeach()
 set_target_properties(ggml-sluice PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
-if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+if(SLUICE_X86_64)
   target_sources(ggml-sluice PRIVATE ${PROJECT_SOURCE_DIR}/cpu/detection_x86.cc)
 else()
   target_sources(ggml-sluice PRIVATE ${PROJECT_SOURCE_DIR}/cpu/detection.cc)
 endif()
 # So on x86 only a build with assertions needs Highway's library, where that is installed.
 target_link_libraries(ggml-sluice PRIVATE sluice_highway ${CMAKE_DL_LIBS})
+
+if(WIN32)
+  # windows.h has macros with everyday names, so it stays out of the batches.
+  target_sources(ggml-sluice PRIVATE host/system_windows.cc)
+  target_link_options(ggml-sluice PRIVATE -static LINKER:--gc-sections)
+  set_target_properties(ggml-sluice PROPERTIES PREFIX "")
+  if(SLUICE_BUILD_PYTHON)
+    install(TARGETS ggml-sluice LIBRARY DESTINATION _sluice_llama)
+    add_dependencies(_native ggml-sluice)
+  else()
+    install(TARGETS ggml-sluice LIBRARY DESTINATION ${CMAKE_INSTALL_BINDIR})
+  endif()
+  return()
+endif()
+
+target_sources(sluice_ggml PRIVATE host/system_linux.cc)
+target_sources(ggml-sluice PRIVATE attach/preload.cc)
 target_link_options(ggml-sluice PRIVATE
   LINKER:--as-needed,--gc-sections,--no-undefined
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/attach/exports.map)

@@ -1,23 +1,15 @@
 #include "integrations/ggml/messages.h"
 
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
+
+#include "integrations/ggml/host/system.h"
 
 namespace sluice::ggml {
 namespace {
 
 constexpr size_t kMostHeldBytes = 1 << 14;
-
-bool IsSilenced() {
-  struct stat error {
-  }, null{};
-  return fstat(STDERR_FILENO, &error) == 0 && S_ISCHR(error.st_mode) &&
-         stat("/dev/null", &null) == 0 && error.st_rdev == null.st_rdev;
-}
 
 void Print(const std::string& lines) {
   static std::mutex mutex;

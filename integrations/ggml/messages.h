@@ -1,7 +1,7 @@
 // The backend's lines on standard error.
 //
-// llama-cpp-python points standard error at /dev/null while it loads a model, which is when Sluice
-// has most to say. Lines are therefore held for as long as that is so.
+// llama-cpp-python points standard error at the null device while it loads a model, which is when
+// Sluice has most to say. Lines are therefore held for as long as that is so.
 #ifndef SLUICE_INTEGRATIONS_GGML_MESSAGES_H_
 #define SLUICE_INTEGRATIONS_GGML_MESSAGES_H_
 

@@ -106,3 +106,14 @@ def test_o3_comes_last_in_every_optimised_build(configure, tmp_path, build_type,
     found = commands(tmp_path).values()
     assert {last_level(command) for command in found} == {level}
     assert all("-ffp-contract=off" in command for command in found)
+
+
+@pytest.mark.parametrize(
+    ("flags", "named"),
+    [("-U__GNUC__ -D__GNUC__=10", "GNU 10."), ("-D__INTEL_COMPILER=1900", "Intel 19.")],
+)
+def test_another_compiler_is_refused_with_the_way_out(configure, flags, named):
+    # CMake knows a compiler by its macros. It is told that this one works, and asks no more.
+    options = "-DCMAKE_CXX_COMPILER_FORCED=ON", f"-DCMAKE_CXX_FLAGS={flags}"
+    output = configure(*options, succeeds=False, CXX="g++")
+    assert f"does not support this compiler: {named}" in output and "CXX=g++-12" in output

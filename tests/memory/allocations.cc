@@ -11,13 +11,21 @@ void* Allocate(size_t bytes, std::align_val_t alignment = std::align_val_t{16}) 
   if (bytes > sluice::test::largest_allowed || sluice::test::until_failure-- == 0) return nullptr;
   ++live;
   sluice::test::allocated_bytes += bytes;
+#ifdef _WIN32
+  return _aligned_malloc(bytes, static_cast<size_t>(alignment));
+#else
   void* memory = nullptr;
   return posix_memalign(&memory, static_cast<size_t>(alignment), bytes) == 0 ? memory : nullptr;
+#endif
 }
 
 [[gnu::noinline]] void Free(void* memory) {
   live -= memory != nullptr;
+#ifdef _WIN32
+  _aligned_free(memory);
+#else
   std::free(memory);
+#endif
 }
 
 }  // namespace

@@ -1,6 +1,11 @@
 # Generated inputs and float64 references, for the tests, the benchmarks and the tools.
 find_package(Threads REQUIRED)
 add_library(sluice_support STATIC blocks.cc exact.cc exact_steps.cc layer.cc scalar.cc transformer.cc values.cc)
+if(WIN32)
+  target_sources(sluice_support PRIVATE system_windows.cc)
+else()
+  target_sources(sluice_support PRIVATE system_posix.cc)
+endif()
 sluice_own_target(sluice_support)
 target_link_libraries(sluice_support PUBLIC Threads::Threads)
 set_target_properties(sluice_support PROPERTIES POSITION_INDEPENDENT_CODE ON)

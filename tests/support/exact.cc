@@ -22,7 +22,7 @@ constexpr float kCoreEdge = 3;
 double Logistic(double x) { return std::fabs(x) > 750 ? x > 0 : 1 / (1 + std::exp(-x)); }
 
 double TanhFormCdf(double x) {
-  return Logistic(2 * std::sqrt(2 / M_PI) * (x + 0.044715 * x * x * x));
+  return Logistic(2 * std::sqrt(2 / std::acos(-1.0)) * (x + 0.044715 * x * x * x));
 }
 
 // x * cdf, where the limit at -inf is 0.

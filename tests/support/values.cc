@@ -1,11 +1,7 @@
 #include "tests/support/values.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
-#include <new>
 
 namespace sluice::test {
 namespace {
@@ -43,23 +39,16 @@ uint32_t Encode(sluice_dtype dtype, float value) {
   return sign | std::min(magnitude, layout.infinity);
 }
 
-void Values::Unmap::operator()(void* mapping) const { munmap(mapping, bytes); }
-
 Values::Values(sluice_dtype dtype, int64_t rows, int64_t cols, int64_t padding)
     : view_{nullptr, rows, cols, Bytes(dtype, cols) + padding * SizeOf(dtype), dtype, SLUICE_HOST} {
   if (rows == 0 || cols == 0) return;
-  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  const size_t page = PageBytes();
   const size_t bytes = rows * view_.row_bytes - padding * SizeOf(dtype);
   const size_t usable = (bytes + page - 1) / page * page;
-  void* mapping = mmap(nullptr, usable + page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapping == MAP_FAILED) throw std::bad_alloc();
-  mapping_ = {mapping, Unmap{usable + page}};
-  if (mprotect(mapping, usable, PROT_READ | PROT_WRITE) != 0) throw std::bad_alloc();
-#ifdef MADV_HUGEPAGE
-  madvise(mapping, usable, MADV_HUGEPAGE);  // as packed weights have, for fair timings
-#endif
-  std::memset(mapping, 0xFF, usable);
-  view_.data = static_cast<std::byte*>(mapping) + usable - bytes;
+  mapping_ = ReservePages(usable + page);
+  Protect(mapping_.get(), usable, true);
+  std::memset(mapping_.get(), 0xFF, usable);
+  view_.data = mapping_.get() + usable - bytes;
 }
 
 Values Values::Gaussian(Random& random, sluice_dtype dtype, int64_t rows, int64_t cols, float scale,

@@ -13,6 +13,7 @@
 #include "sluice/sluice.h"
 #include "tests/support/blocks.h"
 #include "tests/support/random.h"
+#include "tests/support/system.h"
 
 namespace sluice::test {
 
@@ -79,15 +80,10 @@ class Values {
   bool PaddingUntouched() const { return UntouchedFrom(cols()); }
 
  private:
-  struct Unmap {
-    size_t bytes;
-    void operator()(void* mapping) const;
-  };
-
   std::byte* At(int64_t row, int64_t col) const;
   bool UntouchedFrom(int64_t col) const;
 
-  std::unique_ptr<void, Unmap> mapping_;
+  Pages mapping_;
   sluice_matrix view_;
 };
 

@@ -15,6 +15,7 @@
 #include "integrations/ggml/host/cpu.h"
 #include "integrations/ggml/host/graphs.h"
 #include "integrations/ggml/host/scheduler.h"
+#include "integrations/ggml/host/system.h"
 #include "integrations/ggml/host/tensors.h"
 #include "integrations/ggml/host/threads.h"
 #include "integrations/ggml/library.h"
@@ -106,7 +107,13 @@ void PrepareUnwinder() {
 
 bool WasAskedToAttach(void* ggml) { return last_to_ask == ggml; }
 
-extern "C" [[gnu::visibility("default")]] Registry* ggml_backend_init() {
+#ifdef _WIN32
+#define SLUICE_EXPORTED [[gnu::dllexport]]
+#else
+#define SLUICE_EXPORTED [[gnu::visibility("default")]]
+#endif
+
+extern "C" SLUICE_EXPORTED Registry* ggml_backend_init() {
   PrepareUnwinder();
   try {
     return Attach(FindGgml(__builtin_return_address(0)));

@@ -7,18 +7,12 @@
 
 namespace sluice::ggml {
 
-// The ggml that the code at `caller` calls, as a handle for dlsym; or null if there is none. Python
-// loads ggml late and privately, and may load several.
+// The ggml that the code at `caller` calls, as a handle for FindIn; or null if there is none.
+// Python loads ggml late and privately, and may load several.
 void* FindGgml(const void* caller);
 
 // Throws if that ggml lacks a function, or if another is bound already.
 void Bind(void* ggml);
-
-// The function of that name that the code in `library` calls, or null.
-void* FindFor(void* library, const char* name);
-
-// A handle for the library that holds `address`, or null. The library then stays loaded.
-void* LibraryAt(const void* address);
 
 // Refuses a ggml that does not behave as ggml.h says.
 inline void Require(bool agrees, const std::string& what) {

@@ -6,6 +6,7 @@
 
 #include "integrations/ggml/host/binding.h"
 #include "integrations/ggml/host/cpu.h"
+#include "integrations/ggml/host/system.h"
 
 namespace sluice::ggml {
 namespace {

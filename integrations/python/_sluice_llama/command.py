@@ -73,6 +73,14 @@ def run(options: argparse.Namespace, command: list[str]) -> int:
     if options.path:
         sys.stdout.buffer.write(bytes(environment.backend()) + b"\n")
         return 0
+    if sys.platform == "win32":
+        from .windows import instructions
+
+        if command:
+            say("on Windows, set this, and then run the command yourself")
+        print(instructions(str(environment.backend())))
+        return CANNOT_SET_UP if command else 0
+    environment.backend()  # or say that there is none, before anything that needs Linux
     if options.env:
         for name, value in environment.settings(os.environ).items():
             print(f"{name}={shlex.quote(value)}")

@@ -1,16 +1,23 @@
 """Where the backend is, and the variables that load it."""
 
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
 from .messages import SetupError
 
-BACKEND = Path(__file__).absolute().with_name("libggml-sluice.so")
+BACKEND = (
+    Path(__file__)
+    .absolute()
+    .with_name("ggml-sluice.dll" if sys.platform == "win32" else "libggml-sluice.so")
+)
 
 
 def backend() -> Path:
     if not BACKEND.is_file():
-        raise SetupError(f"this installation has no {BACKEND.name}, which is built only on Linux")
+        raise SetupError(
+            f"this installation has no {BACKEND.name}, which is built only on Linux and Windows"
+        )
     return BACKEND
 
 
