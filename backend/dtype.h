@@ -25,16 +25,29 @@
   X(IQ3_S, 256, 110)            \
   X(IQ4_NL, 32, 18)             \
   X(IQ4_XS, 256, 136)           \
-  X(MXFP4, 32, 17)
+  X(MXFP4, 32, 17)              \
+  X(IQ1_S, 256, 50)             \
+  X(IQ1_M, 256, 56)             \
+  X(TQ1_0, 256, 54)             \
+  X(TQ2_0, 256, 66)             \
+  X(NVFP4, 64, 36)              \
+  X(Q1_0, 128, 18)              \
+  X(Q2_0, 64, 18)
+
+// X(name) for those in which a KV cache may be. backend/blocks/caches.h includes them.
+#define SLUICE_CACHE_FORMATS(X) X(Q8_0) X(Q5_1) X(Q5_0) X(Q4_1) X(Q4_0) X(IQ4_NL)
 
 namespace sluice {
 
+// The dtypes of activations. F8_E4M3 is not one: like a block format, it is only ever read.
 constexpr bool IsFloat(sluice_dtype dtype) {
   return dtype == SLUICE_F32 || dtype == SLUICE_F16 || dtype == SLUICE_BF16;
 }
 
 // The size of a float.
-constexpr size_t ElementBytes(sluice_dtype dtype) { return dtype == SLUICE_F32 ? 4 : 2; }
+constexpr size_t ElementBytes(sluice_dtype dtype) {
+  return dtype == SLUICE_F32 ? 4 : dtype == SLUICE_F8_E4M3 ? 1 : 2;
+}
 
 struct BlockSize {
   size_t values;
@@ -51,6 +64,21 @@ constexpr BlockSize BlockOf(sluice_dtype dtype) {
 }
 
 constexpr bool IsBlockFormat(sluice_dtype dtype) { return BlockOf(dtype).values > 1; }
+
+constexpr bool IsWeightDtype(sluice_dtype dtype) {
+  return IsFloat(dtype) || dtype == SLUICE_F8_E4M3 || IsBlockFormat(dtype);
+}
+
+constexpr bool IsCacheDtype(sluice_dtype dtype) {
+#define SLUICE_MATCH(name) || dtype == SLUICE_##name
+  return IsFloat(dtype) || dtype == SLUICE_F8_E4M3 SLUICE_CACHE_FORMATS(SLUICE_MATCH);
+#undef SLUICE_MATCH
+}
+
+// What sluice_convert, sluice_scatter and sluice_rope can write.
+constexpr bool IsWritable(sluice_dtype dtype) {
+  return IsFloat(dtype) || dtype == SLUICE_Q8_0 || dtype == SLUICE_Q4_0;
+}
 
 // What the address of every row must be a multiple of.
 constexpr size_t AlignmentOf(sluice_dtype dtype) {

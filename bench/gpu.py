@@ -27,7 +27,7 @@ ROWS = (1, 4, 8, 16, 64, 512)
 class Format(NamedTuple):
     values: int  # in a block
     size: int  # of a block, in bytes
-    scale_at: int  # the byte at which the f16 scale is, or MXFP4's exponent
+    scale_at: int  # the byte at which the f16 scale is, or what stands for it
     deviation: float  # of random codes, at a scale of 1
     centre: float | None = None  # the second f16, if any, that gives those a mean of 0
 
@@ -51,6 +51,13 @@ FORMATS = {
     "IQ4_NL": Format(32, 18, 0, 67),
     "IQ4_XS": Format(256, 136, 0, 1240),
     "MXFP4": Format(32, 17, 0, 2.9),
+    "IQ1_S": Format(256, 50, 0, 7.3),
+    "IQ1_M": Format(256, 56, 48, 7.3),
+    "TQ1_0": Format(256, 54, 52, 0.82),
+    "TQ2_0": Format(256, 66, 64, 1.2),
+    "NVFP4": Format(64, 36, 0, 2.9),
+    "Q1_0": Format(128, 18, 0, 1),
+    "Q2_0": Format(64, 18, 0, 1.2),
 }
 
 # By weights and rows, at fast precision: the least share of a copy's bandwidth, and of the speed of
@@ -176,6 +183,13 @@ def random_matrix(format: str, rows: int, cols: int, device: str) -> torch.Tenso
     scales = (torch.rand(len(blocks), 1, device=device) + 0.5) / deviation / cols**0.5
     if format == "MXFP4":
         fields = (scales.log2().round() + 127).to(torch.uint8)
+    elif format == "NVFP4":
+        fields = scales.expand(-1, 4).to(torch.float8_e4m3fn).view(torch.uint8)
+    elif format == "IQ1_M":  # its f16 is the top nibbles of four 16-bit fields
+        shifts = torch.arange(0, 16, 4, device=device)
+        nibbles = (scales.half().view(torch.int16) >> shifts & 0xF).to(torch.uint8)
+        fields = blocks[:, scale_at:].clone()
+        fields[:, 1::2] = fields[:, 1::2] & 0xF | nibbles << 4
     else:
         scales *= torch.randn_like(scales).sign()
         halves = scales if centre is None else torch.cat((scales, scales * centre), 1)

@@ -14,15 +14,16 @@ if(NOT wanted)
 endif()
 
 # Where Linux does not say what the CPU runs, and on Arm, `native` is all the default targets.
-if(wanted STREQUAL "native")
-  set(wanted ${default_targets})
+if("native" IN_LIST wanted)
+  set(native ${default_targets})
   if(NOT CMAKE_CROSSCOMPILING)
     set(SLUICE_CPUINFO /proc/cpuinfo CACHE FILEPATH "Describes the CPU for SLUICE_TARGETS=native")
     mark_as_advanced(SLUICE_CPUINFO)
     include(${CMAKE_CURRENT_LIST_DIR}/native_target.cmake)
-    sluice_native_targets(wanted ${SLUICE_CPUINFO})
+    sluice_native_targets(native ${SLUICE_CPUINFO})
   endif()
-  list(APPEND wanted avx2)
+  list(REMOVE_ITEM wanted native)
+  list(APPEND wanted ${native} avx2)
 endif()
 
 # A CPU that lacks one feature of an AVX-512 target would otherwise fall all the way to sse2.

@@ -12,6 +12,8 @@ namespace {
 // Up to this many queries go to the kernel for few, even if their rows would fill a panel. They are
 // usually separate sequences, which see different keys.
 constexpr size_t kFewQueries = 8;
+// With this many keys, so do more queries whose mask shows each of them only a few here and there.
+constexpr size_t kLeastScatteredKeys = 2048;
 // Many queries are taken in passes of this many, which bounds the VisibilityMap.
 constexpr size_t kPassQueries = 2048;
 
@@ -40,13 +42,17 @@ KeyRange SpanOfRanges(const Attention& a) {
   return span.Empty() ? KeyRange{0, 0} : span;
 }
 
+// -inf, in every element of 64 bits.
+uint64_t HiddenBits(sluice_dtype dtype) {
+  return dtype == SLUICE_F32   ? 0xFF800000FF800000
+         : dtype == SLUICE_F16 ? 0xFC00FC00FC00FC00
+                               : 0xFF80FF80FF80FF80;
+}
+
 // Whether the mask hides the kMaskStep keys from `first` on from every query.
 constexpr size_t kMaskStep = 64;
 bool HidesStep(const Matrix& mask, size_t first) {
-  // -inf, in every element of 64 bits.
-  const uint64_t hidden = mask.dtype == SLUICE_F32   ? 0xFF800000FF800000
-                          : mask.dtype == SLUICE_F16 ? 0xFC00FC00FC00FC00
-                                                     : 0xFF80FF80FF80FF80;
+  const uint64_t hidden = HiddenBits(mask.dtype);
   const Matrix step = mask.Cols(first, kMaskStep);
   uint64_t differences = 0;
   for (size_t query = 0; query < step.rows && differences == 0; ++query) {
@@ -93,6 +99,47 @@ bool HasFewQueries(const Target& target, const Attention& a) {
   return a.q.tokens <= kFewQueries || a.q.tokens * a.Group() < target.panel_width();
 }
 
+// Whether the shapes let the kernel for few queries take more, should their mask be scattered.
+bool MayBeScattered(const Attention& a) {
+  const size_t most_rows = kMaxPartialBytes / sizeof(float) / PartialFloats(a.v.size);
+  return !a.mask.Empty() && a.key_count >= kLeastScatteredKeys &&
+         a.q.tokens * a.q.heads <= most_rows;
+}
+
+template <class Bits>
+size_t VisibleInTile(const std::byte* mask, Bits hidden) {
+  Bits elements[kTileKeys];
+  std::memcpy(elements, mask, sizeof(elements));
+  uint32_t visible = 0;
+  for (const Bits element : elements) visible += element != hidden;
+  return visible;
+}
+
+// The kernel for many queries takes whole tiles, and is about three times as fast for each key.
+// This asks whether three of the queries see under a quarter of the tiles of which they see
+// anything.
+bool IsScattered(const Attention& a) {
+  const uint64_t hidden = HiddenBits(a.mask.dtype);
+  size_t visible = 0, in_tiles = 0;
+  for (const size_t query : {size_t{0}, a.q.tokens / 2, a.q.tokens - 1}) {
+    const KeyRange range = a.RangeOf(query);
+    for (size_t key = range.begin; key + kTileKeys <= range.end; key += kTileKeys) {
+      const std::byte* tile = a.mask.Row(query) + BytesOf(a.mask.dtype, key);
+      const size_t seen = a.mask.dtype == SLUICE_F32 ? VisibleInTile<uint32_t>(tile, hidden)
+                                                     : VisibleInTile<uint16_t>(tile, hidden);
+      visible += seen;
+      if (seen != 0) in_tiles += kTileKeys;
+    }
+  }
+  // A few tiles are cheap in either kernel.
+  return 4 * visible < in_tiles && in_tiles >= 3 * kLeastScatteredKeys / 2;
+}
+
+// In one task of the kernel for few.
+size_t TaskQueries(const Attention& a, size_t panel_width) {
+  return a.q.tokens * a.Group() < panel_width ? a.q.tokens : std::min(a.q.tokens, kFewQueries);
+}
+
 size_t WantedTasks(size_t threads) { return threads == 1 ? 1 : threads * kTasksPerThread; }
 
 size_t RowsOf(const Attention& a) { return a.q.tokens * a.q.heads; }
@@ -127,10 +174,7 @@ void CarveShared(Carver& memory, AttentionPlan& plan, size_t chunks, size_t map_
   plan.map.flags = memory.Take<Visibility>(map_bytes);
 }
 
-}  // namespace
-
-Needs AttentionTasks::NeedsFor(const Target& target, size_t threads, const Attention& a) {
-  const bool few = HasFewQueries(target, a);
+Needs NeedsOfKernel(const Target& target, size_t threads, const Attention& a, bool few) {
   const size_t width = target.panel_width();
   size_t chunks = std::clamp<size_t>(DivCeil(a.key_count, few ? kMinFewChunk : kMinManyChunk), 1,
                                      WantedChunks(a, few, width));
@@ -141,7 +185,7 @@ Needs AttentionTasks::NeedsFor(const Target& target, size_t threads, const Atten
     AttentionPlan plan{a, {}, false, {}, {}};
     if (few) {
       CarveShared(scratch.shared, plan, chunks, 0);
-      FewScratch(scratch.own, a.q.tokens, a.k.size, a.v.size);
+      FewScratch(scratch.own, TaskQueries(a, width), a.k.size, a.v.size);
     } else {
       CarveShared(scratch.shared, plan, chunks > 1 ? chunks : 0,
                   std::min(a.q.tokens, kPassQueries) * RoundUp(cells, kCacheLine));
@@ -149,6 +193,14 @@ Needs AttentionTasks::NeedsFor(const Target& target, size_t threads, const Atten
                   a.v.size);
     }
   });
+}
+
+}  // namespace
+
+Needs AttentionTasks::NeedsFor(const Target& target, size_t threads, const Attention& a) {
+  Needs needs = NeedsOfKernel(target, threads, a, HasFewQueries(target, a));
+  if (MayBeScattered(a)) needs.Add(NeedsOfKernel(target, threads, a, true));
+  return needs;
 }
 
 Needs AttentionTasks::MostNeeds(size_t heads, size_t size) {
@@ -171,7 +223,7 @@ AttentionTasks::AttentionTasks(const Target& target, size_t threads, const Atten
     : a_(a),
       kernels_(*target.attention),
       panel_width_(target.panel_width()),
-      few_(HasFewQueries(target, a)),
+      few_(HasFewQueries(target, a) || (MayBeScattered(a) && IsScattered(a))),
       plan_{a_, {}, few_ && a.key_count <= kShortKeys, {}, {}} {
   a_.some_keys_negative = a.keys != nullptr && std::any_of(a.keys, a.keys + a.key_count,
                                                            [](int32_t k) { return k < 0; });
@@ -196,9 +248,9 @@ void AttentionTasks::CutFew(size_t threads) {
   const bool token_major = a_.k.head_bytes < a_.k.token_bytes;
   const size_t key_heads =
       token_major ? kTokenBytesPerTask / (a_.k.VectorBytes() + a_.v.VectorBytes()) : 1;
-  size_t heads =
-      std::min(group * std::clamp<size_t>(key_heads, 1, a_.k.heads), kMaxFewRows / a_.q.tokens);
-  const auto tasks = [&] { return DivCeil(a_.q.heads, heads) * chunks_; };
+  size_t heads = std::min(group * std::clamp<size_t>(key_heads, 1, a_.k.heads),
+                          kMaxFewRows / TaskQueries(a_, panel_width_));
+  const auto tasks = [&] { return QueryParts() * DivCeil(a_.q.heads, heads) * chunks_; };
   // Splitting a group reads its keys more than once, so that is done only for idle threads.
   while (heads > group && tasks() < WantedTasks(threads)) heads /= 2;
   while (heads > kSharingHeads && tasks() < threads) heads /= 2;
@@ -219,6 +271,10 @@ void AttentionTasks::CutMany(size_t threads) {
   chunks_ = plan_.chunks.Count();
   task_panels_ = TaskPanels(a_, PanelsOf(a_, panel_width_) * chunks_, threads);
   classified_per_task_ = DivCeil(kTaskValues, 1 + (a_.mask.Empty() ? tiles : a_.key_count));
+}
+
+size_t AttentionTasks::QueryParts() const {
+  return DivCeil(a_.q.tokens, TaskQueries(a_, panel_width_));
 }
 
 size_t AttentionTasks::QueriesIn(size_t pass) const {
@@ -245,7 +301,9 @@ size_t AttentionTasks::Classify(size_t pass, size_t task) const {
 
 size_t AttentionTasks::Products(size_t pass) const {
   if (few_)
-    return pass == 0 ? DivCeil(a_.q.heads, task_heads_) * DivCeil(chunks_, task_chunks_) : 0;
+    return pass == 0
+               ? QueryParts() * DivCeil(a_.q.heads, task_heads_) * DivCeil(chunks_, task_chunks_)
+               : 0;
   return DivCeil(QueriesIn(pass) * a_.Group(), task_panels_ * panel_width_) * a_.k.heads * chunks_;
 }
 
@@ -254,15 +312,19 @@ size_t AttentionTasks::Attend(size_t pass, size_t task, std::byte* own) const {
   const size_t per_key = a_.k.size + a_.v.size;
   if (few_) {
     const size_t across = DivCeil(a_.q.heads, task_heads_);
+    const size_t queries = TaskQueries(a_, panel_width_);
     FewTask few;
+    few.first_query = task % QueryParts() * queries;
+    few.queries = std::min(queries, a_.q.tokens - few.first_query);
+    task /= QueryParts();
     few.first_head = task % across * task_heads_;
     few.heads = std::min(task_heads_, a_.q.heads - few.first_head);
     few.first_chunk = task / across * task_chunks_;
     few.chunks = std::min(task_chunks_, chunks_ - few.first_chunk);
-    kernels_.few(plan_, few, FewScratch(memory, a_.q.tokens, a_.k.size, a_.v.size));
+    kernels_.few(plan_, few, FewScratch(memory, queries, a_.k.size, a_.v.size));
     const size_t keys =
         plan_.chunks[few.first_chunk + few.chunks - 1].end - plan_.chunks[few.first_chunk].begin;
-    return a_.q.tokens * few.heads * keys * per_key;
+    return few.queries * few.heads * keys * per_key;
   }
   // A worker's range has early queries and late ones, which under a causal mask have more to do.
   // Those go first, so that what is left to steal is small.

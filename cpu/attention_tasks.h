@@ -39,6 +39,7 @@ class AttentionTasks {
  private:
   void CutFew(size_t threads);
   void CutMany(size_t threads);
+  size_t QueryParts() const;
   size_t QueriesIn(size_t pass) const;
   AttentionPlan PlanOf(size_t pass) const;
 

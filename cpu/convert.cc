@@ -5,6 +5,8 @@
 #include <hwy/base.h>
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <cstring>
 
 #include "backend/quantizers.h"
@@ -48,6 +50,19 @@ void Decode(const std::byte* from, size_t count, float* to) {
   }
 }
 
+// E4M3's magnitude has an f16's subnormals, and its bits are 2^-8 of its value there.
+void DecodeF8(const std::byte* from, size_t count, float* to) {
+  static const auto values = [] {
+    std::array<float, 256> all{};
+    for (uint32_t i = 0; i < all.size(); ++i) {
+      all[i] = i % 128 == 127 ? NAN : 256 * scalar::host::FromHalf(i / 128 << 15 | i % 128 << 7);
+    }
+    return all;
+  }();
+  std::transform(from, from + count, to,
+                 [](std::byte b) { return values[std::to_integer<size_t>(b)]; });
+}
+
 template <class Quantizer>
 void Quantize(const float* from, size_t count, uint16_t* to) {
   for (size_t i = 0; i < count; i += kQuantizedValues, to += 1 + Quantizer::kCodeWords) {
@@ -69,6 +84,8 @@ void ConvertRow(const Target& target, const Matrix& x, const Matrix& out) {
     scalar::host::WithFormat(x.dtype, [&](auto f) {
       Decode<decltype(f)>(x.data, x.cols, reinterpret_cast<float*>(out.data));
     });
+  } else if (x.dtype == SLUICE_F8_E4M3) {
+    DecodeF8(x.data, x.cols, reinterpret_cast<float*>(out.data));
   } else if (IsBlockFormat(out.dtype)) {
     WithQuantizer(out.dtype, [&](auto quantizer) {
       Quantize<decltype(quantizer)>(reinterpret_cast<const float*>(x.data), x.cols,

@@ -2,10 +2,16 @@
 #ifndef SLUICE_CPU_SCALAR_FORMATS_H_
 #define SLUICE_CPU_SCALAR_FORMATS_H_
 
+#include <hwy/base.h>
+
 #include "backend/failure.h"
 #include "backend/scalar_operations.h"
 
 namespace sluice::scalar::host {
+
+inline Floats FromHalf(Words words) {
+  return hwy::F32FromF16(hwy::BitCastScalar<hwy::float16_t>(static_cast<uint16_t>(words)));
+}
 
 template <class Table>
 Words LookUpNibbles(Words words, size_t which) {

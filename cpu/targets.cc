@@ -47,8 +47,8 @@ struct Built {
      to.scaling = &space::kScaling;                                              \
      to.attention = &space::kAttention;                                          \
      to.matmuls = [](sluice_dtype dtype) {                                       \
-       if (IsFloat(dtype)) return space::FloatKernels(dtype);                    \
-       return BlockOf(dtype).values == 32 ? space::KernelsForBlocksOf32(dtype)   \
+       if (!IsBlockFormat(dtype)) return space::FloatKernels(dtype);             \
+       return BlockOf(dtype).values < 256 ? space::KernelsForBlocksOf32(dtype)   \
                                           : space::KernelsForBlocksOf256(dtype); \
      };                                                                          \
    }},

@@ -90,6 +90,9 @@ class CudaBackend final : public Gpu {
   }
 
   void Convert(const Matrix& x, const Matrix& out) override {
+    if (x.dtype == SLUICE_F8_E4M3) {
+      Fail(SLUICE_UNSUPPORTED, "backend %s has no F8_E4M3; convert it on a CPU", name_);
+    }
     Matrices all = {x, {}, {}, out};
     if (x.Dense() && out.Dense()) all = {x.Flat(), {}, {}, out.Flat()};
     Run(all, Cut::kAnywhere, [&](Queue& queue, const Matrices& m) {
@@ -101,6 +104,7 @@ class CudaBackend final : public Gpu {
 
   const char* WhyDecline(const Matrix& matrix,
                          const sluice_weights_options& options) const override {
+    if (matrix.dtype == SLUICE_F8_E4M3) return "has no F8_E4M3; convert it to bf16 on a CPU";
     if (options.transposed != 0) return "takes no transposed weights; give it [outputs, inputs]";
     if (options.interleaved != 0) return "takes no interleaved weights; give it gate and up apart";
     if (options.borrowed_bias != nullptr) return "cannot borrow a bias; give it as bias";

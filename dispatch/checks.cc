@@ -120,8 +120,7 @@ void CheckElementwise(const Argument& in, const Argument& out) {
 
 void CheckConversion(const Argument& in, const Argument& out) {
   CheckSameMemory(in, out);
-  const bool quantizes =
-      IsFloat(in.dtype) && (out.dtype == SLUICE_Q8_0 || out.dtype == SLUICE_Q4_0);
+  const bool quantizes = IsFloat(in.dtype) && IsWritable(out.dtype);
   if (!IsFloat(out.dtype) && !quantizes) {
     Fail(SLUICE_UNSUPPORTED, "%s has dtype %s, but %s converts only to f32, f16, bf16%s", out.name,
          DtypeName(out.dtype), DtypeName(in.dtype), IsFloat(in.dtype) ? ", Q8_0, Q4_0" : "");

@@ -92,6 +92,10 @@ Rope CheckRope(const sluice_rope_options& options, const Argument& angles, const
   CheckSameMemory(x.First(), out.First());
   CheckSameMemory(x.First(), angles);
   CheckWritable(out);
+  if (!IsWritable(out.dtype)) {
+    Fail(SLUICE_UNSUPPORTED, "out has dtype %s, but RoPE writes only f32, f16, bf16, Q8_0, Q4_0",
+         DtypeName(out.dtype));
+  }
   const bool exactly_x = options.slots == nullptr && out.data == x.data && out.dtype == x.dtype &&
                          out.token_bytes == x.token_bytes && out.head_bytes == x.head_bytes;
   if (!exactly_x && Overlap(out, x)) {

@@ -12,6 +12,7 @@ add_library(sluice_suite OBJECT
   convert_test.cc
   elementwise_test.cc
   experts_test.cc
+  f8_test.cc
   ffn_test.cc
   group_test.cc
   host_test.cc

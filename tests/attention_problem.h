@@ -19,8 +19,9 @@ namespace sluice::test {
 inline constexpr double kAttentionBound = 2e-5;
 inline constexpr double kFastAttentionBound = 2e-2;
 
-inline constexpr sluice_dtype kCacheDtypes[] = {SLUICE_F32, SLUICE_F16, SLUICE_BF16, SLUICE_Q8_0,
-                                                SLUICE_Q4_0};
+inline constexpr sluice_dtype kCacheDtypes[] = {
+    SLUICE_F32,  SLUICE_F16,  SLUICE_BF16, SLUICE_Q8_0,   SLUICE_Q4_0,
+    SLUICE_Q5_1, SLUICE_Q5_0, SLUICE_Q4_1, SLUICE_IQ4_NL, SLUICE_F8_E4M3};
 
 struct AttentionShape {
   int64_t queries;

@@ -215,7 +215,8 @@ TEST_P(AttentionPromises, AGroupGivesEachSequenceTheBitsThatItHasAlone) {
   std::vector<AttentionProblem> problems;
   for (const AttentionShape& shape :
        {AttentionShape{1, 30}, {1, 3000}, {0, 5}, {35, 70, 2, 2, 64}, {3, 0}, {5, 700}}) {
-    AttentionProblem& p = problems.emplace_back(random, shape, kCacheDtypes[problems.size() % 5]);
+    AttentionProblem& p = problems.emplace_back(
+        random, shape, kCacheDtypes[problems.size() % std::size(kCacheDtypes)]);
     p.causal = problems.size() % 2 == 0;
   }
   std::vector<HeadValues> outs;

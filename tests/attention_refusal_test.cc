@@ -98,7 +98,7 @@ TEST_P(AttentionRefusal, NamesWhatDoesNotFit) {
   ExpectRefused(SLUICE_FAULT(c.mask.memory = SLUICE_CUDA), "mask is in CUDA memory");
   ExpectRefused(SLUICE_FAULT(c.v.dtype = SLUICE_Q8_0; c.v.size = 24),
                 "v has size 24, but Q8_0 needs a multiple of 32");
-  ExpectRefused(SLUICE_FAULT(c.k.dtype = SLUICE_Q5_0), "k has dtype Q5_0", SLUICE_UNSUPPORTED);
+  ExpectRefused(SLUICE_FAULT(c.k.dtype = SLUICE_MXFP4), "k has dtype MXFP4", SLUICE_UNSUPPORTED);
   ExpectRefused(SLUICE_FAULT(c.q.dtype = SLUICE_Q8_0), "q has dtype Q8_0");
 }
 

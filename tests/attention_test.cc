@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "tests/attention_fixture.h"
+#include "tests/layer_fixture.h"
 
 namespace sluice::test {
 namespace {
@@ -28,6 +29,45 @@ TEST_P(Attention, TakesKeysAndValuesOfDifferentDtypes) {
     for (const int64_t queries : kQueryCounts) {
       EXPECT_TRUE(Accurate({random, {queries, 50}, keys, values}, 3));
     }
+  }
+}
+
+// As in Qwen2.5. The logits are in the thousands, and their differences are what counts.
+TEST_P(Attention, KeepsItsBoundWhereAFewChannelsOfTheKeysAreHuge) {
+  for (const int64_t queries : {1, 32}) {
+    AttentionProblem p(random, {queries, 600, 8, 2, 128});
+    constexpr float kKeys[] = {150, -240, 330, -420}, kQueries[] = {35, 20, -30, 25};
+    for (int channel = 0; channel < 4; ++channel) {
+      const int64_t col = 61 + channel % 2 + channel / 2 * 64;
+      for (int64_t row = 0; row < p.k.values.rows(); ++row) {
+        p.k.values.Set(row, col, kKeys[channel] + random.Gaussian());
+      }
+      for (int64_t row = 0; row < p.q.values.rows(); ++row) {
+        p.q.values.Set(row, col, kQueries[channel] + random.Gaussian());
+      }
+    }
+    Values blocks(SLUICE_Q8_0, p.k.values.rows(), 128);
+    context.Convert(p.k.values, blocks);
+    p.k.values = std::move(blocks);
+    p.precision = SLUICE_PRECISION_FAST;
+    EXPECT_TRUE(Accurate(p, 8));
+  }
+}
+
+// Such queries take the kernel for few, eight at a time, which shows in their bits.
+TEST_P(Attention, ReadsOnlyTheKeysThatAScatteredMaskShows) {
+  for (const int64_t queries : {9, 43}) {
+    AttentionProblem p(random, {queries, 2500, 4, 1, 32}, SLUICE_F16);
+    p.SetMask(
+        [](int64_t query, int64_t key) { return (key + 5 * query) % 37 == 0 ? 0.5f : -INFINITY; },
+        queries == 9 ? SLUICE_F16 : SLUICE_F32);
+    EXPECT_TRUE(Accurate(p));
+    const HeadValues all = p.Run(context);
+    Context alone(backend(), 1);
+    EXPECT_TRUE(SameBits(p.Run(alone).values, all.values));
+    p.q.tokens = 8;
+    p.mask = Crop(*p.mask, 0, 8, 0, 2500);
+    EXPECT_TRUE(SameBits(p.Run(context).values, Crop(all.values, 0, 8 * 4, 0, 32)));
   }
 }
 
@@ -93,7 +133,7 @@ TEST_P(Attention, CombinesItsOptionsFreely) {
     const uint64_t forms = trial < 3 ? ~uint64_t{0} : random.Bits();
     SCOPED_TRACE(forms % 256);
     const int64_t queries = kQueryCounts[trial % 3];
-    AttentionProblem p(random, {queries, 210, 4, 1}, kCacheDtypes[trial % 5]);
+    AttentionProblem p(random, {queries, 210, 4, 1}, kCacheDtypes[trial % std::size(kCacheDtypes)]);
     p.causal = (forms & 1) != 0;
     if (forms & 2) p.softcap = 1.5f;
     if (forms & 4) p.scale = -0.2f;

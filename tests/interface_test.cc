@@ -136,6 +136,9 @@ static_assert(SLUICE_OK == 0 && SLUICE_INVALID_ARGUMENT == 1 && SLUICE_UNSUPPORT
 static_assert(SLUICE_F32 == 0 && SLUICE_F16 == 1 && SLUICE_Q4_0 == 2 && SLUICE_Q5_0 == 6 &&
               SLUICE_Q8_0 == 8 && SLUICE_Q4_K == 12 && SLUICE_Q5_K == 13 && SLUICE_Q6_K == 14 &&
               SLUICE_BF16 == 30);
+static_assert(SLUICE_IQ1_S == 19 && SLUICE_IQ1_M == 29 && SLUICE_TQ1_0 == 34 &&
+              SLUICE_TQ2_0 == 35 && SLUICE_NVFP4 == 40 && SLUICE_Q1_0 == 41 && SLUICE_Q2_0 == 42 &&
+              SLUICE_F8_E4M3 == 43);
 static_assert(SLUICE_HOST == 0 && SLUICE_CUDA == 1 && SLUICE_PACK == 0 && SLUICE_BORROW == 1 &&
               SLUICE_PRECISION_FULL == 0 && SLUICE_PRECISION_FAST == 1);
 static_assert(SLUICE_TANH == 0 && SLUICE_GELU == 1 && SLUICE_GELU_CDF == 2 &&

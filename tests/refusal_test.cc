@@ -33,7 +33,7 @@ std::vector<Fault> MatrixFaults() {
       {[](M& m) { m.row_bytes = INT64_MAX - 3; }, "has 8 rows of 9223372036854775804 bytes"},
       {[](M& m) { m.dtype = 999; }, "has dtype 999"},
       {[](M& m) { m.dtype = -1; }, "has dtype -1"},
-      {[](M& m) { m.dtype = 19; }, "has dtype IQ1_S", SLUICE_UNSUPPORTED},
+      {[](M& m) { m.dtype = 15; }, "has dtype Q8_K", SLUICE_UNSUPPORTED},
       {[](M& m) { m.memory = 2; }, "has memory 2"},
   };
 }

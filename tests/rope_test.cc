@@ -59,7 +59,7 @@ TEST_P(Rope, IntoACacheGivesTheBytesOfRotatingAndThenScattering) {
   const Values angles(SLUICE_F32, 3, 48);
   context.RopeAngles(positions, angles);
   context.Rope(angles, x, rotated);
-  for (const sluice_dtype dtype : kCacheDtypes) {
+  for (const sluice_dtype dtype : {SLUICE_F32, SLUICE_F16, SLUICE_BF16, SLUICE_Q8_0, SLUICE_Q4_0}) {
     const Values expected(dtype, 5, 128), cache(dtype, 5, 128);
     context.Scatter(View(rotated.values.floats(), 3, 128), slots, expected);
     context.Rope(angles, x, HeadsView(cache.Row(0), 5, 2, 64, 0, 0, dtype),
@@ -76,6 +76,12 @@ TEST_P(Rope, RefusesBadArgumentsAndWritesNothing) {
   const int32_t slots[] = {0, 2};
   constexpr size_t kSize = sizeof(sluice_rope_options);
   EXPECT_REFUSED(context.Rope(angles, x, out, {kSize, slots, 0, 0}), "slots[1] is 2");
+  sluice_heads bytes = out;
+  bytes.dtype = SLUICE_F8_E4M3;
+  EXPECT_THROW(context.Rope(angles, x, bytes), Error);
+  EXPECT_STREQ(
+      sluice_last_error(),
+      "sluice_rope: out has dtype F8_E4M3, but RoPE writes only f32, f16, bf16, Q8_0, Q4_0");
   EXPECT_REFUSED(context.Rope(angles, x, x, {kSize, slots, 0, 0}), "out overlaps x");
   EXPECT_REFUSED(context.Rope(angles, x, out, {kSize, nullptr, 0, 2}), "from value 2 on");
   EXPECT_REFUSED(context.Rope(angles.Slice(0, 1, 0, 8), x, out), "a row for each of 2 tokens");

@@ -61,6 +61,7 @@ def header() -> str:
     books = {"IQ4": levels(quants.IQ4_NL.kvalues), "MXFP4": levels(quants.MXFP4.kvalues)}
     for name in "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S":
         books[name] = grid(getattr(quants, name))
+    books["IQ1"] = grid(quants.IQ1_S)
     structs = "".join(f"struct {name} {{\n{body}}};\n\n" for name, body in books.items())
     return OPENING + structs + CLOSING
 

@@ -44,16 +44,18 @@ need_python() {
 # The value for SLUICE_CUDA. CUDA is most of the compile time, so it is built only where it can run.
 cuda_option() { if command -v nvidia-smi >/dev/null; then echo AUTO; else echo OFF; fi; }
 
-# Configures build/release, with these options besides. $SLUICE_CUDA overrides cuda_option.
+# Configures build/release, with these options besides. $SLUICE_CUDA overrides cuda_option. Here and
+# in need_module, $SLUICE_TARGETS overrides the default targets.
 configure_release() {
-  cmake --preset release -DSLUICE_CUDA="${SLUICE_CUDA:-$(cuda_option)}" --log-level=WARNING "$@" \
-    >/dev/null
+  cmake --preset release -DSLUICE_CUDA="${SLUICE_CUDA:-$(cuda_option)}" --log-level=WARNING \
+    -DSLUICE_TARGETS="${SLUICE_TARGETS-}" "$@" >/dev/null
 }
 
 # Builds the module sluice from this tree into build/venv, with PyTorch and transformers.
 need_module() {
   need_python nanobind scikit-build-core
   CXX=${CXX:-c++} need_python --no-build-isolation --config-settings=build-dir=build/python \
+    --config-settings=cmake.define.SLUICE_TARGETS="${SLUICE_TARGETS-}" \
     --config-settings=cmake.define.SLUICE_CUDA="$(cuda_option)" '.[torch]'
 }
 
@@ -103,7 +105,7 @@ configure_windows() {
     { echo "OpenMP for Windows comes from conda-forge; install micromamba" >&2 && return 1; }
   need_source build/highway-source forky highway
   cmake -S . -B "$1" -G Ninja --toolchain cmake/windows.cmake --log-level=WARNING -DSLUICE_CUDA=OFF \
-    -DOpenMP_ROOT="$PWD/build/windows-openmp/Library" \
+    -DSLUICE_TARGETS="${SLUICE_TARGETS-}" -DOpenMP_ROOT="$PWD/build/windows-openmp/Library" \
     -DFETCHCONTENT_SOURCE_DIR_HIGHWAY="$PWD/build/highway-source" "${@:2}" >&2
 }
 

@@ -11,11 +11,14 @@
 //   kHasMin
 //   Quad(block, run, quad)   the codes of inputs 4 * quad to 4 * quad + 3 of a run, a byte each
 //   Min(block, run)          only with kHasMin
-//   Scale(block)             if a block is one run
-//   SubScale(block, run)     if it has 256 inputs, whose runs are sub-blocks: what multiplies the
-//   f16
-//                            field D to give the run's scale. It is a small integer, as Floats; if
-//                            kMaxCode is above 63, it may be a multiple of 1/8
+//   Scale(block, run)        if a block has fewer than 256 inputs
+//   SubScale(block, run)     if it has 256, whose runs are sub-blocks: what multiplies BlockScale
+//   to
+//                            give the run's scale. It is a small integer, as Floats; if kMaxCode is
+//                            above 63, it may be a multiple of 1/8
+//   SubScales(block, n)      better, in its place: those of runs 4 n to 4 n + 3, a byte each. Such
+//   a
+//                            format derives from ScalesInBytes
 //
 // Each SIMD lane or CUDA thread decodes a block of its own, so this is scalar code on whichever
 // types the backend chooses. Its `block` has a type Format, and reads the element at a byte offset
@@ -29,16 +32,23 @@
 //   Or(a, b), Xor(a, b)            of two Words
 //   Moved(words, from, to, mask)   words, shifted so that bit `from` lands on bit `to`, and masked;
 //                                  the mask keeps no bit that was below `from`
-//
-// For more than Q4_0 and Q8_0, it also has:
-//
-//   Mul(a, b), Neg(a)              of Floats
-//   Affine(words, a, b)            a * words + b as Floats, which must be exact
-//   HalfPowerOfTwo(words)          2^(words - 128) as Floats, for words below 256
-//   SignedByte(words, i)           byte i, from -128 to 127, as Floats
+//   Neg(a)                         of Floats
 //   Spread(words, from, to)        bits `from` to `from` + 3, one in bit `to` of each byte;
 //                                  `from` is a multiple of 4
 //   LookUpNibbles<Table>(words, i) Table::At of the low (i = 0) or high (1) nibble of each byte
+//
+// For more than caches.h, it also has:
+//
+//   Add(a, b)                      of two Words
+//   Mul(a, b), Times(a, constant)  of Floats
+//   Affine(words, a, b)            a * words + b as Floats, which must be exact
+//   HalfPowerOfTwo(words)          2^(words - 128) as Floats, for words below 256
+//   FromHalf(words)                the f16 in the low 16 bits, as Floats
+//   SignedByte(words, i)           byte i, from -128 to 127, as Floats
+//   UnsignedByte(words, i)         byte i, from 0 to 255, as Floats
+//   ZeroIf(words, word)            0 where they equal that word
+//   SpreadPairs(words, i)          the four bit pairs of byte i, one at the bottom of each byte
+//   FirstTrits(words, factor)      3 (factor * byte % 256) / 256 of each byte
 //   GridCodes<Grid>(block, index, quad, signs, from)
 //                                  the codes of four weights of a grid's entry, whose signs are the
 //                                  bits from `from` on. A backend may instead look four entries up
@@ -67,16 +77,33 @@ SLUICE_DECODER Words Nibbles(Words words, size_t which) {
   return Moved(words, 4 * which, 0, 0x0F0F0F0F);
 }
 
+template <bool kSigned>
+struct ScalesInBytes {
+  static constexpr bool kSignedScales = kSigned;
+
+  template <class Block>
+  static SLUICE_DECODER Floats SubScale(const Block& block, size_t run) {
+    const auto four = Block::Format::SubScales(block, run / 4);
+    return kSigned ? SignedByte(four, run % 4) : UnsignedByte(four, run % 4);
+  }
+};
+
 template <class F>
-inline constexpr bool kHasSubBlocks = BlockOf(F::kDtype).values > F::kRun;
+inline constexpr bool kHasSubBlocks = BlockOf(F::kDtype).values == 256;
+
+// What all sub-blocks share: the field D, unless the format overloads this.
+template <class F, class Block>
+SLUICE_DECODER Floats BlockScale(F /*format*/, const Block& block) {
+  return Read<typename F::D>(block);
+}
 
 // The scale of a run, in any format.
 template <class Block>
-SLUICE_DECODER Floats ScaleOf(const Block& block, [[maybe_unused]] size_t run) {
+SLUICE_DECODER Floats ScaleOf(const Block& block, size_t run) {
   using F = typename Block::Format;
   if constexpr (kHasSubBlocks<F>) {
-    return Mul(Read<typename F::D>(block), F::SubScale(block, run));
+    return Mul(BlockScale(F(), block), F::SubScale(block, run));
   } else {
-    return F::Scale(block);
+    return F::Scale(block, run);
   }
 }

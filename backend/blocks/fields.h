@@ -26,7 +26,6 @@ struct F16Field : UnsignedField<uint16_t> {};
 template <class... Field>
 struct FieldList {
   static constexpr size_t kBytes = (Field::kBytes + ...);
-  static constexpr bool kHasF16 = (std::is_base_of_v<F16Field, Field> || ...);
 
   template <class Wanted>
   static constexpr size_t OffsetOf() {

@@ -16,7 +16,7 @@ struct MXFP4 {
     return LookUpNibbles<MXFP4>(Read<Q4_0::Codes>(block, quad % 4), quad / 4);
   }
   template <class Block>
-  static SLUICE_DECODER Floats Scale(const Block& block) {
+  static SLUICE_DECODER Floats Scale(const Block& block, size_t /*run*/) {
     return HalfPowerOfTwo(Read<Exponent>(block));
   }
 };

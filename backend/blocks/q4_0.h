@@ -13,7 +13,7 @@ struct Q4_0 {
     return Nibbles(Read<Codes>(block, quad % 4), quad / 4);
   }
   template <class Block>
-  static SLUICE_DECODER Floats Scale(const Block& block) {
+  static SLUICE_DECODER Floats Scale(const Block& block, size_t /*run*/) {
     return Read<D>(block);
   }
 };

@@ -1,6 +1,6 @@
 // Q4_K: eight groups of 32 inputs. Two f16 values multiply each group's 6-bit scale and min, which
 // fill three words. Then each 32 bytes hold two groups, one in the low nibbles and one in the high.
-struct Q4_K {
+struct Q4_K : ScalesInBytes<false> {
   static constexpr sluice_dtype kDtype = SLUICE_Q4_K;
   struct D : F16Field {};
   struct DMin : F16Field {};
@@ -16,24 +16,22 @@ struct Q4_K {
     return Nibbles(Read<Codes>(block, group / 2 * 8 + quad), group % 2);
   }
   template <class Block>
-  static SLUICE_DECODER Floats SubScale(const Block& block, size_t group) {
-    return Factor(block, group, 0);
+  static SLUICE_DECODER Words SubScales(const Block& block, size_t n) {
+    return FourFactors(block, n, 0);
   }
   template <class Block>
   static SLUICE_DECODER Floats Min(const Block& block, size_t group) {
-    return Mul(Read<DMin>(block), Factor(block, group, 1));
+    return Mul(Read<DMin>(block), UnsignedByte(FourFactors(block, group / 4, 1), group % 4));
   }
 
  private:
-  // The scale (which = 0) or the min (1). For group g < 4, it is the low six bits of byte g of word
+  // Four scales (which = 0) or mins (1). For group g < 4, it is the low six bits of byte g of word
   // `which`. For g >= 4, bits 4 and 5 are the top two of byte g - 4 of that word, and bits 0 to 3
   // are nibble `which` of byte g - 4 of word 2.
   template <class Block>
-  static SLUICE_DECODER Floats Factor(const Block& block, size_t group, size_t which) {
+  static SLUICE_DECODER Words FourFactors(const Block& block, size_t n, size_t which) {
     const Words own = Read<Factors>(block, which);
-    const Words four =
-        group < 4 ? Moved(own, 0, 0, 0x3F3F3F3F)
+    return n == 0 ? Moved(own, 0, 0, 0x3F3F3F3F)
                   : Or(Moved(own, 6, 4, 0x30303030), Nibbles(Read<Factors>(block, 2), which));
-    return SignedByte(four, group % 4);
   }
 };

@@ -1,7 +1,7 @@
 // Q6_K: 128 bytes of nibbles, 64 of the upper two bits, a signed byte of scale for each 16 inputs,
 // and an f16 that multiplies those. Each half of the block has 64 bytes of the first and 32 of the
 // second. Its input i is nibble i / 64 of byte i % 64, under bit pair i / 32 of byte i % 32.
-struct Q6_K {
+struct Q6_K : ScalesInBytes<true> {
   static constexpr sluice_dtype kDtype = SLUICE_Q6_K;
   struct LowBits : WordsField<32> {};
   struct HighBits : WordsField<16> {};
@@ -20,7 +20,7 @@ struct Q6_K {
     return Or(Nibbles(low, run / 4 % 2), Moved(high, run / 2 % 4 * 2, 4, 0x30303030));
   }
   template <class Block>
-  static SLUICE_DECODER Floats SubScale(const Block& block, size_t run) {
-    return SignedByte(Read<Scales>(block, run / 4), run % 4);
+  static SLUICE_DECODER Words SubScales(const Block& block, size_t n) {
+    return Read<Scales>(block, n);
   }
 };

@@ -13,7 +13,7 @@ struct Q8_0 {
     return Xor(Read<Codes>(block, quad), Splat(0x80808080));
   }
   template <class Block>
-  static SLUICE_DECODER Floats Scale(const Block& block) {
+  static SLUICE_DECODER Floats Scale(const Block& block, size_t /*run*/) {
     return Read<D>(block);
   }
 };

@@ -45,7 +45,7 @@ std::vector<Case> AllCases() {
   std::vector<Case> cases;
   for (const int64_t queries : {kMany, int64_t{1}}) {
     for (const int64_t size : {128, 64, 256}) cases.push_back({SLUICE_F16, size, queries, kKeys});
-    for (const sluice_dtype dtype : {SLUICE_Q8_0, SLUICE_Q4_0})
+    for (const sluice_dtype dtype : {SLUICE_Q8_0, SLUICE_Q5_1, SLUICE_Q4_0})
       cases.push_back({dtype, 128, queries, kKeys});
     cases.push_back({SLUICE_F16, 128, queries, 10 * kKeys});
     for (const int64_t keys : {kKeys, 10 * kKeys})

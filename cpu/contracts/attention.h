@@ -94,20 +94,22 @@ struct VisibilityMap {
   Visibility* flags;
 };
 
-// Values in a block of Q8_0 or Q4_0.
+// Values in a block of any cache format.
 inline constexpr size_t kCacheBlockValues = 32;
 
-// One block of each key of a tile, as pairs of int16.
-struct UnpackedKeys {
-  int32_t pairs[kCacheBlockValues / 2][kTileKeys];
-  uint16_t halves[kTileKeys];  // the scales, as they are stored
-  float scales[kTileKeys];
+// The scale and the min of one block of each of that many keys or values.
+template <size_t kCount>
+struct BlockScales {
+  uint32_t first_words[kCount];  // as they are stored
+  float scales[kCount];
+  float mins[kCount];
 };
 
-// The scale of one block of each key, or value, of a strip.
-struct StripScales {
-  uint16_t halves[kStripKeys];
-  float floats[kStripKeys];
+using StripScales = BlockScales<kStripKeys>;
+
+// One block of each key of a tile, as pairs of int16.
+struct UnpackedKeys : BlockScales<kTileKeys> {
+  int32_t pairs[kCacheBlockValues / 2][kTileKeys];
 };
 
 // One query's visible keys, among kListKeys or kShortKeys. It is padded to whole strips with hidden
@@ -125,7 +127,7 @@ struct FewScratch {
       : lists(memory.Take<KeyList>(queries)),
         q(memory.Take<float>(kMaxFewRows, PaddedSize(key_size))),
         widened(memory.Take<float>(kStripKeys, PaddedSize(std::max(key_size, value_size)))),
-        scales(memory.Take<StripScales>(std::max(key_size, value_size) / kCacheBlockValues + 1)),
+        scales(memory.Take<StripScales>(std::max(key_size, value_size) / kCacheBlockValues)),
         scores(memory.Take<float>(kMaxFewRows, kStripKeys)) {}
 
   KeyList* lists;  // [query]
@@ -158,9 +160,11 @@ struct ManyScratch {
   Visibility* visibility;  // [panel][cell]
 };
 
-// All queries, some query heads, and some consecutive chunks. The partial result of query i and
+// Some queries, some query heads, and some consecutive chunks. The partial result of query i and
 // head h is row i * heads + h.
 struct FewTask {
+  size_t first_query;
+  size_t queries;
   size_t first_head;
   size_t heads;
   size_t first_chunk;

@@ -17,7 +17,7 @@ KernelTable KernelsForBlocksOf256(sluice_dtype dtype) {
 #if SLUICE_SHARES_KERNELS(HWY_AVX3_ZEN4, HWY_AVX3_DL)
   return N_AVX3_DL::KernelsForBlocksOf256(dtype);
 #else
-  return TableOfBlocks<256>(dtype);
+  return TableOfBlocks<true>(dtype);
 #endif
 }
 

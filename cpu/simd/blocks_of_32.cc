@@ -1,5 +1,5 @@
-// The matmul kernels for blocks of 32. They are apart from those of 256 so that two cores can share
-// the longest part of the build.
+// The matmul kernels for blocks of 32 to 128. They are apart from those of 256 so that two cores
+// can share the longest part of the build.
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/blocks_of_32.cc"
@@ -17,7 +17,7 @@ KernelTable KernelsForBlocksOf32(sluice_dtype dtype) {
 #if SLUICE_SHARES_KERNELS(HWY_AVX3_ZEN4, HWY_AVX3_DL)
   return N_AVX3_DL::KernelsForBlocksOf32(dtype);
 #else
-  return TableOfBlocks<32>(dtype);
+  return TableOfBlocks<false>(dtype);
 #endif
 }
 

@@ -1,4 +1,4 @@
-// The table of matmul kernels for each of f32, f16 and bf16.
+// The table of matmul kernels for each of f32, f16, bf16 and F8_E4M3.
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/float_formats.cc"
@@ -49,6 +49,14 @@ struct FloatTable {
       Of<Columns::MultiplyMany>(Layout::kColumns)};
 };
 
+// It is never transposed, and packing only copies it.
+template <>
+struct FloatTable<F8> {
+  static constexpr std::tuple kKernels{
+      MatmulKernel(FloatRows<F8>::MultiplyFew).Tile(2, kTileRows).UpToRows(kTileRows),
+      MatmulKernel(FloatRows<F8>::MultiplyMany).Tile(2, kTileRows)};
+};
+
 // The kernels of each type, one type after the other.
 template <class... Type>
 struct Ranked {
@@ -67,6 +75,7 @@ KernelTable FloatKernels(sluice_dtype dtype) {
 #else
   if (dtype == SLUICE_F32) return Ranked<F32>::Table();
   if (dtype == SLUICE_F16) return Ranked<F16>::Table();
+  if (dtype == SLUICE_F8_E4M3) return Ranked<F8>::Table();
   return hwy::If<kHasBf16Dot, Ranked<Bf16Pairs, BF16>, Ranked<BF16> >::Table();
 #endif
 }

@@ -57,6 +57,15 @@ HWY_INLINE V Pinned(V v) {
   return v;
 }
 
+// An optimization barrier: the compiler no longer knows how `v` was made.
+template <class V>
+HWY_INLINE V Opaque(V v) {
+#if HWY_ARCH_X86 && HWY_COMPILER_GCC
+  asm("" : "+v"(v.raw));
+#endif
+  return v;
+}
+
 struct F32;
 
 // What the matmul tiles need of a weight type: its multiply-add, and the type to which a block is
@@ -118,6 +127,26 @@ struct F16 : InOrder<F16> {
   static HWY_INLINE void Store(VF v, T* to) {
     const hn::Rebind<T, DF> du;
     hn::StoreU(hn::BitCast(du, hn::DemoteTo(hn::Rebind<hwy::float16_t, DF>(), v)), du, to);
+  }
+};
+
+// E4M3, which is only read. Its seven bits of magnitude, at the same place in an f16 but one, are
+// 2^-8 of its value. All ones is NaN.
+struct F8 : InOrder<F8> {
+  using T = int8_t;
+
+  template <class D>
+  static HWY_INLINE hn::Vec<D> Load(D d, const T* from) {
+    return FromBytes(d, hn::LoadU(hn::Rebind<T, D>(), from));
+  }
+  template <class D>
+  static HWY_INLINE hn::Vec<D> FromBytes(D d, hn::Vec<hn::Rebind<T, D>> bytes) {
+    const hn::Rebind<uint16_t, D> du;
+    const auto bits =
+        hn::ShiftLeft<7>(hn::BitCast(du, hn::PromoteTo(hn::Rebind<int16_t, D>(), bytes)));
+    // Bit 14 is a copy of the sign. This clears it, unless NaN carries into it.
+    const auto flip = hn::And(hn::Add(bits, hn::Set(du, 0x80)), hn::Set(du, 0x4000));
+    return hn::Mul(F16::FromHalves(d, hn::Xor(bits, flip)), hn::Set(d, 256.0f));
   }
 };
 

@@ -59,13 +59,7 @@ HWY_INLINE MF IsNonzeroBelow(VF x, int exponent) {
 
 // x, with zeros in the lanes of `mask`. Compilers take floating-point operations to be free of side
 // effects, so without the barrier they may do the next one on all of x, and select afterwards.
-HWY_INLINE VF ZeroWhere(MF mask, VF x) {
-  x = hn::IfThenZeroElse(mask, x);
-#if HWY_ARCH_X86 && HWY_COMPILER_GCC
-  asm("" : "+v"(x.raw));
-#endif
-  return x;
-}
+HWY_INLINE VF ZeroWhere(MF mask, VF x) { return Opaque(hn::IfThenZeroElse(mask, x)); }
 
 // x * 2^64, exactly.
 HWY_INLINE VF ScaleUp(VF x) {

@@ -71,7 +71,9 @@ HWY_INLINE VTranspose Gather(Rows row, size_t at) {
   const hn::Rebind<typename Type::T, DTranspose> elements;
   const auto bytes = GatherPieces<kCount * sizeof(typename Type::T)>(
       hn::Repartition<uint8_t, decltype(elements)>(), row, at);
-  if constexpr (sizeof(typename Type::T) == 2) {
+  if constexpr (sizeof(typename Type::T) == 1) {
+    return Type::FromBytes(d, hn::BitCast(elements, bytes));
+  } else if constexpr (sizeof(typename Type::T) == 2) {
     return Type::FromHalves(d, hn::BitCast(elements, bytes));
   } else {
     return hn::BitCast(d, bytes);

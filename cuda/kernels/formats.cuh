@@ -12,6 +12,8 @@
 
 namespace sluice::scalar::device {
 
+SLUICE_DEVICE Floats FromHalf(Words words) { return cuda::F16::Unpack(words, 0); }
+
 // Entries kFirst to kFirst + 3 of a table of bytes.
 template <class Table, size_t kFirst>
 inline constexpr uint32_t kFourEntries =

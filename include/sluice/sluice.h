@@ -66,12 +66,20 @@ enum {
   SLUICE_IQ2_XXS = 16,
   SLUICE_IQ2_XS = 17,
   SLUICE_IQ3_XXS = 18,
+  SLUICE_IQ1_S = 19,
   SLUICE_IQ4_NL = 20,
   SLUICE_IQ3_S = 21,
   SLUICE_IQ2_S = 22,
   SLUICE_IQ4_XS = 23,
+  SLUICE_IQ1_M = 29,
   SLUICE_BF16 = 30,
+  SLUICE_TQ1_0 = 34,
+  SLUICE_TQ2_0 = 35,
   SLUICE_MXFP4 = 39, /* its blocks are 17 bytes, and need no alignment */
+  SLUICE_NVFP4 = 40,
+  SLUICE_Q1_0 = 41,
+  SLUICE_Q2_0 = 42,
+  SLUICE_F8_E4M3 = 43, /* a byte each; read where a block format is, but only on a CPU */
 };
 
 typedef int32_t sluice_memory;
@@ -592,9 +600,9 @@ typedef struct sluice_attention_options {
 /* out[i][h] = the sum over visible j of softmax(z)[j] * v[j][h / group], where group is q's heads
  * over k's. A hidden key changes nothing, whatever it holds; a query that sees no key gives zeros.
  *
- * q and out are f32, f16 or bf16; k and v may also be Q8_0 or Q4_0. v's size may differ from k's,
- * and v may overlap k. out may be exactly q, or shares no byte with any input.
- * SLUICE_UNSUPPORTED on CUDA. */
+ * q and out are f32, f16 or bf16; k and v may also be F8_E4M3, Q8_0, Q5_1, Q5_0, Q4_1, Q4_0 or
+ * IQ4_NL. v's size may differ from k's, and v may overlap k. out may be exactly q, or shares no
+ * byte with any input. SLUICE_UNSUPPORTED on CUDA. */
 SLUICE_API sluice_status sluice_attention(sluice_context* context,
                                           const sluice_attention_options* options,
                                           const sluice_heads* q, const sluice_heads* k,

@@ -254,7 +254,7 @@ std::vector<FormatFacts> Formats() {
   };
 #define SLUICE_FORMAT(name, values, bytes) of(#name, SLUICE_##name),
   return {of("F32", SLUICE_F32), of("F16", SLUICE_F16), of("BF16", SLUICE_BF16),
-          SLUICE_BLOCK_FORMATS(SLUICE_FORMAT)};
+          of("F8_E4M3", SLUICE_F8_E4M3), SLUICE_BLOCK_FORMATS(SLUICE_FORMAT)};
 #undef SLUICE_FORMAT
 }
 

@@ -134,7 +134,8 @@ sluice_status Call::Softmax() {
 
 sluice_status Call::Attention() {
   UseCpu();
-  const sluice_dtype key_type = kCacheDtypes[Below(5)], value_type = kCacheDtypes[Below(5)];
+  const sluice_dtype key_type = kCacheDtypes[Below(std::size(kCacheDtypes))],
+                     value_type = kCacheDtypes[Below(std::size(kCacheDtypes))];
   const auto size = [&](sluice_dtype dtype) {
     return FindBlockFormat(dtype) ? 32 * Size(3) : Size(70);
   };

@@ -4,7 +4,7 @@ sluice_own_target(ggml-sluice-observed)
 target_link_libraries(ggml-sluice-observed PRIVATE sluice::sluice ${CMAKE_DL_LIBS})
 
 set(sources
-  attention_test.cc calls.cc fusion_test.cc graph_test.cc loading_test.cc program_test.cc
+  attention_test.cc calls.cc decoding_test.cc fusion_test.cc graph_test.cc loading_test.cc program_test.cc
   stand_in_test.cc)
 sluice_test(sluice_ggml_test ${sources})
 add_dependencies(sluice_ggml_test ggml-sluice ggml-sluice-observed ggml-fake-gpu)

@@ -34,12 +34,13 @@ void ExpectDeclined(const std::function<ggml_tensor*(Graph&)>& build, const std:
               "ran attention 0 times.*declined FLASH_ATTN_EXT: " + reason);
 }
 
-TEST(GgmlAttention, ReadsEachPairOfCacheTypesForAnyNumberOfQueries) {
-  constexpr ggml_type kTypes[] = {GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_Q8_0,
-                                  GGML_TYPE_Q4_0};
+TEST(GgmlAttention, ReadsEachCacheTypeBesideOthersForAnyNumberOfQueries) {
+  constexpr ggml_type kTypes[] = {
+      GGML_TYPE_F32,  GGML_TYPE_F16,  GGML_TYPE_BF16, GGML_TYPE_Q8_0,   GGML_TYPE_Q4_0,
+      GGML_TYPE_Q4_1, GGML_TYPE_Q5_0, GGML_TYPE_Q5_1, GGML_TYPE_IQ4_NL, GGML_TYPE_F8_E4M3};
   Attention a;
   for (const ggml_type k_type : kTypes) {
-    for (const ggml_type v_type : kTypes) {
+    for (const ggml_type v_type : {k_type, GGML_TYPE_F16, GGML_TYPE_Q5_1}) {
       for (const int64_t queries : {1, 4, 70}) {
         std::tie(a.k_type, a.v_type, a.queries) = std::tuple(k_type, v_type, queries);
         SCOPED_TRACE(testing::Message()
@@ -146,8 +147,8 @@ TEST(GgmlAttention, FollowsEachStreamsListOfKeys) {
 
 TEST(GgmlAttention, LeavesOtherCacheTypesToGgml) {
   Attention a;
-  a.v_type = GGML_TYPE_Q5_1;
-  ExpectDeclined([&](Graph& g) { return a.Build(g); }, "Sluice has no cache in q5_1");
+  a.v_type = GGML_TYPE_MXFP4;
+  ExpectDeclined([&](Graph& g) { return a.Build(g); }, "Sluice has no cache in mxfp4");
 }
 
 TEST(GgmlAttention, LeavesAScaleOfZeroToGgml) {

@@ -66,3 +66,11 @@ sluice_status sluice_replay(sluice_context* context, const sluice_recording* rec
   }
   return status;
 }
+
+// Sluice has every format of today's ggml. So the backend, which asks with an empty matrix, is told
+// that it lacks TQ2_0.
+sluice_status sluice_weights_create(sluice_context* context, const sluice_matrix* matrix,
+                                    const sluice_weights_options* options, sluice_weights** out) {
+  if (matrix->dtype == SLUICE_TQ2_0 && matrix->cols == 0) return SLUICE_UNSUPPORTED;
+  return SLUICE_ORIGINAL(sluice_weights_create)(context, matrix, options, out);
+}

@@ -22,15 +22,16 @@ void ExpectAgreement(int taken, int fused, const std::function<ggml_tensor*(Grap
 }
 
 class EachType : public testing::TestWithParam<ggml_type> {};
-INSTANTIATE_TEST_SUITE_P(Ggml, EachType,
-                         testing::Values(GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_BF16,
-                                         GGML_TYPE_Q8_0, GGML_TYPE_Q4_0, GGML_TYPE_Q5_0,
-                                         GGML_TYPE_Q4_K, GGML_TYPE_Q5_K, GGML_TYPE_Q6_K,
-                                         GGML_TYPE_Q4_1, GGML_TYPE_Q5_1, GGML_TYPE_Q2_K,
-                                         GGML_TYPE_Q3_K, GGML_TYPE_IQ2_XXS, GGML_TYPE_IQ2_XS,
-                                         GGML_TYPE_IQ2_S, GGML_TYPE_IQ3_XXS, GGML_TYPE_IQ3_S,
-                                         GGML_TYPE_IQ4_NL, GGML_TYPE_IQ4_XS, GGML_TYPE_MXFP4),
-                         [](const auto& each) { return ggml_type_name(each.param); });
+INSTANTIATE_TEST_SUITE_P(
+    Ggml, EachType,
+    testing::Values(GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_Q8_0, GGML_TYPE_Q4_0,
+                    GGML_TYPE_Q5_0, GGML_TYPE_Q4_K, GGML_TYPE_Q5_K, GGML_TYPE_Q6_K, GGML_TYPE_Q4_1,
+                    GGML_TYPE_Q5_1, GGML_TYPE_Q2_K, GGML_TYPE_Q3_K, GGML_TYPE_IQ2_XXS,
+                    GGML_TYPE_IQ2_XS, GGML_TYPE_IQ2_S, GGML_TYPE_IQ3_XXS, GGML_TYPE_IQ3_S,
+                    GGML_TYPE_IQ4_NL, GGML_TYPE_IQ4_XS, GGML_TYPE_MXFP4, GGML_TYPE_IQ1_S,
+                    GGML_TYPE_IQ1_M, GGML_TYPE_TQ1_0, GGML_TYPE_NVFP4, GGML_TYPE_Q1_0,
+                    GGML_TYPE_Q2_0, GGML_TYPE_F8_E4M3),
+    [](const auto& each) { return ggml_type_name(each.param); });
 
 TEST_P(EachType, MultipliesAnyNumberOfRows) {
   for (const int64_t rows : {1, 7, 70}) {

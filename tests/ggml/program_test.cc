@@ -50,6 +50,18 @@ TEST(GgmlPrograms, LeavesTheSmallStepsBetweenGgmlsProductsToGgml) {
   EXPECT_EQ(recordings_made, 0);
 }
 
+TEST(GgmlPrograms, WarnsOfAFormatThatSluiceLacksIfItIsMuchOfTheModel) {
+  for (const int lacking : {2, 8}) {
+    InNewProcess([&] {
+      Graph g(Place::kMappedFile);
+      ggml_tensor* x = g.Input(256, 1);
+      for (int i = 0; i < 14; ++i) x = Product(g, x, i < lacking ? GGML_TYPE_TQ2_0 : GGML_TYPE_F32);
+      const std::string said = MessagesOf([&] { g.Run(x); });
+      EXPECT_EQ(said.find("tq2_0 weights stay on ggml") != std::string::npos, lacking == 8) << said;
+    });
+  }
+}
+
 TEST(GgmlPrograms, CompilesAGraphOnceAndAgainIfAParameterChanges) {
   Graph g(Place::kMappedFile);
   ggml_tensor* result = ggml_scale(g, Product(g, g.Input(64, 1)), 1);

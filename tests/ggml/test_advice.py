@@ -42,23 +42,16 @@ def cache(kind):
     return {"flash_attn": True, "type_k": int(kind), "type_v": int(kind)}
 
 
-def test_a_healthy_quantised_cache_gets_no_word(model):
-    assert messages(model, **cache(Type.Q8_0)) == ([], [])
+@pytest.mark.parametrize("kind", [Type.Q8_0, Type.Q5_1])
+def test_a_healthy_quantised_cache_gets_no_word(model, kind):
+    assert messages(model, **cache(kind)) == ([], [])
 
 
 def test_a_cache_type_that_sluice_lacks(model):
-    (warning,), _ = messages(model, **cache(Type.Q5_1))
-    assert "q5_1" in warning and "-ctk q8_0 -ctv q8_0" in warning
+    (warning,), _ = messages(model, **cache(Type.MXFP4))
+    assert "mxfp4" in warning and "-ctk q8_0 -ctv q8_0" in warning
 
 
 def test_llama_cpp_pythons_default_of_no_flash_attention(model):
     (warning,), (declined,) = messages(model)
     assert "flash_attn=True" in warning and "turn flash attention on" in declined
-
-
-@pytest.mark.parametrize(("tensors", "warnings"), [("ffn_(gate|up|down)", 1), ("0.attn_k", 0)])
-def test_a_format_that_sluice_lacks_if_it_is_much_of_the_model(tmp_path, tensors, warnings):
-    write_model(tmp_path / "model.gguf", formats={tensors: Type.TQ2_0}, scale=8)
-    warned, (declined,) = messages(tmp_path / "model.gguf", flash_attn=True)
-    assert [("tq2_0" in line, "Q4_K_M" in line) for line in warned] == [(True, True)] * warnings
-    assert "no tq2_0" in declined

@@ -13,7 +13,8 @@ ATTENTION = "|".join([CACHE_TYPES, HEAD_SIZES, KEY_LISTS, LARGE_LOGITS, MASK_PER
 FORMATS = (
     *("f32", "f16", "bf16", "q8_0", "q5_0", "q5_1", "q4_0", "q4_1", "iq4_nl", "mxfp4"),
     *("q6_K", "q5_K", "q4_K", "q3_K", "q2_K"),
-    *("iq4_xs", "iq3_s", "iq3_xxs", "iq2_s", "iq2_xs", "iq2_xxs"),
+    *("iq4_xs", "iq3_s", "iq3_xxs", "iq2_s", "iq2_xs", "iq2_xxs", "iq1_s", "iq1_m"),
+    *("tq1_0", "tq2_0", "q1_0", "q2_0", "nvfp4", "f8_e4m3"),
 )
 
 
@@ -39,7 +40,7 @@ def test_a_slice_of_products_passes_in_every_format(op, cases, least):
         ("NORM", "", 50),
         ("RMS_NORM", "", 60),
         ("ROPE", r"^type=f32,ne_a=\[(128,12|80,32|80,16),.*,v=[01],", 30),
-        ("SET_ROWS", "=(f32|f16|q8_0),", 10),
+        ("SET_ROWS", "=(f32|f16|q8_0|q5_1|iq4_nl),", 10),
         ("ADD_ID", "", 70),
         ("GATED_DELTA_NET", "", 20),
         ("SSM_SCAN", "", 5),

@@ -165,7 +165,7 @@ def test_signals_reach_the_program_and_it_has_every_core(decode, model, number):
 
 def test_check_says_what_it_found_and_what_would_be_declined(decode, model, tmp_path):
     writer = gguf.GGUFWriter(tmp_path / "m.gguf", "llama", split_max_tensors=2)
-    for name, format in {"a": "Q4_K", "b": "IQ1_S", "c": "F32", "d": "IQ1_S"}.items():
+    for name, format in {"a": "Q4_K", "b": "Q8_K", "c": "F32", "d": "Q8_K"}.items():
         kind = gguf.GGMLQuantizationType[format]
         writer.add_tensor(
             name, np.zeros((2, gguf.GGML_QUANT_SIZES[kind][1]), np.uint8), raw_dtype=kind
@@ -180,10 +180,10 @@ def test_check_says_what_it_found_and_what_would_be_declined(decode, model, tmp_
 
     out, _ = check("-m", model, "-md", tmp_path / "m-00001-of-00002.gguf", "-ctk", "q8_0", "-fa")
     assert "argument:" not in out and "Attention" not in out
-    for part in "linked in", "OpenMP's", "0 of the 21", "2 of the 4 tensors", "no iq1_s: b, d":
+    for part in "linked in", "OpenMP's", "0 of the 21", "2 of the 4 tensors", "no q8_K: b, d":
         assert part in out
-    out, _ = check("--cache_type_v", "f16,q5_1", "-ctv", "f16", LLAMA_ARG_FLASH_ATTN="off")
-    assert "with a q5_1 cache; use f32, f16, q4_0, q8_0, bf16" in out
+    out, _ = check("--cache_type_v", "f16,mxfp4", "-ctv", "f16", LLAMA_ARG_FLASH_ATTN="off")
+    assert "with a mxfp4 cache; use f32, f16, q4_0, q4_1, q5_0, q5_1, q8_0, iq4_nl" in out
     assert "turn flash attention on" in out
     assert f"cannot read {decode} as a GGUF file" in check("-m", decode, status=REFUSED)[1]
     assert "cannot follow -hf;" in check("-hf", "a/b", status=REFUSED)[1]

@@ -12,6 +12,7 @@ SCALES = {"Q2_K": [80, 82], "Q3_K": [108], "Q6_K": [208], "MXFP4": []}
 SCALES |= dict.fromkeys(["Q4_1", "Q5_1", "Q4_K", "Q5_K"], (0, 2))
 SCALES |= dict.fromkeys(["Q4_0", "Q5_0", "Q8_0", "IQ4_NL", "IQ4_XS"], (0,))
 SCALES |= dict.fromkeys(["IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"], (0,))
+SCALES |= {"IQ1_S": [0], "TQ1_0": [52], "TQ2_0": [64], "IQ1_M": [], "NVFP4": []}
 CPUS = [name for name in sluice.backends() if not name.startswith("cuda")]
 
 
@@ -24,6 +25,8 @@ def random_blocks(name, rows, cols):
         blocks[:, at : at + 2] = scales.view(np.uint8)
     if name == "MXFP4":
         blocks[:, 0] = generator.integers(120, 130, len(blocks))
+    if name == "IQ1_M":
+        blocks[:, 55] &= 0xBF  # so that its scattered f16 is finite
     return blocks.reshape(rows, -1)
 
 
@@ -63,6 +66,7 @@ def test_a_gguf_files_tensors_are_taken_as_they_are(tmp_path, borrow):
     writer = gguf.GGUFWriter(tmp_path / "model.gguf", "llama")
     for kind in Type.F32, Type.F16, Type.BF16, Type.Q8_0, Type.Q4_0, Type.MXFP4, Type.TQ2_0:
         writer.add_tensor(kind.name, gguf.quantize(matrix, kind), raw_dtype=kind)
+    writer.add_tensor("unsupported", np.zeros((40, 292), np.uint8), raw_dtype=Type.Q8_K)
     writer.add_tensor(
         "bias", gguf.quantize(np.arange(40.0, dtype="f4"), Type.BF16), raw_dtype=Type.BF16
     )
@@ -76,7 +80,7 @@ def test_a_gguf_files_tensors_are_taken_as_they_are(tmp_path, borrow):
         expected = matrix @ gguf.dequantize(tensor.data, tensor.tensor_type).T + np.arange(40)
         result = sluice.linear(matrix, sluice.Weights(tensor, bias, borrow=borrow))
         np.testing.assert_allclose(result, expected, atol=1e-4, rtol=1e-6)
-    with pytest.raises(ValueError, match=r"format is 'TQ2_0'.*q4_0"):
+    with pytest.raises(ValueError, match=r"format is 'Q8_K'.*q4_0"):
         sluice.Weights(unsupported)
 
 

@@ -51,6 +51,17 @@ float GridValue(int entry, int i, int negative) {
   return negative != 0 ? -level : level;
 }
 
+// Under a scale of 2 s + 1, shifted up or down by an eighth.
+float Iq1Value(float d, int s, int entry, int i, int down) {
+  return d * (2 * s + 1) *
+         (GridValue<codebooks::IQ1>(entry, i, 0) + (down != 0 ? -0.125f : 0.125f));
+}
+
+// A digit after the point of byte / 256, in base 3.
+int Trit(int byte, int digit) {
+  return digit == 0 ? 3 * byte / 256 : Trit(3 * byte % 256, digit - 1);
+}
+
 // For IQ2 and IQ3. `b` is the block after its f16.
 float DecodeOnGrid(sluice_dtype dtype, float d, const uint8_t* b, int index) {
   const int group = index / 32, eight = index / 8, four = index / 4;
@@ -134,6 +145,38 @@ float DecodeInBlock(sluice_dtype dtype, const uint8_t* block, int index) {
              codebooks::IQ4::kLevels[Nibble(block + 8 + 16 * group, i)];
     case SLUICE_MXFP4:
       return std::ldexp(1.0f, block[0] - 128) * codebooks::MXFP4::kLevels[Nibble(block + 1, i)];
+    case SLUICE_NVFP4: {
+      const float scale = block[run] == 0x7F   ? 0
+                          : block[run] == 0xFF ? 480
+                                               : Decode(SLUICE_F8_E4M3, block[run] % 128);
+      return scale / 2 *
+             codebooks::MXFP4::kLevels[Field(block + 4 + 8 * run, i % 8, i / 8 % 2 * 4, 4)];
+    }
+    case SLUICE_Q1_0:
+      return Half(block) * (2 * Bits(block + 2, index, 1) - 1);
+    case SLUICE_Q2_0:
+      return Half(block) * (Bits(block + 2, 2 * index, 2) - 1);
+    case SLUICE_TQ2_0:
+      return Half(block + 64) * (BitPair(block, index) - 1);
+    case SLUICE_TQ1_0:
+      return Half(block + 52) * ((index < 160   ? Trit(block[i], group)
+                                  : index < 240 ? Trit(block[32 + i % 16], run - 10)
+                                                : Trit(block[48 + i % 4], (index - 240) / 4)) -
+                                 1);
+    case SLUICE_IQ1_S: {
+      const uint8_t* own = block + 34 + 2 * group;
+      return Iq1Value(Half(block), Bits(own, 12, 3),
+                      block[2 + index / 8] + 256 * Bits(own, i / 8 * 3, 3), i % 8,
+                      Bits(own, 15, 1));
+    }
+    case SLUICE_IQ1_M: {
+      uint32_t d = 0;
+      for (int part = 0; part < 4; ++part) d |= Bits(block + 48, 16 * part + 12, 4) << 4 * part;
+      const int eight = index / 8;
+      return Iq1Value(Decode(SLUICE_F16, d), Bits(block + 48, run / 4 * 16 + run % 4 * 3, 3),
+                      block[eight] + 256 * Bits(block + 32, 4 * eight, 3), i % 8,
+                      Bits(block + 32, 4 * eight + 3, 1));
+    }
     default:
       return DecodeOnGrid(dtype, Half(block), block + 2, index);
   }
@@ -142,6 +185,20 @@ float DecodeInBlock(sluice_dtype dtype, const uint8_t* block, int index) {
 void SetScales(const BlockFormat& format, uint8_t* block, float scale, float min) {
   if (format.dtype == SLUICE_MXFP4) {
     block[0] = static_cast<uint8_t>(std::clamp(std::ilogb(scale), -128, 127) + 128);
+    return;
+  }
+  if (format.dtype == SLUICE_NVFP4) {
+    for (int run = 0; run < 4; ++run) {
+      const float own = std::clamp(std::abs(scale) * (1.7f + 0.2f * run), 0x1p-9f, 448.0f);
+      block[run] = static_cast<uint8_t>(Encode(SLUICE_F8_E4M3, own));
+    }
+    return;
+  }
+  if (format.dtype == SLUICE_IQ1_M) {
+    for (int part = 0; part < 4; ++part) {
+      uint8_t& byte = block[format.scale_at + 2 * part + 1];
+      byte = static_cast<uint8_t>(byte % 16 | Encode(SLUICE_F16, scale) >> 4 * part << 4);
+    }
     return;
   }
   const uint32_t halves = Encode(SLUICE_F16, scale) | Encode(SLUICE_F16, min) << 16;

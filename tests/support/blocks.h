@@ -1,5 +1,5 @@
 // GGUF's block formats, a value at a time. This shares only the codebooks with the library, and
-// tests/python/test_blocks.py holds the library to the gguf package's decoder as well.
+// tests/ggml/decoding_test.cc holds the library to ggml's own decoder as well.
 #ifndef SLUICE_TESTS_SUPPORT_BLOCKS_H_
 #define SLUICE_TESTS_SUPPORT_BLOCKS_H_
 
@@ -15,7 +15,7 @@ struct BlockFormat {
   sluice_dtype dtype;
   int values;
   int bytes;
-  int scale_at;  // the offset of the f16 scale, or of MXFP4's exponent
+  int scale_at;  // the offset of the f16 scale, or of what stands for it
   // Of random bits at a scale of 1: the values' standard deviation, and the second f16 that centres
   // them on zero. That is 0 if the format has none.
   float spread;
@@ -39,14 +39,22 @@ inline constexpr BlockFormat kBlockFormats[] = {{"Q8_0", SLUICE_Q8_0, 32, 34, 0,
                                                 {"IQ3_S", SLUICE_IQ3_S, 256, 110, 0, 140, 0},
                                                 {"IQ4_NL", SLUICE_IQ4_NL, 32, 18, 0, 67, 0},
                                                 {"IQ4_XS", SLUICE_IQ4_XS, 256, 136, 0, 1240, 0},
-                                                {"MXFP4", SLUICE_MXFP4, 32, 17, 0, 5.8f, 0}};
+                                                {"MXFP4", SLUICE_MXFP4, 32, 17, 0, 5.8f, 0},
+                                                {"IQ1_S", SLUICE_IQ1_S, 256, 50, 0, 7.3f, 0},
+                                                {"IQ1_M", SLUICE_IQ1_M, 256, 56, 48, 7.3f, 0},
+                                                {"TQ1_0", SLUICE_TQ1_0, 256, 54, 52, 0.82f, 0},
+                                                {"TQ2_0", SLUICE_TQ2_0, 256, 66, 64, 1.2f, 0},
+                                                {"NVFP4", SLUICE_NVFP4, 64, 36, 0, 5.8f, 0},
+                                                {"Q1_0", SLUICE_Q1_0, 128, 18, 0, 1, 0},
+                                                {"Q2_0", SLUICE_Q2_0, 64, 18, 0, 1.2f, 0}};
 
 // Null for any other dtype.
 const BlockFormat* FindBlockFormat(sluice_dtype dtype);
 
 float DecodeInBlock(sluice_dtype dtype, const uint8_t* block, int index);
 
-// Sets the scale, and the second f16 if there is one. MXFP4 takes only the scale's power of two.
+// Sets the scale, and the second f16 if there is one. MXFP4 takes only the scale's power of two,
+// and NVFP4 the nearest magnitudes that it has.
 void SetScales(const BlockFormat& format, uint8_t* block, float scale, float min);
 
 // Random bits, under scales of either sign that give values about as large as `deviation`.

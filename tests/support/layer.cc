@@ -13,7 +13,7 @@ Row RowOf(const Values& values, int64_t row) {
   if (copy.empty()) return copy;
   if (values.dtype() == SLUICE_F32) {
     std::copy_n(reinterpret_cast<const float*>(values.Row(row)), copy.size(), copy.begin());
-  } else if (FindBlockFormat(values.dtype()) == nullptr) {
+  } else if (values.dtype() == SLUICE_F16 || values.dtype() == SLUICE_BF16) {
     const auto* bits = reinterpret_cast<const uint16_t*>(values.Row(row));
     for (size_t col = 0; col < copy.size(); ++col) copy[col] = Decode(values.dtype(), bits[col]);
   } else {

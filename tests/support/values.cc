@@ -13,6 +13,7 @@ struct Layout {
 };
 
 Layout LayoutOf(sluice_dtype dtype) {
+  if (dtype == SLUICE_F8_E4M3) return {3, -6, 0x7F};  // whose only special value is NaN
   return dtype == SLUICE_F16 ? Layout{10, -14, 0x7C00} : Layout{7, -126, 0x7F80};
 }
 
@@ -21,14 +22,15 @@ Layout LayoutOf(sluice_dtype dtype) {
 const char* Name(sluice_dtype dtype) {
   if (const BlockFormat* format = FindBlockFormat(dtype)) return format->name;
   if (dtype == SLUICE_F32) return "f32";
+  if (dtype == SLUICE_F8_E4M3) return "F8_E4M3";
   return dtype == SLUICE_F16 ? "f16" : "bf16";
 }
 
 uint32_t Encode(sluice_dtype dtype, float value) {
   if (dtype == SLUICE_F32) return BitCast<uint32_t>(value);
   const Layout layout = LayoutOf(dtype);
-  const uint32_t sign = std::signbit(value) ? 0x8000 : 0;
-  if (std::isnan(value)) return 0x7FFF;
+  const uint32_t sign = std::signbit(value) ? 1 << (8 * SizeOf(dtype) - 1) : 0;
+  if (std::isnan(value)) return dtype == SLUICE_F8_E4M3 ? 0x7F : 0x7FFF;
   if (std::isinf(value)) return sign | layout.infinity;
   const int exponent = std::max(std::ilogb(value), layout.min_exponent);
   const double units =
@@ -76,10 +78,8 @@ Values Values::As(sluice_dtype dtype, int64_t padding) const {
 }
 
 int64_t Values::Bytes(sluice_dtype dtype, int64_t cols) {
-  if (dtype == SLUICE_F32 || dtype == SLUICE_F16 || dtype == SLUICE_BF16)
-    return cols * SizeOf(dtype);
-  const BlockFormat& format = *FindBlockFormat(dtype);
-  return cols / format.values * format.bytes;
+  const BlockFormat* format = FindBlockFormat(dtype);
+  return format != nullptr ? cols / format->values * format->bytes : cols * SizeOf(dtype);
 }
 
 float Values::Get(int64_t row, int64_t col) const {
@@ -99,12 +99,15 @@ sluice_matrix Values::Slice(int64_t row, int64_t rows, int64_t col, int64_t cols
 
 uint32_t Values::Bits(int64_t row, int64_t col) const {
   if (dtype() == SLUICE_F32) return BitCast<uint32_t>(*reinterpret_cast<float*>(At(row, col)));
+  if (dtype() == SLUICE_F8_E4M3) return std::to_integer<uint32_t>(*At(row, col));
   return *reinterpret_cast<uint16_t*>(At(row, col));
 }
 
 void Values::SetBits(int64_t row, int64_t col, uint32_t bits) {
   if (dtype() == SLUICE_F32) {
     *reinterpret_cast<float*>(At(row, col)) = BitCast<float>(bits);
+  } else if (dtype() == SLUICE_F8_E4M3) {
+    *At(row, col) = static_cast<std::byte>(bits);
   } else {
     *reinterpret_cast<uint16_t*>(At(row, col)) = static_cast<uint16_t>(bits);
   }

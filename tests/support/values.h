@@ -22,7 +22,7 @@ inline constexpr sluice_dtype kFloatDtypes[] = {SLUICE_F32, SLUICE_F16, SLUICE_B
 const char* Name(sluice_dtype dtype);
 // The unit of padding and offsets: what a row must be aligned to.
 inline int64_t SizeOf(sluice_dtype dtype) {
-  return dtype == SLUICE_F32 ? 4 : dtype == SLUICE_MXFP4 ? 1 : 2;
+  return dtype == SLUICE_F32 ? 4 : dtype == SLUICE_MXFP4 || dtype == SLUICE_F8_E4M3 ? 1 : 2;
 }
 
 template <class To, class From>
@@ -39,6 +39,12 @@ uint32_t Encode(sluice_dtype dtype, float value);
 inline float Decode(sluice_dtype dtype, uint32_t bits) {
   if (dtype == SLUICE_F32) return BitCast<float>(bits);
   if (dtype == SLUICE_BF16) return BitCast<float>(bits << 16);
+  if (dtype == SLUICE_F8_E4M3) {
+    const int exponent = bits / 8 % 16, fraction = bits % 8;
+    const float value =
+        exponent == 0 ? fraction / 512.0f : (8 + fraction) * (1 << exponent) / 1024.0f;
+    return bits % 128 == 127 ? NAN : bits < 128 ? value : -value;
+  }
   const uint32_t magnitude = bits & 0x7FFF;
   if (magnitude > 0x7C00) return NAN;
   const float value = magnitude == 0x7C00 ? INFINITY : BitCast<float>(magnitude << 13) * 0x1p112f;

@@ -1,4 +1,5 @@
-// The kernel for one query, or a few. Its time is that of reading the cache.
+// The kernel for one query, for a few, or for more that see few and scattered keys. Its time is
+// that of reading the cache.
 //
 // Each query lists its own visible keys, so it never reads a hidden one, and sequences that share
 // a cache do not pay for each other. The lists are walked a strip at a time, through all the task's
@@ -40,7 +41,7 @@ class FewQueries {
 
   // One query's strip of one key head, and the query heads that read it.
   struct Strip {
-    size_t query;
+    size_t query;  // among the task's
     size_t first_head;
     size_t heads;
     size_t count;
@@ -63,7 +64,16 @@ class FewQueries {
         first_key_head_(task.first_head / group_),
         key_heads_((task.first_head + task.heads - 1) / group_ + 1 - first_key_head_) {
     const size_t stride = PaddedSize(std::max(a_.k.size, a_.v.size)) * sizeof(float);
-    for (size_t i = 0; i < kStripKeys; ++i) widened_offsets_[i] = i * stride;
+    const size_t decoded = std::max(a_.k.size, a_.v.size) / kCacheBlockValues * kByteBlock;
+    for (size_t i = 0; i < kStripKeys; ++i) {
+      widened_offsets_[i] = i * stride;
+      decoded_offsets_[i] = i * decoded;
+    }
+  }
+
+  // Among the partial results.
+  size_t RowOf(size_t query, size_t head) const {
+    return (task_.first_query + query) * a_.q.heads + head;
   }
 
   void RunChunks() {
@@ -96,8 +106,8 @@ class FewQueries {
   }
 
   void StartChunk() const {
-    for (size_t query = 0; query < a_.q.tokens; ++query) {
-      std::fill_n(&plan_.partials.Top(chunk_, query * a_.q.heads + task_.first_head), task_.heads,
+    for (size_t query = 0; query < task_.queries; ++query) {
+      std::fill_n(&plan_.partials.Top(chunk_, RowOf(query, task_.first_head)), task_.heads,
                   kMasked);
     }
   }
@@ -105,17 +115,17 @@ class FewQueries {
   // Returns the longest list's count.
   size_t ListForAll(KeyRange keys) const {
     size_t longest = 0;
-    for (size_t query = 0; query < a_.q.tokens; ++query) {
+    for (size_t query = 0; query < task_.queries; ++query) {
       longest = std::max(longest, ListVisible(query, keys));
     }
     return longest;
   }
 
   void LoadQueries() const {
-    for (size_t query = 0, row = 0; query < a_.q.tokens; ++query) {
+    for (size_t query = 0, row = 0; query < task_.queries; ++query) {
       for (size_t head = 0; head < task_.heads; ++head, ++row) {
         float* q = scratch_.q + row * q_stride_;
-        LoadQuery(a_, query, task_.first_head + head, q);
+        LoadQuery(a_, task_.first_query + query, task_.first_head + head, q);
         if (UsesInt16(a_, a_.k)) RoundRow(q, a_.k.size);
       }
     }
@@ -124,10 +134,11 @@ class FewQueries {
   // Fills in the query's KeyList, and returns its count.
   size_t ListVisible(size_t query, KeyRange keys) const {
     KeyList& list = scratch_.lists[query];
-    KeyRange range = a_.RangeOf(query);
+    KeyRange range = a_.RangeOf(task_.first_query + query);
     range.end = std::min(range.end, keys.end);
     const size_t span = RoundUp(keys.end - keys.begin, kStripKeys);
-    const Visibility seen = ReadBias(a_, query, range, keys.begin, span, list.bias);
+    const Visibility seen =
+        ReadBias(a_, task_.first_query + query, range, keys.begin, span, list.bias);
     if ((seen & kSomeVisible) == 0) return list.count = 0;
 
     const size_t key_bytes = a_.k.token_bytes;
@@ -172,7 +183,7 @@ class FewQueries {
     for (size_t i = 0; i < key_heads_; ++i) {
       const size_t key_head = first_key_head_ + i;
       const size_t head = std::max(task_.first_head, key_head * group_);
-      for (size_t query = 0; query < a_.q.tokens; ++query) {
+      for (size_t query = 0; query < task_.queries; ++query) {
         const KeyList& list = scratch_.lists[query];
         if (at >= list.count) continue;
         uintptr_t keys_ahead[kStripKeys];
@@ -222,14 +233,25 @@ class FewQueries {
   // Does what `product` needs done once for all heads.
   StripVectors Prepare(const StripProduct& product, const Heads& cache, VectorList vectors,
                        size_t count, const uintptr_t* ahead, size_t stride) const {
-    if (product.load_scales != nullptr) {
-      product.load_scales(vectors, cache.size / kCacheBlockValues, scratch_.scales);
+    const size_t blocks = cache.size / kCacheBlockValues;
+    auto* const room = reinterpret_cast<std::byte*>(scratch_.widened);
+    if (product.load_scales != nullptr) product.load_scales(vectors, blocks, scratch_.scales);
+    if (product.decode != nullptr) {
+      product.decode(vectors, blocks, room, decoded_offsets_[1]);
+      vectors = {room, decoded_offsets_};
     } else if (product.widen) {
       Widen(cache.dtype, vectors, count, cache.size, scratch_.widened,
             widened_offsets_[1] / sizeof(float));
-      vectors = {reinterpret_cast<const std::byte*>(scratch_.widened), widened_offsets_};
+      vectors = {room, widened_offsets_};
     }
-    return {vectors, count, RoundUp(cache.size, hn::Lanes(DF())), ahead, scratch_.scales, stride};
+    return {vectors,
+            count,
+            RoundUp(cache.size, hn::Lanes(DF())),
+            ahead,
+            BytesOf(cache.dtype, 32),
+            HasMin(cache.dtype),
+            scratch_.scales,
+            stride};
   }
 
   void ComputeScores(const Strip& strip) const {
@@ -244,7 +266,7 @@ class FewQueries {
     const size_t lanes = hn::Lanes(d);
     if (a_.softcap != 0) SoftCap(a_.softcap, scratch_.scores, strip.heads * kStripKeys);
     for (size_t i = 0; i < strip.heads; ++i) {
-      const size_t row = strip.query * a_.q.heads + strip.first_head + i;
+      const size_t row = RowOf(strip.query, strip.first_head + i);
       float* scores = scratch_.scores + i * kStripKeys;
       const VF slope = hn::Set(d, SlopeOf(a_, strip.first_head + i));
       VF max = hn::Set(d, kLowestTop);
@@ -283,7 +305,7 @@ class FewQueries {
   }
 
   void AddValues(const Strip& strip) const {
-    const size_t row = strip.query * a_.q.heads + strip.first_head;
+    const size_t row = RowOf(strip.query, strip.first_head);
     const size_t stride = plan_.partials.stride;
     weighing_.Run(Prepare(weighing_, a_.v, strip.values, strip.count, strip.values_ahead, stride),
                   strip.heads, scratch_.scores, kStripKeys, plan_.partials.Values(chunk_, row),
@@ -301,6 +323,7 @@ class FewQueries {
   const size_t first_key_head_;
   const size_t key_heads_;
   size_t widened_offsets_[kStripKeys];
+  size_t decoded_offsets_[kStripKeys];
 
   size_t chunk_ = 0;
   bool has_following_ = false;

@@ -1,8 +1,8 @@
-// The scores of Q8_0 and Q4_0 keys at fast precision, for many queries.
+// The scores of block keys at fast precision, for many queries.
 //
 // Keys are transposed so that each lane decodes a key of its own, as a layer's borrowed weights
 // are. Each quad of codes becomes two pairs of int16: values 0 and 2, then 1 and 3. A row of q is
-// rounded to pairs in that order, under one scale.
+// rounded to pairs in that order, under one scale. A min multiplies the sum of its block of q.
 
 #if defined(SLUICE_CPU_SIMD_ATTENTION_INT16_PANEL_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef SLUICE_CPU_SIMD_ATTENTION_INT16_PANEL_INL_H_
@@ -25,18 +25,17 @@
 HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
 
-// One block of a vector's worth of keys, each in a lane.
+// One block of a vector's worth of keys, each in a lane: the word before its codes, and then those.
 template <class F>
 struct TransposedKeys {
   using Format = F;
 
   HWY_INLINE Words Unsigned(size_t at, uint32_t /*element*/) const {
-    return hn::LoadU(DWords(), codes + (at - kOffsetOf<F, typename F::Codes>) / 4 * PanelWidth());
+    return hn::LoadU(DWords(),
+                     words + (at + 4 - kOffsetOf<F, typename F::Codes>) / 4 * PanelWidth());
   }
-  HWY_INLINE VF Half(size_t /*at*/) const { return F16::Load(DF(), scales); }
 
-  const uint32_t* codes;
-  const uint16_t* scales;
+  const uint32_t* words;
 };
 
 // Unpacks `count` keys, a multiple of the lanes.
@@ -44,10 +43,10 @@ template <class F>
 HWY_NOINLINE void UnpackKeysOf(VectorList keys, size_t count, size_t blocks,
                                UnpackedKeys* HWY_RESTRICT to) {
   constexpr size_t kBytes = BlockOf(F::kDtype).bytes;
+  constexpr size_t kCodesAt = kOffsetOf<F, typename F::Codes>;
   constexpr size_t kWords = F::Codes::kBytes / 4;
   static_assert(BlockOf(F::kDtype).values == kCacheBlockValues && kWords % 4 == 0);
-  const DF d;
-  const size_t lanes = hn::Lanes(d);
+  const size_t lanes = hn::Lanes(DF());
   GatherScales<F>(keys, count, blocks, to);
   for (size_t block = 0; block < blocks; ++block) {
     for (size_t first = 0; first < count; first += lanes) {
@@ -55,15 +54,17 @@ HWY_NOINLINE void UnpackKeysOf(VectorList keys, size_t count, size_t blocks,
       for (size_t i = 0; i < lanes; ++i) {
         row[i] = keys[first + i];
       }
-      HWY_ALIGN uint32_t words[kWords * kMaxPanelWidth];
-      HWY_UNROLL(2)
-      for (size_t word = 0; word < kWords; word += 4) {
+      HWY_ALIGN uint32_t words[(1 + kWords) * kMaxPanelWidth];
+      const auto transpose = [&](size_t line) SLUICE_LAMBDA {
         for (size_t i = 0; i < lanes; i += kTransposedRows) {
-          TransposeIntoPanel(row + i, block * kBytes + kOffsetOf<F, typename F::Codes> + 4 * word,
-                             reinterpret_cast<float*>(words + word * PanelWidth() + i));
+          TransposeIntoPanel(row + i, block * kBytes + kCodesAt + 4 * line - 4,
+                             reinterpret_cast<float*>(words + line * PanelWidth() + i));
         }
-      }
-      const TransposedKeys<F> view{words, to[block].halves + first};
+      };
+      if constexpr (kCodesAt > 4) transpose(0);  // which has the fifth bits
+      HWY_UNROLL(2)
+      for (size_t word = 0; word < kWords; word += 4) transpose(1 + word);
+      const TransposedKeys<F> view{words};
       HWY_UNROLL(8)
       for (size_t quad = 0; quad < kCacheBlockValues / 4; ++quad) {
         const Words codes = F::Quad(view, 0, quad);
@@ -73,18 +74,20 @@ HWY_NOINLINE void UnpackKeysOf(VectorList keys, size_t count, size_t blocks,
         hn::StoreU(hn::BitCast(DBits(), hn::ShiftRight<8>(bytes)), DBits(),
                    to[block].pairs[2 * quad + 1] + first);
       }
-      hn::StoreU(F::Scale(view), d, to[block].scales + first);
     }
   }
 }
 
 HWY_INLINE void UnpackKeys(const Heads& k, VectorList keys, size_t count, UnpackedKeys* to) {
-  const auto unpack =
-      k.dtype == SLUICE_Q8_0 ? UnpackKeysOf<formats::Q8_0> : UnpackKeysOf<formats::Q4_0>;
-  unpack(keys, count, k.size / kCacheBlockValues, to);
+#define SLUICE_MATCH(name)      \
+  if (k.dtype == SLUICE_##name) \
+    UnpackKeysOf<formats::name>(keys, count, k.size / kCacheBlockValues, to);
+  SLUICE_CACHE_FORMATS(SLUICE_MATCH)
+#undef SLUICE_MATCH
 }
 
-// Rounds a panel's q[i][lane] in place. Its pairs take the first half, and its scales the last row.
+// Rounds a panel's q[i][lane] in place. Its pairs take the first half, the sums of its blocks the
+// next rows, and its scales the last.
 inline HWY_NOINLINE void RoundPanel(float* q, size_t size) {
   const DF d;
   for (float* lanes : {q, q + hn::Lanes(d)}) {
@@ -99,6 +102,11 @@ inline HWY_NOINLINE void RoundPanel(float* q, size_t size) {
       const VBits low = RoundedToInt16(hn::LoadU(d, from), inverse);
       const VBits high = RoundedToInt16(hn::LoadU(d, from + 2 * PanelWidth()), inverse);
       hn::StoreU(FromBits(Paired(low, high)), d, lanes + pair * PanelWidth());
+    }
+    for (size_t block = 0; block < size / kCacheBlockValues; ++block) {
+      const VF sum = SumOfPairs(lanes + block * kCacheBlockValues / 2 * PanelWidth(),
+                                kCacheBlockValues / 2, PanelWidth());
+      hn::StoreU(hn::Mul(sum, unit), d, lanes + (size / 2 + block) * PanelWidth());
     }
     hn::StoreU(unit, d, lanes + (size - 1) * PanelWidth());
   }
@@ -129,9 +137,27 @@ struct QueriesInLanes : Int16Pairs, WithoutPrefetch {
   float* scores;
 };
 
+// Takes the keys' mins off the scores. `sums` are those of q's blocks.
+inline HWY_NOINLINE void SubtractMins(const float* sums, const UnpackedKeys* keys, KeyRange range,
+                                      size_t blocks, float* HWY_RESTRICT scores) {
+  const DF d;
+  for (size_t key = range.begin; key < range.end; ++key) {
+    float* to = scores + key * PanelWidth();
+    VF first = hn::LoadU(d, to), second = hn::LoadU(d, to + hn::Lanes(d));
+    for (size_t block = 0; block < blocks; ++block) {
+      const VF min = hn::Set(d, keys[block].mins[key]);
+      first = hn::NegMulAdd(min, hn::LoadU(d, sums + block * PanelWidth()), first);
+      second = hn::NegMulAdd(min, hn::LoadU(d, sums + block * PanelWidth() + hn::Lanes(d)), second);
+    }
+    hn::StoreU(first, d, to);
+    hn::StoreU(second, d, to + hn::Lanes(d));
+  }
+}
+
 // scores[key][lane], for `range`, which is whole register tiles. q is from RoundPanel.
 inline HWY_NOINLINE void ScorePanelInt16(const float* q, const UnpackedKeys* keys, KeyRange range,
-                                         size_t size, VectorPrefetcher& ahead, float* scores) {
+                                         const Heads& k, VectorPrefetcher& ahead, float* scores) {
+  const size_t size = k.size;
   constexpr size_t kPairs = kCacheBlockValues / 2;
   constexpr size_t kKeys = kTileRows / 2;  // without VNNI, each product needs a register too
   const float* units = q + (size - 1) * PanelWidth();
@@ -148,6 +174,9 @@ inline HWY_NOINLINE void ScorePanelInt16(const float* q, const UnpackedKeys* key
                                                  scores},
                                   kPairs);
     }
+  }
+  if (HasMin(k.dtype)) {
+    SubtractMins(q + size / 2 * PanelWidth(), keys, range, size / kCacheBlockValues, scores);
   }
 }
 

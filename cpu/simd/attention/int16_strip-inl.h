@@ -1,7 +1,8 @@
-// The two products of strip-inl.h, for Q8_0 and Q4_0 at fast precision.
+// The two products of strip-inl.h, for block caches at fast precision. They read codes as signed
+// bytes, where Q8_0 has them. Other formats are decoded to that first, once for all heads.
 //
-// Scores: each code is multiplied by its block's scale, relative to the key's largest. A key is
-// then int16 under one scale, as a row of q is, and their dot product stays in integers to its end.
+// Scores: a block's dot product with q is an exact integer, which its scale then multiplies. Keys
+// may have a few channels that are far larger than the rest, so nothing of them is rounded.
 //
 // Values: each weight is multiplied by its key's block scales, and rounded under one scale for the
 // head and strip. The codes of two keys are interleaved, so that one multiply-add takes both.
@@ -15,7 +16,6 @@
 
 #include <hwy/highway.h>
 
-#include <cmath>
 #include <cstdint>
 
 #include "cpu/contracts/attention.h"
@@ -26,11 +26,30 @@
 HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
 
-// A vector of one block's codes, less their zero point, from value `first` of the block on.
-template <class F>
+inline constexpr size_t kByteBlock = formats::Q8_0::Fields::kBytes;
+inline constexpr size_t kBytesAt = kOffsetOf<formats::Q8_0, formats::Q8_0::Codes>;
+
+// A vector of one block's codes, from value `first` of the block on.
 HWY_INLINE hn::Vec<DInt16> CodesOf(const std::byte* vector, size_t block, size_t first) {
-  using Block = along_block::Block<F, along_block::for_int16::DCodes>;
-  return hn::PromoteTo(DInt16(), Block(vector, block).Codes(first));
+  const auto* codes = reinterpret_cast<const int8_t*>(vector + block * kByteBlock + kBytesAt);
+  return hn::PromoteTo(DInt16(), hn::LoadU(hn::Rebind<int8_t, DInt16>(), codes + first));
+}
+
+// Writes the codes of a whole strip where CodesOf reads them, in vectors that are `stride` apart.
+template <class F>
+HWY_NOINLINE void DecodeToBytes(VectorList vectors, size_t blocks, std::byte* HWY_RESTRICT to,
+                                size_t stride) {
+  const along_block::for_bytes::DCodes d;
+  for (size_t block = 0; block < blocks; ++block) {
+    auto* codes = reinterpret_cast<int8_t*>(to + block * kByteBlock + kBytesAt);
+    HWY_UNROLL(4)
+    for (size_t key = 0; key < kStripKeys; ++key) {
+      const along_block::Block<F, along_block::for_bytes::DCodes> from(vectors[key], block);
+      for (size_t i = 0; i < kCacheBlockValues; i += hn::Lanes(d)) {
+        hn::StoreU(from.Codes(i), d, codes + key * stride + i);
+      }
+    }
+  }
 }
 
 // The lower half of each lane of `first`, and then of `second`.
@@ -38,94 +57,75 @@ HWY_INLINE hn::Vec<DInt16> LowerHalves(VBits first, VBits second) {
   return hn::ConcatEven(DInt16(), hn::BitCast(DInt16(), second), hn::BitCast(DInt16(), first));
 }
 
-// scales[block][key], for a whole strip; and in the row after, each key's largest magnitude.
 template <class F>
-HWY_NOINLINE void LoadStripScales(VectorList vectors, size_t blocks,
-                                  StripScales* HWY_RESTRICT scales) {
-  const DF d;
-  // All the gathers come first: a vector load of what was just stored in pieces would stall.
+HWY_NOINLINE void LoadStripScales(VectorList vectors, size_t blocks, StripScales* scales) {
   GatherScales<F>(vectors, kStripKeys, blocks, scales);
-  for (size_t key = 0; key < kStripKeys; key += hn::Lanes(d)) {
-    VBits largest = hn::Zero(DBits());
-    for (size_t block = 0; block < blocks; ++block) {
-      const VF scale = F16::Load(d, scales[block].halves + key);
-      hn::StoreU(scale, d, scales[block].floats + key);
-      largest = hn::Max(largest, MagnitudeBits(scale));
-    }
-    hn::StoreU(FromBits(largest), d, scales[blocks].floats + key);
-  }
 }
 
-// The bound on both factors of a score, so that no lane's sum can overflow.
-HWY_INLINE float ScoreFactorLimit(size_t size) {
-  const size_t products = size / hn::Lanes(DF());
-  return kInt16Limit * std::sqrt(2.0f / static_cast<float>(products));
-}
-
-// Rounds a row of q in place. The int16 take its first half, and their unit its last float.
+// Rounds a row of q in place. The int16 take its first half, the sums of their blocks the next
+// floats, and their unit the last.
 inline HWY_NOINLINE void RoundRow(float* q, size_t size) {
   const DF d;
   VBits largest = hn::Zero(DBits());
   for (size_t i = 0; i < size; i += hn::Lanes(d)) {
     largest = hn::Max(largest, MagnitudeBits(hn::LoadU(d, q + i)));
   }
-  const VF unit = Int16Unit(hn::MaxOfLanes(DBits(), largest), ScoreFactorLimit(size));
+  const VF unit = Int16Unit(hn::MaxOfLanes(DBits(), largest));
   const VF inverse = hn::Div(hn::Set(d, 1.0f), unit);
   for (size_t i = 0; i < size; i += PairLanes()) {
     const VBits first = RoundedToInt16(hn::LoadU(d, q + i), inverse);
     const VBits second = RoundedToInt16(hn::LoadU(d, q + i + hn::Lanes(d)), inverse);
     hn::StoreU(hn::BitCast(d, LowerHalves(first, second)), d, q + i / 2);
   }
+  for (size_t block = 0; block < size / kCacheBlockValues; ++block) {
+    const VF sums = SumOfPairs(q + block * kCacheBlockValues / 2, kCacheBlockValues / PairLanes(),
+                               hn::Lanes(d));
+    q[size / 2 + block] = hn::ReduceSum(d, sums);
+  }
   q[size - 1] = hn::GetLane(unit);
 }
 
-// As LoadStripScales, but each scale becomes an int16 multiplier, twice in each lane. The row after
-// has the unit of each key's multipliers.
-template <class F>
-HWY_NOINLINE void LoadKeyMultipliers(VectorList keys, size_t blocks, StripScales* scales) {
-  const DF d;
-  LoadStripScales<F>(keys, blocks, scales);
-  const float limit = ScoreFactorLimit(blocks * kCacheBlockValues);
-  for (size_t key = 0; key < kStripKeys; key += hn::Lanes(d)) {
-    const VF unit = Int16Unit(Bits(hn::LoadU(d, scales[blocks].floats + key)), limit);
-    const VF inverse = hn::Div(hn::Set(d, 1.0f), unit);
-    for (size_t block = 0; block < blocks; ++block) {
-      const VBits rounded = RoundedToInt16(hn::LoadU(d, scales[block].floats + key), inverse);
-      hn::StoreU(FromBits(Paired(rounded, rounded)), d, scales[block].floats + key);
+// As DotOperands, for q from RoundRow. A step is a block.
+struct Int16DotOperands : WithoutPrefetch {
+  static constexpr sluice_dtype kDtype = SLUICE_Q8_0;
+  static HWY_INLINE size_t StepValues() { return kCacheBlockValues; }
+
+  struct KeyBlock {
+    const std::byte* vector;
+    size_t index;
+    const float& scale;
+  };
+
+  static HWY_INLINE VF Start(size_t /*head*/, size_t /*key*/) { return hn::Zero(DF()); }
+  HWY_INLINE const float* Left(size_t head, size_t block) const {
+    return q + head * strip.stride + block * kCacheBlockValues / 2;
+  }
+  HWY_INLINE KeyBlock Right(size_t key, size_t block) const {
+    return {strip.vectors[first + key], block, strip.scales[block].scales[first + key]};
+  }
+  static HWY_INLINE VF MulAdd(const float* pairs, KeyBlock key, VF sum) {
+    const auto products = [&](size_t at) SLUICE_LAMBDA {
+      return hn::WidenMulPairwiseAdd(DBits(),
+                                     hn::BitCast(DInt16(), hn::LoadU(DF(), pairs + at / 2)),
+                                     CodesOf(key.vector, key.index, at));
+    };
+    VBits dot = products(0);
+    for (size_t at = PairLanes(); at < kCacheBlockValues; at += PairLanes()) {
+      dot = hn::Add(dot, products(at));
     }
-    hn::StoreU(unit, d, scales[blocks].floats + key);
+    return hn::MulAdd(hn::ConvertTo(DF(), dot), hn::Set(DF(), key.scale), sum);
   }
-}
-
-// As DotOperands, for q from RoundRow and scales from LoadKeyMultipliers.
-template <class F>
-struct Int16DotOperands : Int16Pairs {
-  static constexpr sluice_dtype kDtype = F::kDtype;
-  static HWY_INLINE size_t StepValues() { return PairLanes(); }
-
-  HWY_INLINE VBits Left(size_t head, size_t k) const {
-    return Bits(hn::LoadU(DF(), q + head * strip.stride + k * hn::Lanes(DF())));
-  }
-  // The code, as a fraction from -1 to 1, times its block's multiplier.
-  HWY_INLINE VBits Right(size_t key, size_t k) const {
-    const size_t steps_per_block = kCacheBlockValues / StepValues();
-    const size_t block = k / steps_per_block;
-    const auto codes =
-        CodesOf<F>(strip.vectors[first + key], block, k % steps_per_block * StepValues());
-    const auto multiplier =
-        hn::BitCast(DInt16(), Broadcast(strip.scales[block].floats + first + key));
-    return hn::BitCast(
-        DBits(),
-        hn::MulFixedPoint15(hn::ShiftLeft<16 - hwy::CeilLog2(F::kMaxCode + 1)>(codes), multiplier));
-  }
-  HWY_INLINE void Finish(size_t head, size_t key, VBits sum) const {
-    hn::StoreU(hn::ConvertTo(DF(), sum), DF(), sums[head] + key * hn::Lanes(DF()));
+  HWY_INLINE void Finish(size_t head, size_t key, VF sum) const {
+    hn::StoreU(sum, DF(), sums[head] + key * hn::Lanes(DF()));
   }
   HWY_INLINE VF Scores(size_t head, VF totals) const {
     const DF d;
-    const VF key_units = hn::LoadU(d, strip.scales[strip.size / kCacheBlockValues].floats + first);
-    const float q_unit = q[head * strip.stride + strip.size - 1] * F::kZeroPoint;
-    return hn::Mul(hn::Mul(totals, key_units), hn::Set(d, q_unit));
+    const float* own = q + head * strip.stride;
+    for (size_t block = 0; strip.has_mins && block < strip.size / kCacheBlockValues; ++block) {
+      totals = hn::NegMulAdd(hn::LoadU(d, strip.scales[block].mins + first),
+                             hn::Set(d, own[strip.size / 2 + block]), totals);
+    }
+    return hn::Mul(totals, hn::Set(d, own[strip.size - 1]));
   }
 
   StripVectors strip;
@@ -135,9 +135,8 @@ struct Int16DotOperands : Int16Pairs {
 };
 
 // The tile's rows are heads, and its two vectors the values from `first` on. A step is two keys.
-template <class F>
 struct KeyPairOperands : Int16Pairs {
-  static constexpr sluice_dtype kDtype = F::kDtype;
+  static constexpr sluice_dtype kDtype = SLUICE_Q8_0;
 
   HWY_INLINE VBits Left(size_t head, size_t k) const { return Broadcast(weights[head] + 2 * k); }
   HWY_INLINE VBits Right(size_t vector, size_t k) const {
@@ -152,7 +151,7 @@ struct KeyPairOperands : Int16Pairs {
 
   HWY_INLINE size_t Block() const { return first / kCacheBlockValues; }
   HWY_INLINE hn::Vec<DInt16> Codes(size_t key) const {
-    return CodesOf<F>(values[key], Block(), first % kCacheBlockValues);
+    return CodesOf(values[key], Block(), first % kCacheBlockValues);
   }
 
   const int16_t (*weights)[kStripKeys];
@@ -172,20 +171,36 @@ HWY_INLINE auto InterleavedOrder(size_t half) {
   return hn::IndicesFromVec(DF(), hn::Add(within, vector));
 }
 
+HWY_INLINE float WeighMins(const float* weights, const StripScales& block) {
+  const DF d;
+  VF sum = hn::Zero(d);
+  for (size_t key = 0; key < kStripKeys; key += hn::Lanes(d)) {
+    sum = hn::MulAdd(hn::LoadU(d, weights + key), hn::LoadU(d, block.mins + key), sum);
+  }
+  return hn::ReduceSum(d, sum);
+}
+
 // As WeighStrip. The strip's padding must have weights of 0.
-template <class F, size_t kHeads>
+template <size_t kHeads>
 HWY_NOINLINE void WeighStripInt16(const StripVectors& strip, const float* weights, float* sums) {
   const DF d;
   const size_t lanes = hn::Lanes(d);
   const size_t blocks = strip.size / kCacheBlockValues;
+  HWY_ALIGN float largest_scales[kStripKeys];
+  for (size_t key = 0; key < kStripKeys; key += lanes) {
+    VBits largest = hn::Zero(DBits());
+    for (size_t block = 0; block < blocks; ++block) {
+      largest = hn::Max(largest, MagnitudeBits(hn::LoadU(d, strip.scales[block].scales + key)));
+    }
+    hn::StoreU(FromBits(largest), d, largest_scales + key);
+  }
   float units[kHeads];
   HWY_ALIGN float scaled[kHeads][kStripKeys];
   for (size_t head = 0; head < kHeads; ++head) {
     const float* own = weights + head * kStripKeys;
     VBits largest = hn::Zero(DBits());
     for (size_t key = 0; key < kStripKeys; key += lanes) {
-      const VF product =
-          hn::Mul(hn::LoadU(d, own + key), hn::LoadU(d, strip.scales[blocks].floats + key));
+      const VF product = hn::Mul(hn::LoadU(d, own + key), hn::LoadU(d, largest_scales + key));
       largest = hn::Max(largest, MagnitudeBits(product));
     }
     units[head] = hn::GetLane(Int16Unit(hn::MaxOfLanes(DBits(), largest)));
@@ -195,14 +210,16 @@ HWY_NOINLINE void WeighStripInt16(const StripVectors& strip, const float* weight
     }
   }
 
-  StripPrefetcher<F::kDtype> ahead(strip);
+  StripPrefetcher<KeyPairOperands::kDtype> ahead(strip);
   for (size_t block = 0; block < blocks; ++block) {
     HWY_ALIGN int16_t rounded[kHeads][kStripKeys];
+    float mins[kHeads] = {};
     for (size_t head = 0; head < kHeads; ++head) {
+      if (strip.has_mins) mins[head] = WeighMins(weights + head * kStripKeys, strip.scales[block]);
       for (size_t key = 0; key < kStripKeys; key += 2 * lanes) {
         const auto round = [&](size_t at) HWY_ATTR {
           return RoundedToInt16(hn::LoadU(d, scaled[head] + at),
-                                hn::LoadU(d, strip.scales[block].floats + at));
+                                hn::LoadU(d, strip.scales[block].scales + at));
         };
         hn::StoreU(LowerHalves(round(key), round(key + lanes)), DInt16(), rounded[head] + key);
       }
@@ -211,8 +228,7 @@ HWY_NOINLINE void WeighStripInt16(const StripVectors& strip, const float* weight
       const size_t first = block * kCacheBlockValues + offset;
       HWY_ALIGN float tile[kHeads][2 * kMaxLanes];
       RegisterTile<kHeads, 2>::Run(
-          Prefetching<KeyPairOperands<F>>{
-              {{}, rounded, strip.vectors, first, tile}, ahead, 4 * lanes},
+          Prefetching<KeyPairOperands>{{{}, rounded, strip.vectors, first, tile}, ahead, 4 * lanes},
           DivCeil(strip.count, 2));
       HWY_UNROLL(8)
       for (size_t i = 0; i < 2 * kHeads; ++i) {
@@ -220,7 +236,9 @@ HWY_NOINLINE void WeighStripInt16(const StripVectors& strip, const float* weight
         const VF sum = hn::TwoTablesLookupLanes(
             d, hn::LoadU(d, tile[head]), hn::LoadU(d, tile[head] + lanes), InterleavedOrder(i % 2));
         float* to = sums + head * strip.stride + first + i % 2 * lanes;
-        hn::StoreU(hn::MulAdd(sum, hn::Set(d, units[head]), hn::LoadU(d, to)), d, to);
+        hn::StoreU(hn::MulAdd(sum, hn::Set(d, units[head]),
+                              hn::Sub(hn::LoadU(d, to), hn::Set(d, mins[head]))),
+                   d, to);
       }
     }
   }

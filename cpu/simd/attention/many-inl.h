@@ -173,7 +173,7 @@ class ManyQueries {
       float* scores = scratch_.scores + InPanel(range.begin, 0);
       if (UsesInt16(a_, a_.k)) {
         ScorePanelInt16(QueriesOf(panel), reinterpret_cast<const UnpackedKeys*>(scratch_.keys),
-                        range, a_.k.size, next_keys_, scratch_.scores);
+                        range, a_.k, next_keys_, scratch_.scores);
       } else {
         ScorePanel(QueriesOf(panel), scratch_.keys, range, a_.k.size, next_keys_, scratch_.scores);
       }

@@ -41,32 +41,40 @@ struct StripVectors {
   size_t count;
   size_t size;                // whole SIMD vectors
   const uintptr_t* ahead;     // the addresses of kStripKeys vectors to prefetch
+  size_t bytes_of_32;         // values in the cache, from which `vectors` may have been decoded
+  bool has_mins;              // only for int16
   const StripScales* scales;  // only for int16
   size_t stride;              // floats from one head's q, or sums, to the next
 };
 
 // Walks through the vectors of StripVectors::ahead, in memory order. A burst of prefetches would
 // fill the core's miss queue and stall it, so each step of a tile asks for as much as it reads.
+// kDtype is what the tile reads, which is no smaller than the cache's.
 template <sluice_dtype kDtype>
 class StripPrefetcher {
  public:
   HWY_INLINE explicit StripPrefetcher(const StripVectors& strip)
-      : next_(strip.ahead), vector_bytes_(BytesOf(kDtype, strip.size)) {}
+      : next_(strip.ahead),
+        vector_bytes_(strip.size * strip.bytes_of_32 / 32),
+        bytes_of_32_(strip.bytes_of_32) {}
 
   // The steps' `values` must add up to no more than a strip's.
   HWY_INLINE void Step(size_t values) {
-    const size_t bytes = values * BlockOf(kDtype).bytes / BlockOf(kDtype).values;
     if (address_ >= end_) {
       address_ = *next_ + (address_ - end_);  // the last step ran on, usually into this vector
       end_ = *next_++ + vector_bytes_;
     }
-    for (size_t line = 0; line < bytes; line += kCacheLine) Prefetch(address_ + line);
-    address_ += bytes;
+    const size_t most = values * BytesOf(kDtype, 32) / 32;
+    for (size_t line = 0; line < most; line += kCacheLine) Prefetch(address_ + line);
+    address_ += kMayBeDecoded ? values * bytes_of_32_ / 32 : most;
   }
 
  private:
+  static constexpr bool kMayBeDecoded = kDtype == SLUICE_F32 || kDtype == SLUICE_Q8_0;
+
   const uintptr_t* next_;
   size_t vector_bytes_;
+  size_t bytes_of_32_;
   uintptr_t address_ = 0;
   uintptr_t end_ = 0;
 };

@@ -24,26 +24,12 @@ struct StripProduct {
   static StripProduct Scoring() {
     return {{ScoreStrip<Operands, 1>, ScoreStrip<Operands, 2>, ScoreStrip<Operands, 4>}};
   }
-  template <class F>
-  static StripProduct ScoringInt16() {
-    StripProduct product = Scoring<Int16DotOperands<F>>();
-    product.load_scales = LoadKeyMultipliers<F>;
-    return product;
-  }
-  template <class F>
-  static StripProduct WeighingInt16() {
-    return {{WeighStripInt16<F, 1>, WeighStripInt16<F, 2>, WeighStripInt16<F, 4>},
-            LoadStripScales<F>};
-  }
 
   static StripProduct ForKeys(const Attention& a) {
     if constexpr (kHasInt16Dot) {
-      if (UsesInt16(a, a.k)) {
-        return a.k.dtype == SLUICE_Q8_0 ? ScoringInt16<along_block::for_int16::Q8_0>()
-                                        : ScoringInt16<along_block::for_int16::Q4_0>();
-      }
+      if (UsesInt16(a, a.k)) return Scoring<Int16DotOperands>().OnBytesOf(a.k.dtype);
     }
-    const bool widen = !IsFloat(a.k.dtype) || a.k.size % hn::Lanes(DF()) != 0;
+    const bool widen = IsBlockFormat(a.k.dtype) || a.k.size % hn::Lanes(DF()) != 0;
     StripProduct product = WithFloatReader(widen ? SLUICE_F32 : a.k.dtype, [](auto reader) {
       return Scoring<DotOperands<decltype(reader)>>();
     });
@@ -54,15 +40,36 @@ struct StripProduct {
   static StripProduct ForValues(const Attention& a) {
     if constexpr (kHasInt16Dot) {
       if (UsesInt16(a, a.v)) {
-        return a.v.dtype == SLUICE_Q8_0 ? WeighingInt16<along_block::for_int16::Q8_0>()
-                                        : WeighingInt16<along_block::for_int16::Q4_0>();
+        return StripProduct{{WeighStripInt16<1>, WeighStripInt16<2>, WeighStripInt16<4>}}.OnBytesOf(
+            a.v.dtype);
       }
     }
-    const bool widen = a.v.size % hn::Lanes(DF()) != 0;
-    return WithReader(widen ? SLUICE_F32 : a.v.dtype, [&](auto reader) {
+    // x86 has block values here only at full precision, which does not repay a kernel for each.
+    const bool widen =
+        a.v.size % hn::Lanes(DF()) != 0 || (kHasInt16Dot && IsBlockFormat(a.v.dtype));
+    const auto weighing = [&](auto reader) {
       using R = decltype(reader);
-      return StripProduct{{WeighStrip<R, 1>, WeighStrip<R, 2>, WeighStrip<R, 4>}, nullptr, widen};
-    });
+      return StripProduct{{WeighStrip<R, 1>, WeighStrip<R, 2>, WeighStrip<R, 4>}, widen};
+    };
+    if constexpr (kHasInt16Dot) {
+      return WithFloatReader(widen ? SLUICE_F32 : a.v.dtype, weighing);
+    } else {
+      return WithReader(widen ? SLUICE_F32 : a.v.dtype, weighing);
+    }
+  }
+
+  StripProduct OnBytesOf(sluice_dtype dtype) {
+#define SLUICE_MATCH(name)                                  \
+  if (dtype == SLUICE_##name) {                             \
+    load_scales = LoadStripScales<formats::name>;           \
+    if constexpr (SLUICE_##name != SLUICE_Q8_0)             \
+      decode = DecodeToBytes<along_block::for_bytes::name>; \
+  }
+    if constexpr (kHasInt16Dot) {
+      SLUICE_CACHE_FORMATS(SLUICE_MATCH)
+    }
+#undef SLUICE_MATCH
+    return *this;
   }
 
   // `from` and `to` have a row for each head, that many floats apart.
@@ -77,9 +84,10 @@ struct StripProduct {
   }
 
   Kernel kernels[3];  // for 1, 2 and 4 heads
-  void (*load_scales)(VectorList vectors, size_t blocks, StripScales* scales) = nullptr;
   // Whether the strip is widened to f32 first, as when its vectors end in a partial SIMD vector.
   bool widen = false;
+  void (*load_scales)(VectorList vectors, size_t blocks, StripScales* scales) = nullptr;
+  void (*decode)(VectorList vectors, size_t blocks, std::byte* to, size_t stride) = nullptr;
 };
 
 }  // namespace sluice::cpu::HWY_NAMESPACE

@@ -34,7 +34,9 @@ struct BlockReader {
     const along_block::Block<F, along_block::for_floats::DCodes> block(
         vector, first / F::kRun + offset / F::kRun);
     const VBits codes = hn::PromoteTo(DBits(), block.Codes(first % F::kRun + offset % F::kRun));
-    return hn::Mul(hn::ConvertTo(DF(), codes), F::Scale(block));
+    const VF value = hn::ConvertTo(DF(), codes);
+    if constexpr (F::kHasMin) return hn::MulSub(value, F::Scale(block, 0), F::Min(block, 0));
+    return hn::Mul(value, F::Scale(block, 0));
   }
 };
 
@@ -54,13 +56,16 @@ template <class Visit>
 HWY_INLINE auto WithFloatReader(sluice_dtype dtype, const Visit& visit) {
   if (dtype == SLUICE_F16) return visit(FloatReader<F16, SLUICE_F16>());
   if (dtype == SLUICE_BF16) return visit(FloatReader<BF16, SLUICE_BF16>());
+  if (dtype == SLUICE_F8_E4M3) return visit(FloatReader<F8, SLUICE_F8_E4M3>());
   return visit(F32Reader());
 }
 
 template <class Visit>
 HWY_INLINE auto WithReader(sluice_dtype dtype, const Visit& visit) {
-  if (dtype == SLUICE_Q8_0) return visit(BlockReader<along_block::for_floats::Q8_0>());
-  if (dtype == SLUICE_Q4_0) return visit(BlockReader<along_block::for_floats::Q4_0>());
+#define SLUICE_MATCH(name) \
+  if (dtype == SLUICE_##name) return visit(BlockReader<along_block::for_floats::name>());
+  SLUICE_CACHE_FORMATS(SLUICE_MATCH)
+#undef SLUICE_MATCH
   return WithFloatReader(dtype, visit);
 }
 
@@ -84,7 +89,7 @@ HWY_INLINE void WidenVector(const std::byte* from, size_t size, float* HWY_RESTR
       hn::StoreU(Reader::Load(from + BytesOf(Reader::kDtype, i), 0, j), d, to + i + j);
     }
   }
-  if constexpr (IsFloat(Reader::kDtype)) {
+  if constexpr (!IsBlockFormat(Reader::kDtype)) {
     for (; i + lanes <= size; i += lanes) hn::StoreU(Reader::Load(from, i, 0), d, to + i);
     if (i == size) return;
     alignas(float) std::byte last[kMaxLanes * sizeof(float)] = {};

@@ -145,17 +145,23 @@ class ChunkReader {
     const size_t at = input / kBlockK * shape_.row_bytes;
     const EvenRows rows{first_ + at, args_.stride};
     float* to = args_.buffers->transposed;
-    const bool packed = args_.layout == Layout::kWords;
-    if (!packed && count_ >= hn::Lanes(DF()) && input + kBlockK <= args_.inputs) {
+    if (input < InputsInWholeChunks()) {
       shape_.transpose(rows, to, ahead);
       return to;
     }
     for (size_t i = 0; i < PrefetchedByTransposing(shape_); i += kCacheLine)
       PrefetchToL2(ahead + i);
-    if (packed) return reinterpret_cast<const float*>(first_ + at * hn::Lanes(DF()));
+    if (args_.layout == Layout::kWords)
+      return reinterpret_cast<const float*>(first_ + at * hn::Lanes(DF()));
     TransposePart(rows, count_, GroupsFrom(args_, input) * shape_.row_bytes / kChunkGroups,
                   shape_.lead_bytes, to);
     return to;
+  }
+
+  // The first inputs, for which Get is TransposeChunk on whole rows.
+  HWY_INLINE size_t InputsInWholeChunks() const {
+    const bool whole = args_.layout != Layout::kWords && count_ >= hn::Lanes(DF());
+    return whole ? args_.inputs - args_.inputs % kBlockK : 0;
   }
 
   // The groups in the chunk that starts at `input`.

@@ -54,9 +54,9 @@ HWY_INLINE Words Broadcast(const void* word) {
 // EndGroup. A block of 256 ends with AddMin for each run, and EndBlock. Formats that
 // agree in these parameters share their register tiles.
 //
-// kShared says that several tokens share each run's scale, which repays RunScale's work.
+// kCheapScales says that RunScale costs little: several tokens share it, or the scales are bytes.
 template <class Instruction, DotMethod kHow, size_t kRunInputs, bool kWithMin, bool kWithZeroPoint,
-          bool kWithSubBlocks, bool kShared>
+          bool kWithSubBlocks, bool kCheapScales>
 struct Dot {
   static constexpr DotKind kKind = Instruction::kKind;
   static constexpr DotMethod kMethod = kHow;
@@ -67,7 +67,7 @@ struct Dot {
   static constexpr bool kHasSubBlocks = kWithSubBlocks;
   // Widening the 16-bit sums is a multiplication, which applies a sub-block's scale for free.
   static constexpr bool kScalesAsIntegers =
-      kHasSubBlocks && kShared && kMethod == DotMethod::kSumIn16Bits;
+      kHasSubBlocks && kCheapScales && kMethod == DotMethod::kSumIn16Bits;
 
   // dot(codes - zero_point, values) = dot(codes, values) - zero_point * sum(values), and the sum
   // starts at that last term. In 16 bits it may then wrap on the way, but it ends in range.
@@ -172,14 +172,9 @@ struct Dot {
     return hn::WidenMulPairwiseAdd(DBits(), pairs, hn::Set(DHalves(), int16_t{1}));
   }
 
-  // An optimization barrier. Without it, compilers reorder a chain of integer additions into a
-  // tree, whose partial sums do not fit in registers.
-  static HWY_INLINE VBits KeepInOrder(VBits sum) {
-#if HWY_ARCH_X86 && HWY_COMPILER_GCC
-    asm("" : "+v"(sum.raw));
-#endif
-    return sum;
-  }
+  // Without it, compilers reorder a chain of integer additions into a tree, whose partial sums do
+  // not fit in registers.
+  static HWY_INLINE VBits KeepInOrder(VBits sum) { return Opaque(sum); }
 };
 
 // How many tokens share the work on each decoded weight.
@@ -211,8 +206,8 @@ class DotPlan {
                                        : kSigned                  ? DotMethod::kMoveSign
                                        : Fits16Bits(kZeroPoint)   ? DotMethod::kSumIn16Bits
                                                                   : DotMethod::kWidenEach;
-  using Dots =
-      Dot<Instruction, kMethod, F::kRun, F::kHasMin, kZeroPoint != 0, kHasSubBlocks<F>, kShared>;
+  using Dots = Dot<Instruction, kMethod, F::kRun, F::kHasMin, kZeroPoint != 0, kHasSubBlocks<F>,
+                   kShared || kHasScalesInBytes<F>>;
   static_assert(!Dots::kScalesAsIntegers || F::kMaxCode <= 63, "its sub-scales must be integers");
 };
 

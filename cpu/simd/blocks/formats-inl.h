@@ -26,7 +26,7 @@ namespace sluice::cpu::HWY_NAMESPACE {
 
 namespace formats {
 using Floats = VF;
-using hn::Mul, hn::Neg, hn::Or, hn::Xor;
+using hn::Add, hn::Mul, hn::Neg, hn::Or, hn::Xor;
 template <class Grid, class... Arguments>
 Words GridCodes(Arguments...);  // never called: Group looks entries up four at a time
 #define SLUICE_DECODER HWY_INLINE
@@ -38,8 +38,8 @@ using formats::kHasSubBlocks;
 
 template <class F>
 constexpr size_t LeadBytes() {
-  if constexpr (kHasSubBlocks<F>) {
-    if (F::Fields::kBytes % 4 == 2 && kOffsetOf<F, typename F::D> == 0) return 2;
+  if constexpr (kHasSubBlocks<F> && F::Fields::kBytes % 4 == 2) {
+    if (kOffsetOf<F, typename F::D> == 0) return 2;
   }
   return 0;
 }
@@ -62,9 +62,7 @@ struct TransposedBlock {
     return sizeof(T) == 4 ? low : hn::And(low, Splat(T(~0u)));
   }
 
-  HWY_INLINE VF Half(size_t offset) const {
-    return F16::FromHalves(DF(), hn::TruncateTo(hn::Rebind<uint16_t, DF>(), FromByte(offset, 2)));
-  }
+  HWY_INLINE VF Half(size_t offset) const { return FromHalf(FromByte(offset, 2)); }
 
   // That many bytes from `offset` on, under any others.
   HWY_INLINE Words FromByte(size_t offset, size_t bytes) const {
@@ -89,6 +87,11 @@ template <class F, class = void>
 inline constexpr bool kHasGrid = false;
 template <class F>
 inline constexpr bool kHasGrid<F, std::void_t<typename F::Grid>> = true;
+
+template <class F, class = void>
+inline constexpr bool kHasScalesInBytes = false;
+template <class F>
+inline constexpr bool kHasScalesInBytes<F, std::void_t<decltype(F::kSignedScales)>> = true;
 
 // Calls visit(group) for each of a chunk's first `groups`. Unrolling makes every shift and offset a
 // constant. That is not worth its time to compile for a grid, whose lookups take far longer than
@@ -120,7 +123,7 @@ struct Chunk {
   // The scale that all its sub-blocks share, or 1 if it has none.
   HWY_INLINE VF BlockScale() const {
     if constexpr (kHasSubBlocks<F>) {
-      return formats::Read<typename F::D>(TransposedBlock<F>{words, 0});
+      return formats::BlockScale(F(), TransposedBlock<F>{words, 0});
     } else {
       return hn::Set(DF(), 1.0f);
     }
@@ -138,8 +141,8 @@ class Group {
 
   HWY_INLINE Group(const Chunk<F>& chunk, size_t group)
       : chunk_(chunk),
-        block_{chunk.words, kHasSubBlocks<F> ? 0 : group * F::Fields::kBytes},
-        group_(kHasSubBlocks<F> ? group : 0) {}
+        block_{chunk.words, kHasSubBlocks<F> ? 0 : group / kBlockGroups * F::Fields::kBytes},
+        group_(kHasSubBlocks<F> ? group : group % kBlockGroups) {}
 
   // Calls use with its eight quads.
   template <class Use>
@@ -152,7 +155,19 @@ class Group {
     if constexpr (kHasSubBlocks<F>) {
       return F::SubScale(block_, group_ * kRuns + part);
     } else {
-      return F::Scale(block_);
+      return F::Scale(block_, group_ * kRuns + part);
+    }
+  }
+
+  // The same as Dots::RunScale(Scale(part)), in fewer operations where it can.
+  template <class Dots>
+  HWY_INLINE VF ScaleFor(size_t part) const {
+    if constexpr (Dots::kScalesAsIntegers && kHasScalesInBytes<F>) {
+      const size_t run = group_ * kRuns + part;
+      return hn::BitCast(DF(),
+                         ByteInHalves<F::kSignedScales>(F::SubScales(block_, run / 4), run % 4));
+    } else {
+      return Dots::RunScale(Scale(part));
     }
   }
 
@@ -165,6 +180,8 @@ class Group {
   }
 
  private:
+  static constexpr size_t kBlockGroups = BlockOf(F::kDtype).values / kInt8BlockValues;
+
   // Quads kQuad are the first four, and kQuad + 4 the others.
   template <class Use, size_t... kQuad>
   HWY_INLINE void Decode(const Use& use, std::index_sequence<kQuad...> /*four*/) const {

@@ -23,7 +23,7 @@ HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
 
 // Decodes a weight by moving its byte to the top of a lane and converting that to f32. This gives
-// 2^24 times the byte, so Scale includes 2^-24. That could underflow a scale that is no f16, so
+// 2^24 times the byte, so Scale includes 2^-24. That could underflow MXFP4's scale, so
 // with kAnyScale the byte is moved back down instead. Every product here is exact in f32, so it
 // does not matter whether the multiply-add is fused.
 template <bool kAnyScale>

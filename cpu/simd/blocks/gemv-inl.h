@@ -30,15 +30,27 @@ inline constexpr size_t kMaxGemvRows = 8;
 using ChunkKernel = void(const float* chunk, size_t groups, const Int8Block* x, size_t rows,
                          float* sums, uintptr_t ahead);
 
+// The same for one row and the first `inputs`, which are whole chunks, from where they lie in
+// `rows`.
+using RowKernel = void(EvenRows rows, size_t inputs, Tokens x, float* sums, uintptr_t ahead);
+
 // Takes the vectors of outputs one after the other, and prefetches the rows of the next. So the
-// weights come from memory as one stream, which goes on into the next call's.
+// weights come from memory as one stream, which goes on into the next call's. `add_rows` may be
+// null.
 HWY_MAYBE_UNUSED static HWY_NOINLINE void MultiplyChunks(const ChunkShape& shape, ChunkKernel* add,
+                                                         RowKernel* add_rows,
                                                          const MatmulArgs& args) {
   const size_t lanes = hn::Lanes(DF());
   for (size_t output = 0; output < args.outputs; output += lanes) {
     const ChunkReader chunks(shape, args, output);
     uintptr_t ahead = NextRows(args, output, lanes);
-    for (size_t input = 0; input < args.inputs; input += kBlockK) {
+    size_t input = add_rows != nullptr ? chunks.InputsInWholeChunks() : 0;
+    if (input != 0) {
+      add_rows({args.weights + output * args.stride, args.stride}, input, args.tokens,
+               args.sums + output, ahead);
+      ahead += input / kBlockK * lanes * shape.row_bytes;
+    }
+    for (; input < args.inputs; input += kBlockK) {
       add(chunks.Get(input, ahead), ChunkReader::GroupsFrom(args, input),
           args.tokens.Int8BlockAt(0, input), args.rows, args.sums + output, ahead);
       ahead += lanes * shape.row_bytes;
@@ -53,7 +65,11 @@ class Gemv;
 template <class F, class Instruction, bool kOneRow, size_t... kIndex>
 class Gemv<F, Instruction, kOneRow, std::index_sequence<kIndex...>> {
  public:
-  static void Multiply(const MatmulArgs& args) { MultiplyChunks(ShapeOf<F>(), AddChunk, args); }
+  static void Multiply(const MatmulArgs& args) {
+    RowKernel* add_rows = nullptr;
+    if constexpr (kJoinsTransposing) add_rows = AddWholeChunks;
+    MultiplyChunks(ShapeOf<F>(), AddChunk, add_rows, args);
+  }
 
  private:
   using Plan = DotPlan<F, Instruction, kOneRow ? Sharing::kOneRow : Sharing::kFewRows>;
@@ -65,9 +81,35 @@ class Gemv<F, Instruction, kOneRow, std::index_sequence<kIndex...>> {
   template <size_t>
   using Quad = Words;
 
-  static HWY_NOINLINE void AddChunk(const float* HWY_RESTRICT words, size_t groups,
-                                    const Int8Block* HWY_RESTRICT x, size_t rows,
-                                    float* HWY_RESTRICT sums, uintptr_t ahead) {
+  // One function for both keeps some words in registers, and gains a tenth or more on AVX2. Larger
+  // formats wait for memory, and grids for their lookups.
+  static constexpr bool kJoinsTransposing = kOneRow && HWY_TARGET == HWY_AVX2 &&
+                                            !HWY_IS_DEBUG_BUILD && !kHasGrid<F> &&
+                                            ShapeOf<F>().row_bytes <= 160;
+
+  static HWY_NOINLINE void AddWholeChunks(EvenRows rows, size_t inputs, Tokens x, float* sums,
+                                          uintptr_t ahead) {
+    constexpr ChunkShape kShape = ShapeOf<F>();
+    HWY_ALIGN float words[(kShape.row_bytes / sizeof(float) + 1) * kMaxLanes], own[kMaxLanes];
+    hn::Store(hn::LoadU(DF(), sums), DF(), own);
+    for (size_t left = inputs / kBlockK; left != 0; --left) {
+      TransposeChunk(rows, kShape.row_bytes, kShape.lead_bytes, words, ahead);
+      AddGroups(words, kChunkGroups, x.Int8BlockAt(0, 0), 1, own, ahead);
+      rows.first += kShape.row_bytes;
+      x.data += x.block_bytes;
+      ahead += hn::Lanes(DF()) * kShape.row_bytes;
+    }
+    hn::StoreU(hn::Load(DF(), own), DF(), sums);
+  }
+
+  static HWY_NOINLINE void AddChunk(const float* words, size_t groups, const Int8Block* x,
+                                    size_t rows, float* sums, uintptr_t ahead) {
+    AddGroups(words, groups, x, rows, sums, ahead);
+  }
+
+  static HWY_INLINE void AddGroups(const float* HWY_RESTRICT words, size_t groups,
+                                   const Int8Block* HWY_RESTRICT x, size_t rows,
+                                   float* HWY_RESTRICT sums, uintptr_t ahead) {
     const DF d;
     const size_t lanes = hn::Lanes(d);
     if (kOneRow) rows = 1;
@@ -83,8 +125,8 @@ class Gemv<F, Instruction, kOneRow, std::index_sequence<kIndex...>> {
       const Group<F> weights(chunk, group);
       weights.Decode([&](auto... codes) SLUICE_LAMBDA {
         AddRows(x + group, rows, kHasSubBlocks<F> ? blocks : sums,
-                kHasSubBlocks<F> ? lanes : kBlockN, Dots::RunScale(weights.Scale(0)),
-                Dots::RunScale(weights.Scale(kRuns - 1)),
+                kHasSubBlocks<F> ? lanes : kBlockN, weights.template ScaleFor<Dots>(0),
+                weights.template ScaleFor<Dots>(kRuns - 1),
                 kHasSubBlocks<F> ? hn::Zero(d) : Min(chunk, group, 0), Operand(codes)...);
       });
     };

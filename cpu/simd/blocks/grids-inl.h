@@ -1,4 +1,4 @@
-// Looks the entries of the IQ2 and IQ3 grids up, four at a time: see backend/blocks/grid.h.
+// Looks the entries of the IQ grids up, four at a time: see backend/blocks/grid.h.
 //
 // Each weight's level and sign are brought together in a nibble, and one table of 16 bytes then
 // gives its code. The sign is the nibble's lowest bit.
@@ -24,12 +24,18 @@ namespace sluice::cpu::HWY_NAMESPACE {
 
 template <class Grid>
 struct SignedLevels {
-  // An IQ2 level has two bits, and the bit above them is ignored.
+  // An IQ1 or IQ2 level has two bits, and the bit above them is ignored.
   static constexpr uint8_t At(size_t nibble) {
     const size_t levels = Grid::Codebook::kWeightsPerEntry == 8 ? 4 : 8;
     return Grid::At(nibble / 2 % levels + nibble % 2 * 8);
   }
 };
+
+// In bit 0 of each byte, for a format whose weights share their signs.
+template <class Grid>
+HWY_INLINE Words SharedSigns(Words signs, size_t first_sign) {
+  return RepeatByte(signs, (first_sign - first_sign % Grid::kWeightsPerSign) / 8);
+}
 
 // The grid, with each entry rewritten as `Form` has it.
 template <class Book, class Form>
@@ -122,8 +128,10 @@ HWY_INLINE void PermuteFour(Words low, Words high, const Use& use) {
 
 template <class Grid>
 HWY_INLINE Words SignedCodes(Words levels, Words signs, size_t first_sign) {
+  const Words own = Grid::kWeightsPerSign > 1 ? SharedSigns<Grid>(signs, first_sign)
+                                              : SelectBits(signs, first_sign, 1);
   return LookUpLowNibbles<SignedLevels<Grid>>(
-      hn::BitwiseIfThenElse(Splat(0x01010101), SelectBits(signs, first_sign, 1), levels));
+      hn::BitwiseIfThenElse(Splat(0x01010101), own, levels));
 }
 
 #else
@@ -132,7 +140,7 @@ HWY_INLINE Words SignedCodes(Words levels, Words signs, size_t first_sign) {
 template <class Book>
 HWY_INLINE Words IndexPair(Words low, Words high, size_t first) {
   const Words pair = Moved(low, 8 * first, 0, 0x00FF00FF);
-  return std::size(Book::kGrid) > 256 ? hn::Or(pair, Moved(high, 8 * first, 8, 0x03000300)) : pair;
+  return std::size(Book::kGrid) > 256 ? hn::Or(pair, Moved(high, 8 * first, 8, 0x07000700)) : pair;
 }
 
 #if HWY_ARCH_X86 && HWY_TARGET == HWY_AVX3
@@ -236,7 +244,9 @@ class GridLookup {
 
 template <class Grid>
 HWY_INLINE Words SignedCodes(Words levels, Words signs, size_t first_sign) {
-  const Words nibbles = hn::Or(levels, Spread(signs, first_sign, 0));
+  const Words nibbles =
+      hn::Or(levels, Grid::kWeightsPerSign > 1 ? SharedSigns<Grid>(signs, first_sign)
+                                               : Spread(signs, first_sign, 0));
   // pshufb ignores a byte's upper nibble if its top bit is clear, as it is in every entry.
   if (HWY_ARCH_X86 && HWY_TARGET <= HWY_SSSE3) {
     return hn::TableLookupBytes(Entries<SignedLevels<Grid>>(), nibbles);

@@ -39,6 +39,37 @@ HWY_INLINE Words Funnel(Words low, Words high, int shift) {
   return hn::Or(hn::ShiftRightSame(low, shift), hn::ShiftLeftSame(high, 32 - shift));
 }
 
+HWY_INLINE VF Times(VF a, float b) { return hn::Mul(a, hn::Set(DF(), b)); }
+
+HWY_INLINE VF FromHalf(Words words) {
+  return F16::FromHalves(DF(), hn::TruncateTo(hn::Rebind<uint16_t, DF>(), words));
+}
+
+HWY_INLINE Words ZeroIf(Words words, uint32_t word) {
+  return hn::IfThenZeroElse(hn::Eq(words, Splat(word)), words);
+}
+
+// Each byte is multiplied at the top of a 16-bit lane, which drops the carry. GCC would multiply by
+// a constant with several shifts.
+HWY_INLINE Words FirstTrits(Words words, uint32_t factor) {
+  const hn::Repartition<uint16_t, DF> d;
+  const auto trits = [&](Words bytes, uint32_t by) SLUICE_LAMBDA {
+    return hn::MulHigh(
+        hn::Mul(hn::BitCast(d, bytes), Opaque(hn::Set(d, static_cast<uint16_t>(by)))),
+        hn::Set(d, 3));
+  };
+  const auto odd = trits(hn::And(words, Splat(0xFF00FF00)), factor);
+  return hn::BitCast(DWords(), hn::Or(trits(words, factor << 8), hn::ShiftLeft<8>(odd)));
+}
+
+// Byte `index` of each lane, in those of its bytes that are 0xFF in `where`. The others are 0.
+HWY_INLINE Words RepeatByte(Words words, size_t index, uint32_t where = ~0u) {
+  const uint32_t byte = 0x01010101u * static_cast<uint32_t>(index) | (~where & 0x80808080);
+  const Words from = hn::Dup128VecFromValues(DWords(), byte, byte + 0x04040404, byte + 0x08080808,
+                                             byte + 0x0C0C0C0C);
+  return where == ~0u ? hn::TableLookupBytes(words, from) : hn::TableLookupBytesOr0(words, from);
+}
+
 HWY_INLINE VF Affine(Words words, float a, float b) {
   const VF value = hn::ConvertTo(DF(), hn::BitCast(DBits(), words));
   return a == 1 && b == 0 ? value : hn::MulAdd(value, hn::Set(DF(), a), hn::Set(DF(), b));
@@ -56,6 +87,19 @@ HWY_INLINE VF SignedByte(Words words, size_t index) {
   return hn::ConvertTo(DF(), hn::ShiftRight<24>(hn::BitCast(DBits(), top)));
 }
 
+HWY_INLINE VF UnsignedByte(Words words, size_t index) {
+  const bool shuffles = HWY_TARGET != HWY_SSE2 && (index == 1 || index == 2);
+  return Affine(shuffles ? RepeatByte(words, index, 0xFF) : Moved(words, 8 * index, 0, 0xFF), 1, 0);
+}
+
+// That byte as an int16, in both halves of each lane.
+template <bool kSigned>
+HWY_INLINE Words ByteInHalves(Words words, size_t index) {
+  if constexpr (!kSigned) return RepeatByte(words, index, 0x00FF00FF);
+  const hn::Repartition<int16_t, DF> d;
+  return hn::BitCast(DWords(), hn::ShiftRight<8>(hn::BitCast(d, RepeatByte(words, index))));
+}
+
 // Entries `first` to `first` + 3 of a table of bytes.
 template <class Table, size_t kFirst>
 inline constexpr uint32_t kFourEntries =
@@ -63,9 +107,9 @@ inline constexpr uint32_t kFourEntries =
     uint32_t{Table::At(kFirst + 2)} << 16 | uint32_t{Table::At(kFirst + 3)} << 24;
 
 // Its 16 entries, in every 128 bits.
-template <class Table>
-HWY_INLINE Words Entries() {
-  return hn::Dup128VecFromValues(DWords(), kFourEntries<Table, 0>, kFourEntries<Table, 4>,
+template <class Table, class D = DWords>
+HWY_INLINE hn::Vec<D> Entries(D d = D()) {
+  return hn::Dup128VecFromValues(d, kFourEntries<Table, 0>, kFourEntries<Table, 4>,
                                  kFourEntries<Table, 8>, kFourEntries<Table, 12>);
 }
 
@@ -91,6 +135,10 @@ HWY_INLINE Words Spread(Words words, size_t from, size_t to) {
   return hn::And(SelectBits(words, from - to, 1), Splat(0x01010101u << to));
 }
 
+HWY_INLINE Words SpreadPairs(Words words, size_t index) {
+  return hn::And(SelectBits(words, 8 * index, 2), Splat(0x03030303));
+}
+
 #else
 
 template <class Table>
@@ -101,14 +149,19 @@ HWY_INLINE Words LookUpLowNibbles(Words words) {
 // Every byte gets a copy of the byte that has the four bits, and tests its own bit.
 HWY_INLINE Words Spread(Words words, size_t from, size_t to) {
   const DBytes d;
-  const uint32_t byte = 0x01010101u * static_cast<uint32_t>(from / 8);
-  const auto source = hn::Dup128VecFromValues(DWords(), byte, byte + 0x04040404, byte + 0x08080808,
-                                              byte + 0x0C0C0C0C);
-  const auto copies = hn::TableLookupBytes(hn::BitCast(d, words), hn::BitCast(d, source));
+  const auto copies = hn::BitCast(d, RepeatByte(words, from / 8));
   const auto own = hn::BitCast(d, Splat(0x08040201u << from % 8));
   const auto one = hn::Set(d, static_cast<uint8_t>(1 << to));
   if (to == 0) return hn::BitCast(DWords(), hn::Min(hn::And(copies, own), one));
   return hn::BitCast(DWords(), hn::IfThenElseZero(hn::TestBit(copies, own), one));
+}
+
+// Each half of a lane takes a nibble. A product then has two copies of it, six bits apart.
+HWY_INLINE Words SpreadPairs(Words words, size_t index) {
+  const hn::Repartition<uint16_t, DF> d;
+  const auto nibbles = hn::BitCast(d, hn::And(RepeatByte(words, index), Splat(0xF0000F00)));
+  const auto copies = hn::MulHigh(nibbles, hn::BitCast(d, Splat(0x41 << 8 | 0x41 << 20)));
+  return hn::And(hn::BitCast(DWords(), copies), Splat(0x03030303));
 }
 
 #endif

@@ -26,7 +26,7 @@ namespace sluice::cpu::HWY_NAMESPACE {
 
 template <class F>
 void MultiplyFull(const MatmulArgs& args) {
-  FullBlocks<Decoder<!F::Fields::kHasF16> >::Multiply(kSourceOf<F>, args);
+  FullBlocks<Decoder<F::kDtype == SLUICE_MXFP4> >::Multiply(kSourceOf<F>, args);
 }
 
 template <class F, class Instruction>
@@ -91,11 +91,11 @@ KernelTable TableOf() {
   return {kTable.data(), kTable.size()};
 }
 
-// For the formats whose blocks have that many values.
-template <size_t kValues>
+// For the formats whose blocks have 256 values, or for the others.
+template <bool kOf256>
 KernelTable TableOfBlocks(sluice_dtype dtype) {
 #define SLUICE_MATCH(name, values, bytes)                        \
-  if constexpr ((values) == kValues) {                           \
+  if constexpr (((values) == 256) == kOf256) {                   \
     if (dtype == SLUICE_##name) return TableOf<formats::name>(); \
   }
   SLUICE_BLOCK_FORMATS(SLUICE_MATCH)

@@ -10,6 +10,7 @@
 #include <stdexcept>
 #include <string_view>
 
+#include "backend/dtype.h"
 #include "integrations/ggml/attach/stand_in.h"
 #include "integrations/ggml/host/binding.h"
 #include "integrations/ggml/host/cpu.h"
@@ -35,7 +36,7 @@ void* FindFunction(Registry* /*registry*/, const char* name) {
   const std::string_view wanted = name;
   if (wanted == "sluice_backend") return reinterpret_cast<void*>(CpuBackend);
   if (wanted == "sluice_has_format") return reinterpret_cast<void*>(HasFormat);
-  if (wanted == "sluice_has_cache") return reinterpret_cast<void*>(IsCacheType);
+  if (wanted == "sluice_has_cache") return reinterpret_cast<void*>(IsCacheDtype);
   if (wanted == "sluice_shares_openmp") return reinterpret_cast<void*>(SharesOpenMp);
   return nullptr;
 }

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <string>
 
+#include "backend/dtype.h"
 #include "integrations/ggml/graph/nodes.h"
 #include "integrations/ggml/library.h"
 #include "integrations/ggml/report.h"
@@ -14,7 +15,7 @@ namespace {
 
 void AdviseOnCache(const Tensor& attention) {
   for (const Tensor* cache : {attention.src[kK], attention.src[kV]}) {
-    if (IsCacheType(cache->type)) continue;
+    if (IsCacheDtype(cache->type)) continue;
     return Report::Get().WarnOnce(
         std::string("attention stays on ggml, which is much slower deep in a context, because the "
                     "KV cache is in ") +

@@ -8,6 +8,14 @@
 
 namespace sluice::ggml {
 
+namespace {
+
+void* bound = nullptr;
+
+}  // namespace
+
+void* FindOptional(const std::string& name) { return FindIn(bound, name.c_str()); }
+
 void* FindGgml(const void* caller) {
   // A model's loader asks for each tensor, and a search reads whole symbol tables.
   static std::mutex mutex;
@@ -24,7 +32,6 @@ void* FindGgml(const void* caller) {
 }
 
 void Bind(void* ggml) {
-  static void* bound = nullptr;
   if (ggml == nullptr) {
     throw std::runtime_error(
         "ggml is linked statically; build llama.cpp with -DBUILD_SHARED_LIBS=ON");

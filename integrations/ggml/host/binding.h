@@ -14,6 +14,9 @@ void* FindGgml(const void* caller);
 // Throws if that ggml lacks a function, or if another is bound already.
 void Bind(void* ggml);
 
+// Another function of the ggml that is bound, or null.
+void* FindOptional(const std::string& name);
+
 // Refuses a ggml that does not behave as ggml.h says.
 inline void Require(bool agrees, const std::string& what) {
   if (agrees) return;

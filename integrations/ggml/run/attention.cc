@@ -15,6 +15,8 @@
 #include <utility>
 #include <vector>
 
+#include "backend/dtype.h"
+
 namespace sluice::ggml {
 namespace {
 
@@ -106,18 +108,13 @@ int64_t QueriesPerSequence(const Tensor& op) {
 
 }  // namespace
 
-bool IsCacheType(sluice_dtype type) {
-  return type == SLUICE_F32 || type == SLUICE_F16 || type == SLUICE_BF16 || type == SLUICE_Q8_0 ||
-         type == SLUICE_Q4_0;
-}
-
 std::string WhyDeclineAttention(const Tensor& op) {
   const Tensor& q = *op.src[kQ];
   const Tensor& k = *op.src[kK];
   const Tensor& v = *op.src[kV];
   if (q.type != SLUICE_F32) return std::string("its queries are ") + ggml_type_name(q.type);
   for (const Tensor* cache : {&k, &v}) {
-    if (!IsCacheType(cache->type)) {
+    if (!IsCacheDtype(cache->type)) {
       return std::string("Sluice has no cache in ") + ggml_type_name(cache->type);
     }
   }

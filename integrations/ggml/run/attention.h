@@ -22,8 +22,6 @@ enum AttentionParameter : uint8_t {
   kParameterCount
 };
 
-bool IsCacheType(sluice_dtype type);
-
 // Why Sluice must leave this operation to ggml, or an empty string. Reads no tensor's data.
 std::string WhyDeclineAttention(const Tensor& op);
 

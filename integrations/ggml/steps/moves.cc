@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <string>
 
+#include "backend/dtype.h"
+#include "integrations/ggml/host/binding.h"
 #include "integrations/ggml/library.h"
 #include "integrations/ggml/run/attention.h"
 #include "integrations/ggml/steps/spans.h"
@@ -159,30 +162,50 @@ Tensor* ShrinkGetRows(TinyGraph& graph, const Tensor& real) {
       {graph.Values(real.src[0]->type, {256, 5, batch}), graph.Indices({3, batch}, 5)});
 }
 
+// A cache that the library cannot write is written by ggml's own quantiser, in Sluice's region.
+// Null if it has none.
+using Quantizer = void(const float* from, void* to, int64_t count);
+Quantizer* QuantizerOf(sluice_dtype type) {
+  const std::string name = ggml_type_name(type);
+  return reinterpret_cast<Quantizer*>(FindOptional("quantize_row_" + name + "_ref"));
+}
+
 // The node is a view of the table. A transposed cache of values has rows of one, and stays on ggml.
 bool AcceptsSetRows(const Tensor& node) {
   const Tensor &values = *node.src[0], &indices = *node.src[1];
   if (!HasFloatRows(values) || (indices.type != kTypeI32 && indices.type != kTypeI64)) return false;
-  return (HasFloatRows(node) && node.ne[0] > 1) ||
-         (IsCacheType(node.type) && SuitsLibrary(node, indices, values));
+  if (node.type == SLUICE_F32) return HasFloatRows(node) && node.ne[0] > 1;
+  return IsCacheDtype(node.type) && SuitsLibrary(node, indices, values) &&
+         (IsWritable(node.type) || QuantizerOf(node.type) != nullptr);
 }
 
 int RecordSetRows(Recorder& recorder, const Site& site) {
   const Tensor& node = site.node();
-  if (node.type != SLUICE_F32) {
+  if (IsWritable(node.type)) {
     recorder.context.Scatter(TableOf(*node.src[0]), DenseIndices(recorder, *node.src[1]),
                              TableOf(node));
     return 1;
   }
   const Strided table(node), in(*node.src[0]), indices(*node.src[1]);
   const bool wide = node.src[1]->type != kTypeI32;
-  ForEachSpan(recorder, in,
-              [=, bad = recorder.bad_index()](RowIndex row, int64_t first, int64_t end) {
-                const int64_t index =
-                    IndexAt(indices, wide, row.i1, row.i2 % indices.ne[1], row.i3 % indices.ne[2]);
-                if (index < 0 || index >= table.ne[1]) return bad->store(true);
-                Move(in.Row(row) + first, end - first, table.Row(index, row.i2, row.i3) + first);
-              });
+  const auto target = [=, bad = recorder.bad_index()](RowIndex row) -> float* {
+    const int64_t index =
+        IndexAt(indices, wide, row.i1, row.i2 % indices.ne[1], row.i3 % indices.ne[2]);
+    if (index >= 0 && index < table.ne[1]) return table.Row(index, row.i2, row.i3);
+    bad->store(true);
+    return nullptr;
+  };
+  if (node.type != SLUICE_F32) {
+    constexpr int64_t kCostOfAValue = 16;  // in values that are only moved
+    ForEachRow(recorder, in, kCostOfAValue * in.ne[0],
+               [=, quantize = QuantizerOf(node.type)](RowIndex row) {
+                 if (float* to = target(row)) quantize(in.Row(row), to, in.ne[0]);
+               });
+    return 1;
+  }
+  ForEachSpan(recorder, in, [=](RowIndex row, int64_t first, int64_t end) {
+    if (float* to = target(row)) Move(in.Row(row) + first, end - first, to + first);
+  });
   return 1;
 }
 

@@ -72,7 +72,7 @@ void TinyGraph::FillWithBlocks(Tensor& tensor) {
 
 Tensor* TinyGraph::Values(int32_t type, Shape shape) {
   Tensor* t = New(type, shape);
-  if (ggml_is_quantized(type)) {
+  if (ggml_is_quantized(type) || type == SLUICE_F8_E4M3) {
     FillWithBlocks(*t);
     return t;
   }

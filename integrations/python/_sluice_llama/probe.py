@@ -66,12 +66,15 @@ def try_backend(ggml: Ggml, folder: str, backend: str, models: list[str]) -> dic
         return len(tensors), declined
 
     caches = [n for n in range(OLDEST_TYPES) if call(c_bool, "sluice_has_cache", c_int(n))]
+    names = [ggml.text("ggml_type_name", number) for number in caches]
+    if ggml.has("quantize_row_f8_e4m3_ref"):  # an older ggml aborts if it is asked for that name
+        names.append("f8_e4m3")
     return {
         "version": ggml.text("ggml_version") if ggml.has("ggml_version") else "of no version",
         "linked": linked,
         "instruction_set": call(c_char_p, "sluice_backend").decode(),
         "shares_openmp": call(c_bool, "sluice_shares_openmp"),
-        "caches": [ggml.text("ggml_type_name", number) for number in caches],
+        "caches": names,
         "models": {model: declined_of(model) for model in models},
     }
 
