@@ -18,6 +18,10 @@ add_executable(sluice_bench
 sluice_own_target(sluice_bench)
 target_link_libraries(sluice_bench PRIVATE sluice_yardsticks sluice_peers benchmark::benchmark)
 
+add_executable(sluice_bench_limits print_limits.cc)
+sluice_own_target(sluice_bench_limits)
+target_link_libraries(sluice_bench_limits PRIVATE sluice_yardsticks)
+
 add_executable(sluice_bench_attention attention/ggml.cc attention/main.cc attention/problem.cc)
 sluice_own_target(sluice_bench_attention)
 target_link_libraries(sluice_bench_attention PRIVATE sluice_yardsticks)

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "bench/bench.h"
+#include "bench/timer.h"
 #include "bench/yardsticks.h"
 #include "tests/support/values.h"
 
@@ -44,7 +45,6 @@ Work Int8Dots() {
   const bool extension = TargetUnderTest() != AllThreads().backend();
   const int tasks = 64 * AllThreads().threads();
   const double amount = dot(kRounds, extension) * tasks;
-  if (amount == 0) return {};
   return {amount, OnAllThreads(tasks, [=](int /*task*/) { dot(kRounds, extension); })};
 }
 
@@ -69,6 +69,28 @@ Work CopyMemory(int mib) {
             std::memcpy(Piece(kPieces / 2 + i * pieces), Piece(i * pieces),
                         sizeof(float) * kPieceFloats * pieces);
           })};
+}
+
+double Rate(const Work& work) {
+  constexpr double kSampleSeconds = 0.02;
+  double seconds = 0;
+  int calls = 0;
+  for (; seconds < kSampleSeconds; ++calls) seconds += Seconds(work.run);
+  return work.amount * calls / seconds * 1e-9;
+}
+
+const Work& FastestRead() {
+  static const Work fastest = [] {
+    Work best = ReadMemory(1, false);
+    double best_rate = 0;
+    for (size_t i = 0; i < 30; ++i) {
+      const Work work = ReadMemory(size_t{1} << i % 3, i % 2 == 0);
+      const double rate = Rate(work);
+      if (rate > best_rate) best = work, best_rate = rate;
+    }
+    return best;
+  }();
+  return fastest;
 }
 
 }  // namespace sluice::bench

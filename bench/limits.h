@@ -18,12 +18,18 @@ enum class Length { kLong, kBrief };
 
 // In operations.
 Work MultiplyAdds(Length length = Length::kLong);
-// In operations. `run` is null if the backend has no int8 dot product instruction.
+// In operations.
 Work Int8Dots();
 // In bytes. `streams` is for each thread.
 Work ReadMemory(size_t streams, bool prefetch, Length length = Length::kLong);
 // In bytes copied, by memcpy calls of that size.
 Work CopyMemory(int mib);
+
+// Of the ways to read, the one that this machine does fastest.
+const Work& FastestRead();
+
+// One sample of it, in 10^9 a second.
+double Rate(const Work& work);
 
 }  // namespace sluice::bench
 

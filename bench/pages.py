@@ -53,9 +53,14 @@ def write_page(docs: Path, name: str, sections: Mapping[str, str]) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     template = TEMPLATE.read_text(encoding="utf-8").replace("{name}", name)
     (folder / "README.md").write_text(fill(template, sections), encoding="utf-8")
+    list_pages(docs)
+    return folder
 
-    names = sorted(page.parent.name for page in folder.parent.glob("*/README.md"))
-    links = "\n".join(f"- [{each}](benchmarks/{each}/README.md)" for each in names)
+
+def list_pages(docs: Path) -> None:
+    """In performance.md."""
+    titles = {"README.md": "activations", "models.md": "whole models"}
+    pages = sorted(page.relative_to(docs) for page in docs.glob("benchmarks/*/*.md"))
+    links = "\n".join(f"- [{page.parent.name}: {titles[page.name]}]({page})" for page in pages)
     index = docs / "performance.md"
     index.write_text(fill(index.read_text(encoding="utf-8"), {"pages": links}), encoding="utf-8")
-    return folder

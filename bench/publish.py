@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import re
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -59,7 +58,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
-def tables(results: Results, pytorch: dict[str, Any], report: str) -> dict[str, str]:
+def tables(results: Results, pytorch: dict[str, Any]) -> dict[str, str]:
     def rate(name: str, digits: int = 2) -> str:
         return f"{results[name].rate:.{digits}f}"
 
@@ -68,19 +67,12 @@ def tables(results: Results, pytorch: dict[str, Any], report: str) -> dict[str, 
 
     functions = dict.fromkeys(name.split("/")[1] for name in results if name.startswith("contest/"))
     libraries = [library for library in COLOURS if library != "PyTorch"]
-    targets = re.findall(
-        r"^(.+?) +([\d.]+) +([<>=]+) +([\d.]+)  (met|MISSED)$", report, re.MULTILINE
-    )
     orders = {
         "horner": "x · (k₃x² + k₁)",
         "products": "(k₃x) · x² + k₁x",
         "fused": "x · (k₃x² + k₁), fused into the range reduction",
     }
     return {
-        "targets": table(
-            ["Measure", "Measured", "Target", ""],
-            ([what, got, f"{sign} {goal}", met.lower()] for what, got, sign, goal, met in targets),
-        ),
         "contest": table(
             ["Function", *libraries],
             ([f"`{f}`", *(cell(f"contest/{f}/{who}") for who in libraries)] for f in functions),
@@ -148,11 +140,8 @@ def main() -> None:
     results = read_suite(args.run / "suite.json")
     pytorch = json.loads((args.run / "pytorch.json").read_text())
 
-    made = tables(results, pytorch, (args.run / "suite.txt").read_text())
+    made = tables(results, pytorch)
     made["machine"] = (args.run / "machine.txt").read_text().strip()
-    ffn = (args.run / "ffn.txt").read_text(encoding="utf-8")
-    made["ffn-machine"] = f"`{ffn.splitlines()[0]}`"
-    made.update(re.findall(r"<!-- ([\w-]+) -->\n(.*?)\n<!-- end -->", ffn, re.DOTALL))
     backend = json.loads((args.run / "suite.json").read_text())["context"]["backend"]
     kind = cpu_kind((args.run / "cpuinfo.txt").read_text())
     folder = write_page(args.docs, f"{kind}-{backend}", made)

@@ -10,6 +10,13 @@
 
 namespace sluice::bench {
 
+template <class Call>
+double Seconds(const Call& call) {
+  const auto start = std::chrono::steady_clock::now();
+  call();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
 // The shortest time of one call of any of `runs`, so far. Infinite if there are none.
 struct Timer {
   void Round() {

@@ -59,9 +59,19 @@ kernels::VBits OpaqueBits(int32_t value) {
 
 template <class Instruction, class... Chain>
 HWY_INLINE double RunDots(size_t rounds, Chain... chain) {
-  if constexpr (Instruction::kKind == cpu::DotKind::kMaddubs) return 0;
   const kernels::Words bytes = hn::BitCast(kernels::DWords(), OpaqueBits(3));
-  for (size_t i = 0; i < rounds; ++i) ((chain = Instruction::Add(chain, bytes, bytes)), ...);
+  // Without a dot product instruction, the least is a multiplication and a 16-bit addition.
+  const auto add = [&](kernels::VBits sum) SLUICE_LAMBDA {
+    if constexpr (Instruction::kKind != cpu::DotKind::kMaddubs) {
+      return Instruction::Add(sum, bytes, bytes);
+    } else {
+      const hn::Repartition<int16_t, kernels::DF> d;
+      const auto pairs = hn::SatWidenMulPairwiseAdd(d, hn::BitCast(kernels::DBytes(), sum),
+                                                    hn::BitCast(kernels::DSignedBytes(), bytes));
+      return hn::BitCast(kernels::DBits(), hn::Add(hn::BitCast(d, sum), pairs));
+    }
+  };
+  for (size_t i = 0; i < rounds; ++i) ((chain = add(chain)), ...);
   (hwy::PreventElision(hn::ReduceSum(kernels::DBits(), chain)), ...);
   return 8.0 * static_cast<double>(rounds * sizeof...(chain) * hn::Lanes(kernels::DF()));
 }

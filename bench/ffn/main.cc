@@ -2,7 +2,6 @@
 // take turns, so that a shared machine's drift reaches all alike.
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
@@ -15,6 +14,7 @@
 #include "bench/ffn/model.h"
 #include "bench/ffn/results.h"
 #include "bench/limits.h"
+#include "bench/timer.h"
 #include "tests/support/layer.h"
 
 namespace sluice::bench {
@@ -30,36 +30,6 @@ struct Shape {
 constexpr Shape kShapes[] = {{576, 1536}, {2048, 8192}, {4096, 14336}};
 constexpr int64_t kRows[] = {1, 2, 4, 8, 32, 128, 512};
 constexpr size_t kModelBytes = size_t{384} << 20;  // far more than a cache holds
-constexpr double kSampleSeconds = 0.02;
-
-template <class Call>
-double Seconds(const Call& call) {
-  const auto start = std::chrono::steady_clock::now();
-  call();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
-
-double Rate(const Work& work) {
-  double seconds = 0;
-  int calls = 0;
-  for (; seconds < kSampleSeconds; ++calls) seconds += Seconds(work.run);
-  return work.amount * calls / seconds * 1e-9;
-}
-
-// Of the ways to read, the one that this machine does fastest.
-const Work& FastestRead() {
-  static const Work fastest = [] {
-    Work best = ReadMemory(1, false);
-    double best_rate = 0;
-    for (size_t i = 0; i < 30; ++i) {
-      const Work work = ReadMemory(size_t{1} << i % 3, i % 2 == 0);
-      const double rate = Rate(work);
-      if (rate > best_rate) best = work, best_rate = rate;
-    }
-    return best;
-  }();
-  return fastest;
-}
 
 class Contest {
  public:

@@ -44,7 +44,7 @@ class Summary {
 
   // Rates, each with its ratio to `peer`.
   void Table(const char* name, Entrant who, Entrant peer) const {
-    std::printf("\n<!-- %s -->\n| Weights |", name);
+    std::printf("\n%s:\n\n| Weights |", name);
     for (const int64_t rows : rows_) std::printf(" %" PRId64 "%s |", rows, rows == 1 ? " row" : "");
     std::printf("\n|");
     for (size_t i = 0; i <= rows_.size(); ++i) std::printf(" --- |");
@@ -66,7 +66,7 @@ class Summary {
                     Of(column, [](const Result& r) { return r.rates[kLimit]; }).Mean());
       }
     }
-    std::printf("\n<!-- end -->\n");
+    std::printf("\n");
   }
 
   void Targets() const {
@@ -76,8 +76,7 @@ class Summary {
     const Filter floats = [](const Result& r) { return r.rows == 512 && !IsBlocks(r); };
     const Filter f32 = [](const Result& r) { return r.rows == 512 && r.dtype == SLUICE_F32; };
 
-    std::printf(
-        "\n<!-- ffn-targets -->\n| Measure | Measured | Target | |\n| --- | --- | --- | --- |\n");
+    std::printf("\n| Measure | Measured | Target | |\n| --- | --- | --- | --- |\n");
     Target("512 rows, block formats, over ggml", Ratios(blocks, kBorrowed, kGgml).Mean(), 2);
     Target("the same, least of any format", ByFormat(blocks, kBorrowed, kGgml).Least(), 1.4);
     const Filter common = [](const Result& r) {
@@ -110,7 +109,6 @@ class Summary {
     Target("512 rows, all threads over one", Ratios(any, kPacked, kOneThread).Mean(), 1.85);
     Target("5,120 rows over 512, in rate", Ratios(any, kTenfold, kPacked).Mean(), 10 / 10.5);
     Target("packing, least GB/s", Of(any, [](const Result& r) { return r.packing; }).Least(), 1);
-    std::printf("<!-- end -->\n");
   }
 
  private:
@@ -172,9 +170,9 @@ void PrintResult(const Result& result) {
 
 void PrintSummary(const std::vector<Result>& results) {
   const Summary summary(results);
-  summary.Table("ffn-packed", kPacked, kGgml);
-  summary.Table("ffn-borrowed", kBorrowed, kGgml);
-  summary.Table("ffn-full", kFull, kGgml);
+  summary.Table("Packed", kPacked, kGgml);
+  summary.Table("Borrowed", kBorrowed, kGgml);
+  summary.Table("Packed, at full precision", kFull, kGgml);
   summary.Targets();
 }
 

@@ -3,20 +3,21 @@
 import argparse
 import itertools
 import json
+import math
 import os
 import re
 import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import expert_models
 import llama_cpp
 import models
+from families import FAMILIES, Generated
 from worker import CACHES, WINDOW
 
 BUILD = Path(__file__).resolve().parents[2] / "build"
@@ -71,12 +72,20 @@ class Comparison:
     expert_blocks: int
     declined: set[str]  # operations, such as MUL_MAT
     features: str
+    in_f32: Callable[[], float]  # measures the perplexity of the same weights in f32, on stock
     depth: int = 0
 
-    @property
-    def drift(self) -> float:
-        stock, sluice = self.figures.get("perplexity", (1, 1))
-        return abs(sluice / stock - 1)
+    def drift(self, bound: float) -> float:
+        """How much further Sluice's perplexity is than stock's from that of the weights in f32.
+
+        That is at most their distance from each other. So where this is within `bound` it is the
+        result, which spares a copy of the model. Raises KeyError if none was measured.
+        """
+        stock, sluice = self.figures["perplexity"]
+        if (apart := abs(math.log(sluice / stock))) <= bound:
+            return apart
+        exact = self.in_f32()
+        return abs(math.log(sluice / exact)) - abs(math.log(stock / exact))
 
 
 class Race:
@@ -90,11 +99,24 @@ class Race:
         # Repacking is ggml's default, but with some formats and CPUs it is faster without.
         if rounds:
             self.workers.append(Worker(model, threads, None, repack=False))
-        self.rounds = rounds
+        self.model, self.threads, self.rounds = model, threads, rounds
+        self.requests: list[tuple[object, ...]] = []  # those that lead to the perplexity
         self.figures: dict[str, list[float]] = {}
 
     def measure(self, figure: str, *request: object) -> None:
         self.figures[figure] = [self.stock.ask(*request), self.sluice.ask(*request)]
+
+    def measure_perplexity(self, *arguments: int) -> None:
+        self.requests.append(("perplexity", *arguments))
+        self.measure("perplexity", *self.requests[-1])
+
+    def perplexity_in_f32(self) -> float:
+        with tempfile.TemporaryDirectory(dir=BUILD) as folder:
+            models.quantise(self.model, path := Path(folder) / "f32.gguf", "ALL_F32")
+            worker = Worker(path, self.threads, None)
+            answers = [worker.ask(*request) for request in self.requests]
+            worker.finish()
+        return float(answers[-1])
 
     def take_turns(self, figure: str, times: int, *request: object) -> None:
         """In turns, so that a shared machine's drift reaches all alike."""
@@ -117,7 +139,15 @@ class Race:
         declined = set(re.findall(r"sluice: declined (\w+)", log))
         features = self.stock.features
         return Comparison(
-            self.figures, operations, fused, attentions, blocks, declined, features, depth
+            self.figures,
+            operations,
+            fused,
+            attentions,
+            blocks,
+            declined,
+            features,
+            self.perplexity_in_f32,
+            depth,
         )
 
 
@@ -128,7 +158,7 @@ def compare(model: Path, backend: Path, threads: int, rounds: int, windows: int)
         race.time()
     race.measure("memory", "peak_mib")
     if windows:
-        race.measure("perplexity", "perplexity", windows)
+        race.measure_perplexity(windows)
     return race.finish()
 
 
@@ -160,7 +190,8 @@ def compare_deep(
             race.sluice.ask("save_context", saved.name, depth)
             race.time(saved.name)
     if windows:
-        race.measure("perplexity", "perplexity", windows, window)
+        race.requests.append(("new_context", tokens, "f16"))
+        race.measure_perplexity(windows, window)
     return race.finish(depth)
 
 
@@ -184,8 +215,9 @@ def print_header(*titles: str) -> None:
 
 
 def drift_problems(name: str, result: Comparison) -> list[str]:
-    fine = result.drift <= MOST_DRIFT
-    return [] if fine else [f"the perplexity of {name} moved by {result.drift:.2%}"]
+    if (drift := result.drift(MOST_DRIFT)) <= MOST_DRIFT:
+        return []
+    return [f"the perplexity of {name} is {drift:.2%} further than stock's from that in f32"]
 
 
 @dataclass
@@ -211,7 +243,8 @@ def print_start_table(jobs: Sequence[Job], backend: Path, args: argparse.Namespa
         print_row(job.model.stem, *figures, result.fused)
         if result.operations == 0:
             problems.append(f"Sluice took no operation of {job.model.name}")
-        problems += drift_problems(job.model.name, result)
+        if windows:
+            problems += drift_problems(job.model.name, result)
     return problems
 
 
@@ -235,7 +268,8 @@ def print_deep_table(jobs: Sequence[Job], backend: Path, args: argparse.Namespac
         name = f"{job.model.name} with a {cache} cache"
         if "FLASH_ATTN_EXT" in result.declined:
             problems.append(f"Sluice declined attention of {name}")
-        problems += drift_problems(name, result)
+        if windows:
+            problems += drift_problems(name, result)
     return problems
 
 
@@ -250,7 +284,7 @@ def print_experts_table(
     print_header(*titles, *map(str.capitalize, batches), "Fused blocks")
     for path in paths:
         result = compare_experts(path, backend, args.threads, args.rounds)
-        gigabytes = expert_models.bytes_per_token(path) / 1e9
+        gigabytes = models.bytes_per_token(path) / 1e9
         result.figures["reads"] = [rate * gigabytes for rate in result.figures["generation"]]
         figures = cells(result, "prompt", "generation", "reads", *batches)
         print_row(path.stem, *figures, result.expert_blocks)
@@ -268,15 +302,24 @@ def parse_arguments() -> argparse.Namespace:
     add("--windows", type=int, default=16, help=f"of {WINDOW} tokens, for perplexity")
     add("--depth", type=int, default=8192, help="tokens before the deep timings; 0 for none")
     add("--long-windows", type=int, default=2, help=f"of {LONG_WINDOW} tokens, for each cache")
-    add("--layers", type=int, default=models.LAYERS, help="of the generated models")
+    add(
+        "--layers",
+        type=int,
+        default=FAMILIES["llama1b"].real_layers,
+        help="of the generated models",
+    )
     add("--experts", action="store_true", help="only the table for models with experts")
     add("--expert-layers", type=int, default=4, help="of the generated models with experts")
     args = parser.parse_args()
-    if not 2 <= args.expert_layers <= expert_models.GPT_OSS.layers:
-        parser.error(f"--expert-layers must be from 2 to {expert_models.GPT_OSS.layers}")
+    if not 2 <= args.expert_layers <= FAMILIES["oss20b"].real_layers:
+        parser.error(f"--expert-layers must be from 2 to {FAMILIES['oss20b'].real_layers}")
     if min(args.threads, args.rounds, args.windows) < 1 or args.windows > 100:
         parser.error("--threads and --rounds must be at least 1, and --windows from 1 to 100")
-    if args.depth < 0 or not 0 <= args.long_windows <= 12 or not 1 <= args.layers <= models.LAYERS:
+    if (
+        args.depth < 0
+        or not 0 <= args.long_windows <= 12
+        or not 1 <= args.layers <= FAMILIES["llama1b"].real_layers
+    ):
         parser.error(
             "--depth must be at least 0, --long-windows from 0 to 12, --layers from 1 to 16"
         )
@@ -289,7 +332,7 @@ def default_jobs(folder: Path, layers: int) -> list[Job]:
     source, formats = BUILD / "llama/source", ("Q8_0", "Q4_0", "Q4_K_M")
     jobs = [Job(models.real(folder, source, f), deep=f == "F16") for f in ("F16", *formats)]
     return jobs + [
-        Job(models.generated(folder, f, layers), has_text=False, deep=f == "Q4_K_M")
+        Job(Generated("llama1b", f, layers).kept_in(folder), has_text=False, deep=f == "Q4_K_M")
         for f in formats
     ]
 
@@ -305,8 +348,8 @@ def main() -> int:
             problems += print_deep_table([job for job in jobs if job.deep], backend, args)
     if args.model is None:
         paths = [
-            expert_models.generated(folder, shapes, args.expert_layers)
-            for shapes in (expert_models.QWEN3, expert_models.GPT_OSS)
+            Generated(name, format, args.expert_layers).kept_in(folder)
+            for name, format in (("qwen30b", "Q4_K"), ("oss20b", "MXFP4"))
         ]
         problems += print_experts_table(paths, backend, args)
     elif args.experts:

@@ -12,7 +12,7 @@ struct Int8Inputs {
   static constexpr unsigned kStretch = 64;
   // Found by trial: with fewer, some architecture spills.
   static constexpr size_t SpareRegisters(int rows) {
-    if (rows > 1) return SharedGrid<F>::kBytes > 0 ? 72 : 56;
+    if (rows > 1) return SharedGrid<F>::kBytes > 0 || F::kDtype == SLUICE_TQ1_0 ? 72 : 56;
     return F::kDtype == SLUICE_Q3_K || F::kDtype == SLUICE_MXFP4 ? 20 : 12;
   }
   static constexpr unsigned kGroup = 32;

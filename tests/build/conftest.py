@@ -18,6 +18,7 @@ def run(tmp_path_factory):
         "CFLAGS",
         "CXXFLAGS",
         "LDFLAGS",
+        "CUDAARCHS",
         "CUDAFLAGS",
         "NVCC_APPEND_FLAGS",
         "LD_LIBRARY_PATH",

@@ -82,13 +82,12 @@ inline std::vector<char> RandomCodes(Random& random, const ggml_tensor& tensor, 
   for (char& byte : bytes) byte = static_cast<char>(random.Bits());
   std::vector<float> values(ggml_blck_size(tensor.type));
   for (size_t at = 0; at < bytes.size(); at += ggml_type_size(tensor.type)) {
-    ggml_fp16_t scale = ggml_fp32_to_fp16(1);
-    std::memcpy(&bytes[at], &scale, sizeof(scale));
+    auto* block = reinterpret_cast<uint8_t*>(&bytes[at]);
+    SetScales(*FindBlockFormat(tensor.type), block, 1, 0);
     ggml_get_type_traits(tensor.type)->to_float(&bytes[at], values.data(), values.size());
     float squares = 0;
     for (const float value : values) squares += value * value;
-    scale = ggml_fp32_to_fp16(rms / std::sqrt(squares / values.size()));
-    std::memcpy(&bytes[at], &scale, sizeof(scale));
+    SetScales(*FindBlockFormat(tensor.type), block, rms / std::sqrt(squares / values.size()), 0);
   }
   return bytes;
 }

@@ -75,6 +75,6 @@ def check_long_perplexity(cache: str, windows: int) -> None:
         real_model("F16"), BACKEND, threads=2, rounds=0, windows=windows, depth=0, cache=cache
     )
     assert result is not None
-    assert result.drift < 0.005, result.figures
+    assert result.drift(0.005) <= 0.005, result.figures
     assert result.attentions > 0
     assert "FLASH_ATTN_EXT" not in result.declined

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import logits
 import numpy as np
+import pytest
 from host import ROOT, Report, read_report
 
 SOURCE = (ROOT / "build/llama/source").resolve()
@@ -72,3 +73,14 @@ class Launcher:
         report: Report = read_report(log)
         assert report.ffns == report.attentions == report.groups == 4  # two layers, two batches
         return out, log
+
+
+def conda_package(name, *options):
+    prefix = ROOT / "build/llama" / name.replace("=", "-")
+    conda = next(filter(None, map(shutil.which, ["micromamba", "mamba", "conda"])), None)
+    if conda is None:
+        pytest.skip("there is no conda client")
+    if not prefix.exists():
+        command = [conda, "create", "--yes", "--quiet", "--prefix", prefix, *options, name]
+        subprocess.run([*command, "--override-channels", "--channel", "conda-forge"], check=True)
+    return prefix

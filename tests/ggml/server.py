@@ -9,6 +9,8 @@ import time
 from contextlib import contextmanager
 
 import pytest
+from host import read_report, real_model
+from launcher import Launcher
 
 HOST = "127.0.0.1"
 
@@ -67,3 +69,12 @@ def serving(command, environment, log):
     finally:
         server.kill()
         server.wait()
+
+
+def assert_serves(command, tmp_path):
+    log = tmp_path / "log"
+    with serving([*command, "-m", real_model("Q8_0")], Launcher().environment, log) as port:
+        assert "sluice: on, using" in log.read_text(errors="replace")
+        assert ask_capital(port, "France")["content"].lstrip().startswith("Paris")
+    report = read_report(log.read_text(errors="replace"))
+    assert report.ffns > 1000 and report.attentions > 1000

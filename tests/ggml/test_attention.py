@@ -44,6 +44,8 @@ numpy.save(out, rows)
         ("first", "F16", "shared"),
         ("first", "F16", "separate"),
         ("first", "Q8_0", "shared"),
+        ("first", "Q5_1", "shared"),
+        ("first", "IQ4_NL", "separate"),
         # llama.cpp refuses a Q8_0 cache if it has turned flash attention off.
         ("after the model", "Q8_0", "separate"),
     ],
@@ -67,7 +69,7 @@ def test_four_sequences_run_on_sluice_and_give_the_same_logits(tmp_path, when, c
     report = read_report(log)
     assert report.attentions == report.on_streams == 2 * LAYERS
     assert report.on_key_lists == (2 * LAYERS if layout == "shared" else 0)
-    assert "sluice: warning: attention" not in log
+    assert "sluice: warning" not in log and report.hand_backs == 0
     assert stock.std() > 0.5
     assert np.linalg.norm(ours - stock) < 2e-2 * np.linalg.norm(stock)
 

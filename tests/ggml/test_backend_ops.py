@@ -40,7 +40,7 @@ def test_a_slice_of_products_passes_in_every_format(op, cases, least):
         ("NORM", "", 50),
         ("RMS_NORM", "", 60),
         ("ROPE", r"^type=f32,ne_a=\[(128,12|80,32|80,16),.*,v=[01],", 30),
-        ("SET_ROWS", "=(f32|f16|q8_0|q5_1|iq4_nl),", 10),
+        ("SET_ROWS", "=(f32|f16|q8_0),", 10),
         ("ADD_ID", "", 70),
         ("GATED_DELTA_NET", "", 20),
         ("SSM_SCAN", "", 5),

@@ -12,6 +12,7 @@ from host import BACKEND, ROOT, compare, read_report
 from host import real_model as model
 from tiny_model import LAYERS, write_model
 
+WINDOWS = 6
 GENERATE = """
 import sys, llama_cpp
 assert llama_cpp.llama_cpp._lib.ggml_backend_load(sys.argv[2].encode())
@@ -25,14 +26,15 @@ print(model("The capital of France is", max_tokens=8, temperature=0)["choices"][
 
 @pytest.mark.parametrize("format", ["F16", "Q8_0", "Q4_0", "Q4_K_M"])
 def test_perplexity_and_memory_hold_and_ffns_are_fused(format):
-    result = compare.compare(model(format), BACKEND, threads=2, rounds=0, windows=2)
-    # Both sides round their inputs. Over so few tokens, that alone moves perplexity by about 0.5%.
-    assert result.drift < 0.02
-    # Every FFN of each call: one to warm up, and the two windows.
+    result = compare.compare(model(format), BACKEND, threads=2, rounds=0, windows=WINDOWS)
+    assert result.drift(0.005) <= 0.005, result.figures
+    # Every FFN of each call: one to warm up, and the windows.
     tensors = gguf.GGUFReader(model(format)).tensors
-    assert result.fused == 3 * sum(tensor.name.endswith("ffn_down.weight") for tensor in tensors)
+    assert result.fused == (1 + WINDOWS) * sum(
+        tensor.name.endswith("ffn_down.weight") for tensor in tensors
+    )
     assert result.operations > 100
-    assert result.attentions == 3 * sum(
+    assert result.attentions == (1 + WINDOWS) * sum(
         tensor.name.endswith("attn_norm.weight") for tensor in tensors
     )
     stock, sluice = result.figures["memory"]
@@ -43,6 +45,19 @@ def test_every_gated_ffn_is_fused(tmp_path):
     write_model(tmp_path / "dense.gguf")
     result = compare.compare(tmp_path / "dense.gguf", BACKEND, threads=2, rounds=0, windows=0)
     assert result.fused == LAYERS  # in the one call that warms up
+    with pytest.raises(KeyError, match="perplexity"):
+        result.drift(0.005)
+
+
+def test_being_nearer_to_f32_than_stock_is_no_drift():
+    result = compare.compare(model("Q4_0"), BACKEND, threads=2, rounds=0, windows=1)
+    exact = result.in_f32()
+    assert result.figures["perplexity"] == pytest.approx([exact, exact], rel=0.03)
+    result.in_f32 = lambda: exact
+    result.figures["perplexity"] = [1.1 * exact, exact]
+    assert result.drift(0.005) < 0
+    result.figures["perplexity"] = [exact, 0.99 * exact]
+    assert result.drift(0.005) > 0.005
 
 
 def test_it_generates_with_a_thread_count_of_minus_one():

@@ -1,30 +1,16 @@
 """Generated models of several architectures, for tests that need no download."""
 
-import itertools
-import re
+from functools import partial
 from pathlib import Path
 
-import gguf
-import numpy as np
+import host  # noqa: F401 (it puts bench/llama on the path)
+import writer
+from writer import Model, Shapes, biased, weights
 
 WIDTH, HIDDEN, EXPERTS, LAYERS, WORDS = 64, 96, 5, 2, 100
 HEADS, HEAD_SIZE, RANK = 2, 32, 32
 
-Shapes = dict[str, tuple[int, ...]]
-
-
-def weights(**shapes: tuple[int, ...]) -> Shapes:
-    return {f"{name}.weight": shape for name, shape in shapes.items()}
-
-
-def biased(shapes: Shapes) -> Shapes:
-    """A bias has a matrix's shape less its inputs, and a norm's own shape."""
-    return shapes | {name.replace("weight", "bias"): s[:-1] or s for name, s in shapes.items()}
-
-
-def ffn(suffix: str = "", *experts: int) -> Shapes:
-    up, down = (*experts, HIDDEN, WIDTH), (*experts, WIDTH, HIDDEN)
-    return weights(**{f"ffn_gate{suffix}": up, f"ffn_up{suffix}": up, f"ffn_down{suffix}": down})
+ffn = partial(writer.ffn, WIDTH, HIDDEN)
 
 
 def without(shapes: Shapes, *names: str) -> Shapes:
@@ -32,8 +18,8 @@ def without(shapes: Shapes, *names: str) -> Shapes:
 
 
 NORMS = weights(attn_norm=(WIDTH,), ffn_norm=(WIDTH,))
-ATTENTION = weights(**{f"attn_{name}": (WIDTH, WIDTH) for name in ("q", "k", "v", "output")})
-ROUTED = ffn("_exps", EXPERTS) | weights(ffn_gate_inp=(EXPERTS, WIDTH))
+ATTENTION = writer.attention(WIDTH, WIDTH, WIDTH)
+ROUTED = writer.routed(WIDTH, HIDDEN, EXPERTS)
 MERGED_EXPERTS = without(ROUTED, "ffn_gate_exps", "ffn_up_exps") | weights(
     ffn_gate_up_exps=(EXPERTS, 2 * HIDDEN, WIDTH)
 )
@@ -92,91 +78,60 @@ MODELS: dict[str, tuple[str, Shapes]] = {
 }
 
 
-def write_model(
-    path: Path, model="llama", context=512, heads=HEADS, scale=1, formats=None, layers=LAYERS
-) -> None:
+def write_model(path: Path, model="llama", context=512, heads=HEADS, layers=LAYERS) -> None:
     """In f32, where rounding is too slight to send a token to another expert.
 
-    `formats` gives other types to the matrices whose names match a regex. A plain Llama may have
-    other heads, and be `scale` times as wide.
+    A plain Llama may have other heads.
     """
     architecture, layer = MODELS[model]
-    writer = gguf.GGUFWriter(path, architecture)
-    writer.add_context_length(context)
-    writer.add_embedding_length(WIDTH * scale)
-    writer.add_feed_forward_length(HIDDEN * scale)
-    writer.add_block_count(layers)
-    writer.add_head_count(heads)
-    writer.add_layer_norm_eps(1e-5)
-    writer.add_layer_norm_rms_eps(1e-5)
-    writer.add_vocab_size(WORDS)
-    writer.add_tokenizer_model("no_vocab")
+    keys = {
+        "context_length": context,
+        "feed_forward_length": HIDDEN,
+        "attention.head_count": heads,
+        "attention.layer_norm_epsilon": 1e-5,
+    }
     if "ffn_gate_inp.weight" in layer:
-        writer.add_expert_count(EXPERTS)
-        writer.add_expert_used_count(3 if model == "qwen3moe" else 2)
-        writer.add_expert_feed_forward_length(HIDDEN)
+        used = 3 if model == "qwen3moe" else 2
+        keys |= {
+            "expert_count": EXPERTS,
+            "expert_used_count": used,
+            "expert_feed_forward_length": HIDDEN,
+        }
     if "ffn_up_shexp.weight" in layer:
-        writer.add_expert_shared_count(1)
-        writer.add_expert_weights_scale(1.5)
-    if architecture == "gpt-oss":
-        writer.add_sliding_window(16)
+        keys |= {"expert_shared_count": 1, "expert_weights_scale": 1.5}
+    if architecture in ("gpt-oss", "gemma4"):
+        keys["attention.sliding_window"] = 16
     if architecture == "gemma4":
-        writer.add_sliding_window(16)
-        writer.add_sliding_window_pattern([i % 2 == 0 for i in range(layers)])
-        writer.add_final_logit_softcapping(30)
-        for key in "attention.key_length_swa", "attention.value_length_swa":
-            writer.add_uint32(f"gemma4.{key}", HEAD_SIZE)
-        writer.add_uint32("gemma4.embedding_length_per_layer_input", 0)
+        keys["attention.sliding_window_pattern"] = [i % 2 == 0 for i in range(layers)]
+        keys |= {"attention.key_length_swa": HEAD_SIZE, "attention.value_length_swa": HEAD_SIZE}
+        keys |= {"final_logit_softcapping": 30.0, "embedding_length_per_layer_input": 0}
     if architecture == "deepseek2":
-        writer.add_q_lora_rank(RANK)
-        writer.add_kv_lora_rank(RANK)
-        writer.add_rope_dimension_count(HEAD_SIZE // 2)
+        keys |= {"attention.q_lora_rank": RANK, "attention.kv_lora_rank": RANK}
+        keys["rope.dimension_count"] = HEAD_SIZE // 2
     if "attn_k_b.weight" in layer:
-        writer.add_head_count_kv(1)
-        writer.add_key_length(RANK + HEAD_SIZE // 2)
-        writer.add_value_length(RANK)
-        writer.add_key_length_mla(HEAD_SIZE)
-        writer.add_value_length_mla(HEAD_SIZE)
+        keys |= {"attention.key_length": RANK + HEAD_SIZE // 2, "attention.value_length": RANK}
+        keys |= {"attention.key_length_mla": HEAD_SIZE, "attention.value_length_mla": HEAD_SIZE}
+        keys["attention.head_count_kv"] = 1
 
-    shapes = weights(token_embd=(WORDS, WIDTH), output=(WORDS, WIDTH), output_norm=(WIDTH,))
+    whole = writer.decoder(architecture, WIDTH, WORDS, [layer] * layers, keys)
     if "attn_norm.bias" in layer:
-        shapes["output_norm.bias"] = (WIDTH,)
+        whole.tensors["output_norm.bias"] = (WIDTH,)
     if architecture == "gemma4":
-        shapes |= weights(rope_freqs=(HEAD_SIZE // 2,))
-    shapes |= {f"blk.{i}.{name}": shape for i in range(layers) for name, shape in layer.items()}
-    random = np.random.default_rng(0)
-    for name, shape in shapes.items():
-        shape = tuple(n if n == WORDS else n * scale for n in shape)
-        is_scale = name.endswith("norm.weight")
-        values = np.ones(shape) if is_scale else random.normal(0, shape[-1] ** -0.5, shape)
-        if re.search(r"scale|rope_freqs|norm_\d", name):
-            values = random.uniform(0.5, 1.5, shape)
-        elif architecture == "gemma4" and "q_norm" in name:
-            values *= HEAD_SIZE**-0.5  # its attention has no scale of its own
-        kinds = [kind for regex, kind in (formats or {}).items() if re.search(regex, name)]
-        kind = kinds[0] if kinds and len(shape) > 1 else gguf.GGMLQuantizationType.F32
-        writer.add_tensor(name, gguf.quantize(values.astype(np.float32), kind), raw_dtype=kind)
-    finish(writer)
+        whole.tensors |= weights(rope_freqs=(HEAD_SIZE // 2,))
+        # Its attention has no scale of its own.
+        whole.deviations = {name: HEAD_SIZE**-0.5 for name in whole.tensors if "q_norm" in name}
+    writer.write(path, whole)
 
 
 def write_lora(path: Path, model: str) -> None:
     """An adapter of rank 4 for each matrix of the layers but the router."""
     architecture, layer = MODELS[model]
-    writer = gguf.GGUFWriter(path, architecture)
-    writer.add_type("adapter")
-    writer.add_string(gguf.Keys.Adapter.TYPE, "lora")
-    random = np.random.default_rng(1)
-    for index, (name, shape) in itertools.product(range(LAYERS), layer.items()):
-        if len(shape) > 1 and "gate_inp" not in name:
-            *experts, outputs, inputs = shape
-            for part, sides in ("a", (4, inputs)), ("b", (outputs, 4)):
-                values = random.normal(0, 0.15, (*experts, *sides)).astype(np.float32)
-                writer.add_tensor(f"blk.{index}.{name}.lora_{part}", values)
-    finish(writer)
-
-
-def finish(writer: gguf.GGUFWriter) -> None:
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    tensors = {
+        f"blk.{index}.{name}.lora_{part}": (*shape[:-2], *sides)
+        for index in range(LAYERS)
+        for name, shape in layer.items()
+        if len(shape) > 1 and "gate_inp" not in name
+        for part, sides in (("a", (4, shape[-1])), ("b", (shape[-2], 4)))
+    }
+    adapter = Model(architecture, {}, tensors, dict.fromkeys(tensors, 0.15))
+    writer.write(path, adapter, general={"general.type": "adapter", "adapter.type": "lora"})

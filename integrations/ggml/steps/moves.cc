@@ -181,7 +181,7 @@ bool AcceptsSetRows(const Tensor& node) {
 
 int RecordSetRows(Recorder& recorder, const Site& site) {
   const Tensor& node = site.node();
-  if (IsWritable(node.type)) {
+  if (node.type != SLUICE_F32 && IsWritable(node.type)) {
     recorder.context.Scatter(TableOf(*node.src[0]), DenseIndices(recorder, *node.src[1]),
                              TableOf(node));
     return 1;

@@ -2,37 +2,15 @@
 
 import os
 import re
-import shutil
 import struct
 import subprocess
 import sys
 
-import pytest
-from host import PROGRAMS, ROOT, models, read_report, real_model
+from host import PROGRAMS, ROOT, models, read_report
 from huggingface_hub import snapshot_download
-from launcher import COMMAND, SOURCE, Launcher, assert_declarations_hold, build_decode
-from server import ask_capital, serving
+from launcher import COMMAND, SOURCE, Launcher, assert_declarations_hold, conda_package
+from server import assert_serves
 from tiny_model import write_model
-
-
-def conda_package(name, *options):
-    prefix = ROOT / "build/llama" / name.replace("=", "-")
-    conda = next(filter(None, map(shutil.which, ["micromamba", "mamba", "conda"])), None)
-    if conda is None:
-        pytest.skip("there is no conda client")
-    if not prefix.exists():
-        command = [conda, "create", "--yes", "--quiet", "--prefix", prefix, *options, name]
-        subprocess.run([*command, "--override-channels", "--channel", "conda-forge"], check=True)
-    return prefix
-
-
-def assert_serves(command, tmp_path):
-    log = tmp_path / "log"
-    with serving([*command, "-m", real_model("Q8_0")], Launcher().environment, log) as port:
-        assert "sluice: on, using" in log.read_text(errors="replace")
-        assert ask_capital(port, "France")["content"].lstrip().startswith("Paris")
-    report = read_report(log.read_text(errors="replace"))
-    assert report.ffns > 1000 and report.attentions > 1000
 
 
 def test_the_readmes_first_commands_serve_a_model(tmp_path):
@@ -51,17 +29,6 @@ def test_a_parent_that_starts_llama_server_as_ollama_does(tmp_path):
     script = 'export GGML_BACKEND_PATH="$0/libggml-cuda.so" LD_LIBRARY_PATH="$0"; exec "$@"'
     release = ROOT / "build/llama/dynamic/bin"
     assert_serves([COMMAND, "/bin/sh", "-c", script, release, release / "llama-server"], tmp_path)
-
-
-def test_conda_forges_llama_cpp(tmp_path):
-    """It has a BLAS device, which would take the prompt's products, and LLVM's OpenMP."""
-    prefix = conda_package("llama.cpp=9222", "llama.cpp=*=cpu*")
-    launcher = Launcher()
-    write_model(tmp_path / "model.gguf")
-    program = build_decode(tmp_path, prefix / "lib", prefix / "include")
-    assert_declarations_hold(prefix / "include", private=False)
-    launcher.decode(program, tmp_path / "model.gguf")
-    assert_serves([COMMAND, prefix / "bin/llama-server"], tmp_path)
 
 
 def test_an_installed_llama_cpp_python(tmp_path):

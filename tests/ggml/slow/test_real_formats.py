@@ -58,4 +58,4 @@ def test_no_product_is_declined_and_perplexity_holds(halves, importance, format)
     print(format, sorted(types), *compare.cells(result, "perplexity"))
     assert "MUL_MAT" not in result.declined
     assert result.fused == LAYERS * (1 + WINDOWS)  # one call warms up
-    assert result.drift < 0.01, result.figures
+    assert result.drift(0.01) <= 0.01, result.figures

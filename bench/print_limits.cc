@@ -1,0 +1,20 @@
+// Prints this machine's limits on all threads, as JSON, in 10^9 bytes or operations a second.
+
+#include <algorithm>
+#include <cstdio>
+
+#include "bench/bench.h"
+#include "bench/limits.h"
+
+int main() {
+  namespace bench = sluice::bench;
+  const auto best = [](const bench::Work& work) {
+    double rate = 0;
+    for (int i = 0; i < 20; ++i) rate = std::max(rate, bench::Rate(work));
+    return rate;
+  };
+  std::printf(R"({"backend": "%s", "threads": %d, "read": %f, "f32": %f, "int8": %f})"
+              "\n",
+              bench::AllThreads().backend(), bench::AllThreads().threads(),
+              best(bench::FastestRead()), best(bench::MultiplyAdds()), best(bench::Int8Dots()));
+}
