@@ -48,7 +48,8 @@ cuda_option() { if command -v nvidia-smi >/dev/null; then echo AUTO; else echo O
 # in need_module, $SLUICE_TARGETS overrides the default targets.
 configure_release() {
   cmake --preset release -DSLUICE_CUDA="${SLUICE_CUDA:-$(cuda_option)}" --log-level=WARNING \
-    -DSLUICE_TARGETS="${SLUICE_TARGETS-}" "$@" >/dev/null
+    -DSLUICE_TARGETS="${SLUICE_TARGETS-}" -UCMAKE_CUDA_ARCHITECTURES \
+    ${CUDAARCHS:+"-DCMAKE_CUDA_ARCHITECTURES=$CUDAARCHS"} "$@" >/dev/null
 }
 
 # Builds the module sluice from this tree into build/venv, with PyTorch and transformers.
