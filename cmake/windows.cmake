@@ -13,6 +13,8 @@ execute_process(COMMAND x86_64-w64-mingw32-g++-posix -print-libgcc-file-name
 cmake_path(GET runtime PARENT_PATH runtime)
 set(CMAKE_CXX_STANDARD_INCLUDE_DIRECTORIES
   ${runtime}/include/c++ ${runtime}/include/c++/x86_64-w64-mingw32)
+# MinGW's GCC defines this, and Clang 14 does not. Without it, a debug build defines an operator twice.
+set(CMAKE_CXX_FLAGS_INIT -D__GXX_TYPEINFO_EQUALITY_INLINE=0)
 # The linker is GNU's, which warns harmlessly of duplicate sections. lld drops the unwind tables of
 # this libstdc++'s templates, so an exception that passed through one would crash.
 foreach(kind IN ITEMS EXE MODULE SHARED)

@@ -23,6 +23,17 @@ TEST_P(Attention, IsAccurateForEveryCacheAtBothPrecisions) {
   }
 }
 
+// Small enough for an emulated CPU.
+TEST_P(Attention, RunsEachKernelOnASmallCache) {
+  for (const sluice_dtype dtype : kCacheDtypes) {
+    for (const int64_t queries : {1, 9}) {
+      AttentionProblem p(random, {queries, 35, 4, 1, 64}, dtype);
+      p.precision = SLUICE_PRECISION_FAST;
+      EXPECT_TRUE(Accurate(p, 9));
+    }
+  }
+}
+
 TEST_P(Attention, TakesKeysAndValuesOfDifferentDtypes) {
   for (const auto& [keys, values] :
        {std::pair{SLUICE_Q8_0, SLUICE_F16}, {SLUICE_BF16, SLUICE_Q4_0}}) {

@@ -94,6 +94,21 @@ TEST_P(Blocks, TakeAnyShape) {
   });
 }
 
+// Small enough for an emulated CPU.
+TEST_P(Blocks, RunEachKernelOnASmallLayer) {
+  SLUICE_CPU_ONLY();
+  ForEachKind([&](const BlockFormat& format, sluice_precision precision) {
+    const Layer layer(random, format.dtype, 17, 256);
+    const Weights weights = layer.Load(context, SLUICE_BORROW, precision);
+    const Values x = Int8Tokens(9, 256), first = Crop(x, 0, 1, 0, 256);
+    const Values alone = Run(weights, first, 17);
+    EXPECT_TRUE(Accurate(alone, first, std::cref(layer)));
+    for (const int64_t rows : {3, 9}) {
+      EXPECT_TRUE(SameBits(Crop(Run(weights, Crop(x, 0, rows, 0, 256), 17), 0, 1, 0, 17), alone));
+    }
+  });
+}
+
 // Each count of rows up to 8 has its own loop. The shapes end within a vector of outputs, within a
 // group of small blocks, and after several K blocks.
 TEST_P(Blocks, GiveTheSameBitsBorrowedOrInAnyBatch) {

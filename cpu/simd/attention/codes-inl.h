@@ -51,12 +51,14 @@ template <class W>
 HWY_INLINE W Spread(W words, size_t from, size_t to) {
   const hn::Repartition<uint8_t, hn::DFromV<W>> d;
   const auto bits = hn::BitCast(d, hn::ShiftRightSame(words, static_cast<int>(from)));
-  const auto copies = hn::TableLookupBytes(bits, hn::ShiftRight<3>(hn::Iota(d, 0)));
+  // Byte i's index is i / 8. Compilers fold this form, but not a shift of bytes.
+  const hn::DFromV<W> dw;
+  const W indices = hn::Mul(hn::ShiftRight<1>(hn::Iota(dw, 0)), hn::Set(dw, 0x01010101u));
+  const auto copies = hn::TableLookupBytes(bits, hn::BitCast(d, indices));
   const auto own =
       hn::Dup128VecFromValues(d, 1, 2, 4, 8, 16, 32, 64, 128, 1, 2, 4, 8, 16, 32, 64, 128);
   return hn::BitCast(
-      hn::DFromV<W>(),
-      hn::IfThenElseZero(hn::TestBit(copies, own), hn::Set(d, static_cast<uint8_t>(1 << to))));
+      dw, hn::IfThenElseZero(hn::TestBit(copies, own), hn::Set(d, static_cast<uint8_t>(1 << to))));
 }
 
 template <class Table, class W>
