@@ -82,7 +82,8 @@ struct Int8Tile<Dots, kRows, std::index_sequence<kIndex...>> {
     const size_t run = group * Dots::kRunsPerGroup + kPart;
     HWY_UNROLL(8)
     for (size_t quad = 0; quad < kQuads; ++quad) {
-      ((sum = Dots::Add(sum, weights.Quad(run * kQuads + quad, kIndex % kStripVectors),
+      // Opaque, or GCC loads the weights again for every row.
+      ((sum = Dots::Add(sum, Opaque(weights.Quad(run * kQuads + quad, kIndex % kStripVectors)),
                         Broadcast(Token<kIndex>(x)->values + kPart * Dots::kRun + 4 * quad))),
        ...);
     }
@@ -123,10 +124,10 @@ class ManyRows {
   // Measured. With 32 registers, three rows keep their totals in registers too, and x86 then has
   // enough independent dot products. Runs of 16, and every method but the instruction, need
   // registers for their temporaries.
-  static constexpr size_t kTileRows =
-      Dots::kMethod != DotMethod::kInstruction || Dots::kRunsPerGroup == 2 ? 4
-      : HWY_ARCH_X86 && kVectorRegisters == 32                             ? 3
-                                                                           : 6;
+  static constexpr size_t kTileRows = Dots::kMethod != DotMethod::kInstruction ? 4
+                                      : HWY_ARCH_X86 && kVectorRegisters == 32 ? 3
+                                      : Dots::kRunsPerGroup == 2               ? 4
+                                                                               : 6;
 
   // `subtract` and `zero_point` are the DotPlan's.
   //
