@@ -53,6 +53,7 @@ add_library(sluice_core OBJECT
   cpu/layers/jobs.cc
   cpu/layers/plan.cc
   cpu/layers/tokens.cc
+  cpu/prefetch.cc
   cpu/recurrent/stages.cc
   cpu/recurrent/state_pool.cc
   cpu/row_scaling.cc

@@ -16,8 +16,8 @@ HWY_INLINE void Prefetch(uintptr_t address) {
   hwy::Prefetch(reinterpret_cast<const char*>(address));  // NOLINT(performance-no-int-to-ptr)
 }
 
-// Stops at L2, for which Highway has no form. A core can have more such requests in flight than for
-// L1, and they evict nothing that a kernel is using.
+// Stops at L2, for which Highway has no form. Intel's cores can have more such requests in flight
+// than for L1, and they evict nothing that a kernel is using.
 HWY_INLINE void PrefetchToL2(uintptr_t address) {
 #if HWY_COMPILER_GCC || HWY_COMPILER_CLANG
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
@@ -26,6 +26,9 @@ HWY_INLINE void PrefetchToL2(uintptr_t address) {
   Prefetch(address);
 #endif
 }
+
+// Whether this CPU streams weights fastest through prefetches to L1. See PrefetchStream.
+extern const bool kStreamsToL1;
 
 }  // namespace sluice::cpu
 

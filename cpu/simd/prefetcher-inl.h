@@ -18,6 +18,21 @@
 HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
 
+// Prefetches that many consecutive lines of weights.
+//
+// Zen 5 behaves as if it dropped prefetches while memory is busy, and most of all those that stop
+// at L2. Asking for each line twice, a page apart and for L1, is a tenth to a half faster there.
+HWY_INLINE void PrefetchStream(uintptr_t address, size_t lines) {
+  if (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3 && kStreamsToL1) {
+    for (size_t i = 0; i < lines; ++i) {
+      Prefetch(address + i * kCacheLine + 4096);
+      Prefetch(address + i * kCacheLine);
+    }
+  } else {
+    for (size_t i = 0; i < lines; ++i) PrefetchToL2(address + i * kCacheLine);
+  }
+}
+
 // Walks through `pieces` stretches of memory, each of `piece_bytes`, that start `stride` apart.
 class Prefetcher {
  public:
@@ -38,7 +53,7 @@ class Prefetcher {
     lines_left_ -= count;
     HWY_UNROLL(1)
     for (; count != 0; --count) {
-      PrefetchToL2(address_);
+      PrefetchStream(address_, 1);
       address_ += kCacheLine;
       if (address_ < piece_end_) continue;
       piece_end_ += stride_;

@@ -70,7 +70,8 @@ HWY_INLINE void TransposeChunk(Rows rows, size_t bytes, size_t lead_bytes, float
     size_t word = 0;
     HWY_UNROLL(17)
     for (; word + kTransposeStep <= words; word += kTransposeStep) {
-      for (size_t i = 0; i < kLinesPerStep; ++i, ahead += kCacheLine) PrefetchToL2(ahead);
+      PrefetchStream(ahead, kLinesPerStep);
+      ahead += kLinesPerStep * kCacheLine;
       Transpose<AnyWords, kTransposeStep>(
           row, lead_bytes + word * kWord, [&](size_t i, VTranspose v) SLUICE_LAMBDA {
             hn::StoreU(i == 0 ? Pinned(v) : v, DTranspose(), lines + (word + i) * lanes);
@@ -149,8 +150,7 @@ class ChunkReader {
       shape_.transpose(rows, to, ahead);
       return to;
     }
-    for (size_t i = 0; i < PrefetchedByTransposing(shape_); i += kCacheLine)
-      PrefetchToL2(ahead + i);
+    PrefetchStream(ahead, PrefetchedByTransposing(shape_) / kCacheLine);
     if (args_.layout == Layout::kWords)
       return reinterpret_cast<const float*>(first_ + at * hn::Lanes(DF()));
     TransposePart(rows, count_, GroupsFrom(args_, input) * shape_.row_bytes / kChunkGroups,

@@ -173,7 +173,7 @@ class Gemv<F, Instruction, kOneRow, std::index_sequence<kIndex...>> {
     const size_t first = group * lines / kChunkGroups;
     const size_t count =
         kHasGrid<F> ? DivCeil(lines, kChunkGroups) : (group + 1) * lines / kChunkGroups - first;
-    for (size_t i = 0; i < count; ++i) PrefetchToL2(ahead + done + (first + i) * kCacheLine);
+    PrefetchStream(ahead + done + first * kCacheLine, count);
   }
 
   // Each row's `totals` are `pitch` after the last's.

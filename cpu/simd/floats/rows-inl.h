@@ -100,9 +100,7 @@ struct DotProducts<Type, kRows, std::index_sequence<kRow...>> {
     };
     HWY_UNROLL(1)
     for (; input + kChains <= end; input += kChains, x += kChains, ahead += ahead_step) {
-      for (size_t at = 0; at < kDotOutputs * kChains * sizeof(T); at += kCacheLine) {
-        PrefetchToL2(ahead + at);
-      }
+      PrefetchStream(ahead, DivCeil(kDotOutputs * kChains * sizeof(T), kCacheLine));
       step(weights.row, input * sizeof(T), Repeated(hn::LoadU(DChains(), x + kRow * kBlockK))...);
     }
     if (input < end) {

@@ -1,0 +1,15 @@
+#include "cpu/prefetch.h"
+
+#if HWY_ARCH_X86
+#include <hwy/x86_cpuid.h>
+#endif
+
+namespace sluice::cpu {
+
+#if HWY_ARCH_X86
+const bool kStreamsToL1 = hwy::x86::IsAMD();
+#else
+const bool kStreamsToL1 = false;
+#endif
+
+}  // namespace sluice::cpu
