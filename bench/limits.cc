@@ -29,23 +29,23 @@ std::function<void()> OnAllThreads(int tasks, Task task) {
   };
 }
 
-}  // namespace
-
-Work MultiplyAdds(Length length) {
+template <class Chains>
+Work Arithmetic(Chains chains, Length length = Length::kLong) {
   constexpr size_t kRounds = 50'000;
-  const auto multiply_add = GetYardsticks().multiply_add;
   const int tasks = (length == Length::kLong ? 64 : 16) * AllThreads().threads();
-  return {multiply_add(kRounds) * tasks,
-          OnAllThreads(tasks, [=](int /*task*/) { multiply_add(kRounds); })};
+  return {chains(kRounds) * tasks, OnAllThreads(tasks, [=](int /*task*/) { chains(kRounds); })};
 }
 
+}  // namespace
+
+Work MultiplyAdds(Length length) { return Arithmetic(GetYardsticks().multiply_add, length); }
+
+Work Bf16Dots() { return Arithmetic(GetYardsticks().bf16_dot); }
+
 Work Int8Dots() {
-  constexpr size_t kRounds = 50'000;
   const auto dot = GetYardsticks().int8_dot;
   const bool extension = TargetUnderTest() != AllThreads().backend();
-  const int tasks = 64 * AllThreads().threads();
-  const double amount = dot(kRounds, extension) * tasks;
-  return {amount, OnAllThreads(tasks, [=](int /*task*/) { dot(kRounds, extension); })};
+  return Arithmetic([=](size_t rounds) { return dot(rounds, extension); });
 }
 
 Work ReadMemory(size_t streams, bool prefetch, Length length) {

@@ -19,6 +19,8 @@ enum class Length { kLong, kBrief };
 // In operations.
 Work MultiplyAdds(Length length = Length::kLong);
 // In operations.
+Work Bf16Dots();
+// In operations.
 Work Int8Dots();
 // In bytes. `streams` is for each thread.
 Work ReadMemory(size_t streams, bool prefetch, Length length = Length::kLong);

@@ -13,6 +13,7 @@
 #include <hwy/highway.h>
 
 #include "cpu/simd/blocks/instructions-inl.h"
+#include "cpu/simd/floats/bf16_pairs-inl.h"
 #include "sluice/activations-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -31,26 +32,30 @@ V Opaque(float value) {
   return hn::Set(D(), hidden);
 }
 
-template <class... Chain>
+namespace kernels = cpu::HWY_NAMESPACE;
+
+template <class Type, class... Chain>
 HWY_INLINE double RunChains(size_t rounds, Chain... chain) {
   const V factor = Opaque(0.5f);
-  for (size_t i = 0; i < rounds; ++i) ((chain = hn::MulAdd(chain, factor, factor)), ...);
+  for (size_t i = 0; i < rounds; ++i) ((chain = Type::MulAdd(factor, factor, chain)), ...);
   (Keep(chain), ...);
-  return 2.0 * static_cast<double>(rounds * sizeof...(chain) * hn::Lanes(D()));
+  return 2.0 * Type::kInputsPerElement *
+         static_cast<double>(rounds * sizeof...(chain) * hn::Lanes(D()));
 }
 
-template <size_t... kIndex>
+template <class Type, size_t... kIndex>
 double MultiplyAdd(size_t rounds, std::index_sequence<kIndex...> /*chains*/) {
-  return RunChains(rounds, Opaque(kIndex)...);
+  return RunChains<Type>(rounds, Opaque(kIndex)...);
 }
 
 // Enough chains to cover the latency of every multiply-add unit, and few enough to stay in
 // registers.
 using Chains = std::make_index_sequence<(HWY_ARCH_ARM_A64 ? 24 : 14)>;
 
-double MultiplyAdd(size_t rounds) { return MultiplyAdd(rounds, Chains()); }
-
-namespace kernels = cpu::HWY_NAMESPACE;
+template <class Type>
+double MultiplyAdd(size_t rounds) {
+  return MultiplyAdd<Type>(rounds, Chains());
+}
 
 kernels::VBits OpaqueBits(int32_t value) {
   const volatile int32_t hidden = value;
@@ -136,13 +141,15 @@ void ChainGelus(size_t count) {
   Keep(x);
 }
 
-constexpr Yardsticks kYardsticks = {MultiplyAdd,
-                                    Int8Dot,
-                                    Read,
-                                    Multiply,
-                                    ChainGelus<Order::kHorner>,
-                                    ChainGelus<Order::kProducts>,
-                                    ChainGelus<Order::kFused>};
+constexpr Yardsticks kYardsticks = {
+    MultiplyAdd<kernels::F32>,
+    MultiplyAdd<hwy::If<kernels::kHasBf16Dot, kernels::Bf16Pairs, kernels::F32>>,
+    Int8Dot,
+    Read,
+    Multiply,
+    ChainGelus<Order::kHorner>,
+    ChainGelus<Order::kProducts>,
+    ChainGelus<Order::kFused>};
 
 }  // namespace
 }  // namespace sluice::bench::HWY_NAMESPACE

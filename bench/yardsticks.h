@@ -9,6 +9,8 @@ namespace sluice::bench {
 struct Yardsticks {
   // Independent multiply-adds in registers. Returns how many operations that was.
   double (*multiply_add)(size_t rounds);
+  // The same for the bf16 dot product, if the target has one.
+  double (*bf16_dot)(size_t rounds);
   // The same for the int8 dot product of the target, or of its extension.
   double (*int8_dot)(size_t rounds, bool extension);
   // Reads `count` floats, a multiple of 1,024, as that many interleaved sequential streams.

@@ -44,12 +44,6 @@ sluice_weights_options OptionsOfSlice(const Weights& whole, const float* borrowe
   return options;
 }
 
-// One row of an N block's sums, before any product is added.
-void StartSums(const float* bias, size_t outputs, float* sums) {
-  std::fill_n(sums, kBlockN, 0.0f);
-  if (bias != nullptr) std::copy_n(bias, outputs, sums);
-}
-
 }  // namespace
 
 CpuWeights::CpuWeights(const Target& target, const Matrices& source,
@@ -161,8 +155,9 @@ RegionSums CpuWeights::Multiply(size_t matrix, const Tokens& tokens, const Outpu
       }
     }
   };
+  std::fill_n(sums, args.rows * RoundUp(args.outputs, kBlockN), 0.0f);
   for_each_block([&](size_t row, size_t output, size_t count, const float* bias) {
-    StartSums(bias, count, args.SumsAt(row, output));
+    if (bias != nullptr) std::copy_n(bias, count, args.SumsAt(row, output));
     if (args.tokens.scaled_up[row]) target_.scaling->scale_up(args.SumsAt(row, output), count);
   });
   if (inputs == 0) return {sums, region.rows, region.outputs};
@@ -190,9 +185,9 @@ void CpuWeights::ScaleDownRow(const MatmulKernel& kernel, const MatmulArgs& args
 
   // Huge weights or a huge bias can overflow only because of the scaling. So compute those outputs
   // again without it. Other threads are reading the token, so each K block is restored in a copy.
-  alignas(kCacheLine) float unscaled_sums[kBlockN];
+  alignas(kCacheLine) float unscaled_sums[kBlockN] = {};
   alignas(kCacheLine) std::byte block[kBlockK * sizeof(float)];
-  StartSums(bias, args.outputs, unscaled_sums);
+  if (bias != nullptr) std::copy_n(bias, args.outputs, unscaled_sums);
   MatmulArgs part = args;
   part.tokens.data = block;
   part.rows = 1;

@@ -7,6 +7,7 @@ import argparse
 import json
 import os
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -52,6 +53,20 @@ CASES = [
 ]
 
 
+class Machine:
+    """Its limits. A shared machine's memory changes speed by the second, so that is timed often."""
+
+    def __init__(self, program: subprocess.Popen[str]) -> None:
+        assert program.stdin and program.stdout
+        self._ask, self._answers = program.stdin, program.stdout
+        self.limits: dict[str, Any] = json.loads(self._answers.readline())
+        self.reads: list[float] = []
+
+    def time_reading(self) -> None:
+        print(file=self._ask, flush=True)
+        self.reads.append(float(self._answers.readline()))
+
+
 def llama_bench(
     model: Path, threads: int, options: list[str], with_sluice: bool
 ) -> dict[str, float]:
@@ -71,20 +86,23 @@ def llama_bench(
     return {CELLS[test["n_prompt"], test["n_gen"]]: max(test["samples_ts"]) for test in tests}
 
 
-def race(model: Path, threads: int, rounds: int, options: list[str]) -> dict[str, list[float]]:
+def race(model: Path, machine: Machine, rounds: int, options: list[str]) -> dict[str, list[float]]:
     """Stock's and Sluice's best. They take turns, so that a shared machine's drift reaches both."""
     best: dict[str, dict[str, float]] = {"0": {}, "1": {}, "sluice": {}}  # stock, by --repack
+    threads = machine.limits["threads"]
     for _ in range(rounds):
         for who, rates in best.items():
             flags = [] if who == "sluice" else ["--repack", who]
             for cell, rate in llama_bench(model, threads, options + flags, who == "sluice").items():
                 rates[cell] = max(rates.get(cell, 0), rate)
+        machine.time_reading()
     return {
         cell: [max(best["0"][cell], best["1"][cell]), rate] for cell, rate in best["sluice"].items()
     }
 
 
-def run(case: Case, limits: dict[str, Any], rounds: int) -> list[page.Row]:
+def run(case: Case, machine: Machine, rounds: int) -> list[page.Row]:
+    limits, earlier = machine.limits, len(machine.reads)
     generated, threads = Generated(case.family, case.format), limits["threads"]
     with tempfile.TemporaryDirectory(dir=BUILD) as folder:
         generated.write(model := Path(folder) / "model.gguf")
@@ -99,13 +117,15 @@ def run(case: Case, limits: dict[str, Any], rounds: int) -> list[page.Row]:
                 cells = {cell: page.Cell(stock[cell], ours[cell]) for cell in ours}
                 rows.append(page.Row(title, case.format, cache, cells))
             return rows
-        rates = race(model, threads, rounds, LONG) | race(model, threads, 2 * rounds, SHORT)
+        rates = race(model, machine, rounds, LONG) | race(model, machine, 2 * rounds, SHORT)
     peak = limits["f32" if case.format in FLOATS else "int8"]
+    peak = max(peak, limits["bf16"]) if case.format == "BF16" else peak
+    read = max(machine.reads[earlier:])
     multiplying = 1e9 * peak / (2 * generated.multiplies_per_prompt_token())
     most = {
         "prompt": multiplying,
-        "generation": 1e9 * limits["read"] / generated.bytes_per_step(1),
-        "batch": min(multiplying, 4e9 * limits["read"] / generated.bytes_per_step(4)),
+        "generation": 1e9 * read / generated.bytes_per_step(1),
+        "batch": min(multiplying, 4e9 * read / generated.bytes_per_step(4)),
     }
     cells = {cell: page.Cell(rates[cell][0], rates[cell][1], most[cell]) for cell in most}
     return [page.Row(title, case.format, None, cells)]
@@ -126,15 +146,19 @@ def main() -> None:
     if not (cases := [case for case in CASES if wanted.search(case.name)]):
         parser.error(f"no case matches; they are {', '.join(case.name for case in CASES)}")
 
-    limits = json.loads(subprocess.check_output(os.environ["SLUICE_LIMITS"]))
-    print(page.describe(limits), page.HEADER, sep="\n\n", flush=True)
     rows = []
-    for case in cases:
-        for row in run(case, limits, args.rounds):
-            rows.append(row)
-            print(row.line(), flush=True)
+    pipe = subprocess.PIPE
+    with subprocess.Popen(os.environ["SLUICE_LIMITS"], stdin=pipe, stdout=pipe, text=True) as program:
+        machine = Machine(program)
+        limits = machine.limits
+        print(page.describe(limits), page.HEADER, sep="\n\n", flush=True)
+        for case in cases:
+            for row in run(case, machine, args.rounds):
+                rows.append(row)
+                print(row.line(), flush=True)
     print(f"\n{page.targets(rows, limits)}")
     if cases == CASES:
+        limits["read"] = statistics.median(machine.reads)
         print(f"\nWrote {page.publish(rows, limits, args.rounds)}")
 
 

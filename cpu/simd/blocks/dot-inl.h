@@ -40,9 +40,16 @@ enum class DotMethod {
   kMoveSign,     // 4: for signed bytes; multiplies their magnitudes by x with their signs
 };
 
+// When a run's scale, or its sub-block's, is applied.
+enum class Scaling {
+  kAfter,         // to the run's dot product
+  kAfterCheaply,  // the same, and RunScale costs little: tokens share it, or the scales are bytes
+  kBefore,        // to the unpacked codes, so that both runs of a group make one dot product
+};
+
 // For VNNI's tiles, every format's codes are unpacked around this zero point. Dot::Start is then a
-// shift, which leaves the multipliers to the dot products.
-inline constexpr int kVnniZeroPoint = 128;
+// shift, which leaves the multipliers to the dot products. Q3_K's scaled codes reach 128.
+constexpr int VnniZeroPoint(Scaling scaling) { return scaling == Scaling::kBefore ? 127 : 128; }
 
 HWY_INLINE Words Broadcast(const void* word) {
   uint32_t bits;
@@ -53,27 +60,27 @@ HWY_INLINE Words Broadcast(const void* word) {
 // A run begins with Start, takes one Add for each quad, and ends with EndRun. A group ends with
 // EndGroup. A block of 256 ends with AddMin for each run, and EndBlock. Formats that
 // agree in these parameters share their register tiles.
-//
-// kCheapScales says that RunScale costs little: several tokens share it, or the scales are bytes.
 template <class Instruction, DotMethod kHow, size_t kRunInputs, bool kWithMin, bool kWithZeroPoint,
-          bool kWithSubBlocks, bool kCheapScales>
+          bool kWithSubBlocks, Scaling kWhen>
 struct Dot {
   static constexpr DotKind kKind = Instruction::kKind;
   static constexpr DotMethod kMethod = kHow;
   static constexpr size_t kRun = kRunInputs;
   static constexpr size_t kRunsPerGroup = kInt8BlockValues / kRun;
+  static constexpr Scaling kScaling = kWhen;
+  static constexpr size_t kSumsPerGroup = kScaling == Scaling::kBefore ? 1 : kRunsPerGroup;
   static constexpr bool kHasMin = kWithMin;
   static constexpr bool kHasZeroPoint = kWithZeroPoint;
   static constexpr bool kHasSubBlocks = kWithSubBlocks;
   // Widening the 16-bit sums is a multiplication, which applies a sub-block's scale for free.
   static constexpr bool kScalesAsIntegers =
-      kHasSubBlocks && kCheapScales && kMethod == DotMethod::kSumIn16Bits;
+      kHasSubBlocks && kScaling == Scaling::kAfterCheaply && kMethod == DotMethod::kSumIn16Bits;
 
   // dot(codes - zero_point, values) = dot(codes, values) - zero_point * sum(values), and the sum
   // starts at that last term. In 16 bits it may then wrap on the way, but it ends in range.
   static HWY_INLINE VBits Start(const Int8Block& x, size_t part, int zero_point) {
     if constexpr (!kHasZeroPoint) return hn::Zero(DBits());
-    const Words sums = Splat(kRunsPerGroup == 1 ? x.negated_sum : x.negated_half_sums[part]);
+    const Words sums = Splat(kSumsPerGroup == 1 ? x.negated_sum : x.negated_half_sums[part]);
     const auto factor = hn::Set(DHalves(), static_cast<int16_t>(zero_point));
     if constexpr (kKind != DotKind::kMaddubs) {
       return hn::BitCast(DBits(), hn::Mul(sums, Splat(zero_point)));
@@ -101,6 +108,13 @@ struct Dot {
     }
   }
 
+  // For Scaling::kBefore. Every result fits its byte, so whole words can be multiplied.
+  static HWY_INLINE Words ScaledCodes(Words codes, VF scale) {
+    const Words zero = Splat(kHasZeroPoint ? 0x01010101u * VnniZeroPoint(kScaling) : 0);
+    return hn::MulAdd(hn::Sub(codes, zero),
+                      hn::BitCast(DWords(), hn::ConvertInRangeTo(DBits(), scale)), zero);
+  }
+
   // A run's scale, or its sub-block's, in the form that EndRun takes.
   static HWY_INLINE VF RunScale(VF scale) {
     if constexpr (!kScalesAsIntegers) return scale;
@@ -121,6 +135,7 @@ struct Dot {
     }
     if constexpr (kMethod == DotMethod::kSumIn16Bits) sum = Widen(hn::BitCast(DHalves(), sum));
     const VF dot = hn::ConvertTo(d, sum);
+    if constexpr (kScaling == Scaling::kBefore) return dot;
     const VF product = part == 0 ? hn::Mul(dot, scale) : hn::MulAdd(dot, scale, earlier);
     if constexpr (!kHasMin || kHasSubBlocks) return product;
     return hn::NegMulAdd(min, hn::Set(d, x.total), product);
@@ -177,6 +192,9 @@ struct Dot {
   static HWY_INLINE VBits KeepInOrder(VBits sum) { return Opaque(sum); }
 };
 
+template <class F>
+inline constexpr bool kScaledCodesFitBytes = F::kDtype == SLUICE_Q2_K || F::kDtype == SLUICE_Q3_K;
+
 // How many tokens share the work on each decoded weight.
 enum class Sharing { kOneRow, kFewRows, kUnpacked };
 
@@ -194,20 +212,23 @@ class DotPlan {
       kKind != DotKind::kVnni && (F::kMaxCode > 127 || (kKind == DotKind::kSdot && kShared));
   // Five-bit codes fit 16-bit sums only around their middle. See AdjustedMin.
   static constexpr bool kCentred = kKind == DotKind::kMaddubs && F::kHasMin && !Fits16Bits(0);
-  static constexpr bool kRaised =
-      kKind == DotKind::kVnni && kSharing == Sharing::kUnpacked && F::kZeroPoint != 0;
+  static constexpr bool kVnniTiles = kKind == DotKind::kVnni && kSharing == Sharing::kUnpacked;
+  static constexpr Scaling kScaling = kVnniTiles && kScaledCodesFitBytes<F> ? Scaling::kBefore
+                                      : kShared || kHasScalesInBytes<F>     ? Scaling::kAfterCheaply
+                                                                            : Scaling::kAfter;
+  static constexpr bool kRaised = kVnniTiles && F::kZeroPoint != 0;
 
  public:
   static constexpr int kSubtract = kSigned   ? F::kZeroPoint
-                                   : kRaised ? F::kZeroPoint - kVnniZeroPoint
+                                   : kRaised ? F::kZeroPoint - VnniZeroPoint(kScaling)
                                              : 0;
   static constexpr int kZeroPoint = kCentred ? (F::kMaxCode + 1) / 2 : F::kZeroPoint - kSubtract;
   static constexpr DotMethod kMethod = kKind != DotKind::kMaddubs ? DotMethod::kInstruction
                                        : kSigned                  ? DotMethod::kMoveSign
                                        : Fits16Bits(kZeroPoint)   ? DotMethod::kSumIn16Bits
                                                                   : DotMethod::kWidenEach;
-  using Dots = Dot<Instruction, kMethod, F::kRun, F::kHasMin, kZeroPoint != 0, kHasSubBlocks<F>,
-                   kShared || kHasScalesInBytes<F>>;
+  using Dots =
+      Dot<Instruction, kMethod, F::kRun, F::kHasMin, kZeroPoint != 0, kHasSubBlocks<F>, kScaling>;
   static_assert(!Dots::kScalesAsIntegers || F::kMaxCode <= 63, "its sub-scales must be integers");
 };
 

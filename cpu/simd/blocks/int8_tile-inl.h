@@ -34,8 +34,8 @@ struct Int8Tile<Dots, kRows, std::index_sequence<kIndex...>> {
   static HWY_NOINLINE void Run(UnpackedStrip weights, size_t groups, int zero_point,
                                const Int8Block* x, float* HWY_RESTRICT sums,
                                Prefetcher& prefetcher) {
-    Sum(weights, groups, Dots::kKind == DotKind::kVnni ? kVnniZeroPoint : zero_point, x, sums,
-        prefetcher,
+    Sum(weights, groups, Dots::kKind == DotKind::kVnni ? VnniZeroPoint(Dots::kScaling) : zero_point,
+        x, sums, prefetcher,
         (Dots::kHasSubBlocks ? hn::Zero(DF()) : hn::LoadU(DF(), Sums<kIndex>(sums)))...);
   }
 
@@ -63,7 +63,7 @@ struct Int8Tile<Dots, kRows, std::index_sequence<kIndex...>> {
       ahead.Step();
       AddRun<0>(weights, group, x + group, products, total...,
                 Dots::Start(*Token<kIndex>(x + group), 0, zero_point)...);
-      if constexpr (Dots::kRunsPerGroup == 2) {
+      if constexpr (Dots::kSumsPerGroup == 2) {
         HWY_FENCE;  // or compilers mix the two runs, and spill the accumulators
         AddRun<1>(weights, group, x + group, products, total...,
                   Dots::Start(*Token<kIndex>(x + group), 1, zero_point)...);
@@ -78,8 +78,8 @@ struct Int8Tile<Dots, kRows, std::index_sequence<kIndex...>> {
   static HWY_INLINE void AddRun(UnpackedStrip weights, size_t group, const Int8Block* x,
                                 float* HWY_RESTRICT products, Accumulator<kIndex>&... total,
                                 IntSum<kIndex>... sum) {
-    constexpr size_t kQuads = Dots::kRun / 4;
-    const size_t run = group * Dots::kRunsPerGroup + kPart;
+    constexpr size_t kQuads = kGroupQuads / Dots::kSumsPerGroup;
+    const size_t run = group * Dots::kSumsPerGroup + kPart;
     HWY_UNROLL(8)
     for (size_t quad = 0; quad < kQuads; ++quad) {
       // Opaque, or GCC loads the weights again for every row.
@@ -100,7 +100,7 @@ struct Int8Tile<Dots, kRows, std::index_sequence<kIndex...>> {
     const VF product =
         Dots::EndRun(kPart == 0 ? hn::Zero(d) : hn::Load(d, saved), sum, weights.Scale(run, vector),
                      Dots::kHasMin ? weights.Min(run, vector) : hn::Zero(d), x, kPart);
-    if constexpr (kPart + 1 < Dots::kRunsPerGroup) return hn::Store(product, d, saved);
+    if constexpr (kPart + 1 < Dots::kSumsPerGroup) return hn::Store(product, d, saved);
     total = Dots::EndGroup(total, product, x);
   }
 
@@ -126,7 +126,7 @@ class ManyRows {
   // registers for their temporaries.
   static constexpr size_t kTileRows = Dots::kMethod != DotMethod::kInstruction ? 4
                                       : HWY_ARCH_X86 && kVectorRegisters == 32 ? 3
-                                      : Dots::kRunsPerGroup == 2               ? 4
+                                      : Dots::kSumsPerGroup == 2               ? 4
                                                                                : 6;
 
   // `subtract` and `zero_point` are the DotPlan's.
@@ -186,6 +186,12 @@ class ManyRows {
     const VF block_scale = strip.BlockScale(0);
     for (size_t run = 0; run < groups * Dots::kRunsPerGroup; ++run) {
       const VF scale = strip.Scale(run, 0);
+      if constexpr (Dots::kScaling == Scaling::kBefore) {
+        for (size_t quad = run * Dots::kRun / 4; quad < (run + 1) * Dots::kRun / 4; ++quad) {
+          hn::Store(hn::BitCast(d, Dots::ScaledCodes(strip.Quad(quad, 0), scale)), d,
+                    strip.At(quad, 0));
+        }
+      }
       if constexpr (Dots::kHasMin && Dots::kHasZeroPoint) {
         hn::Store(Dots::AdjustedMin(block_scale, scale, strip.Min(run, 0), zero_point), d,
                   strip.At(UnpackedStrip::kMinLine + run, 0));
