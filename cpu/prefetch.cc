@@ -7,9 +7,9 @@
 namespace sluice::cpu {
 
 #if HWY_ARCH_X86
-const bool kStreamsToL1 = hwy::x86::IsAMD();
+const bool kIsAmd = hwy::x86::IsAMD();
 #else
-const bool kStreamsToL1 = false;
+const bool kIsAmd = false;
 #endif
 
 }  // namespace sluice::cpu

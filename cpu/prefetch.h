@@ -27,8 +27,8 @@ HWY_INLINE void PrefetchToL2(uintptr_t address) {
 #endif
 }
 
-// Whether this CPU streams weights fastest through prefetches to L1. See PrefetchStream.
-extern const bool kStreamsToL1;
+// Whose CPU this is decides how weights are prefetched: see cpu/simd/prefetcher-inl.h.
+extern const bool kIsAmd;
 
 }  // namespace sluice::cpu
 

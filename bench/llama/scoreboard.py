@@ -29,7 +29,7 @@ QUICK = "^(qwen4b-(Q8_0|Q4_K|Q2_K)|qwen30b-Q4_K|glm47flash-Q4_K|qwen35_35b-Q4_K)
 DEPTH = 8192
 # llama-bench's options for the cells that one process times, with its count of repetitions.
 SHORT, LONG = ["-p", "4", "-n", "16", "-r", "4"], ["-p", "4,512", "-n", "0", "-r", "1"]
-DEEP = ["-p", "512", "-n", "16", "-r", "2", "-d", str(DEPTH)]
+DEEP = ["-p", "512", "-n", "16", "-r", "4", "-d", str(DEPTH)]
 CELLS = {(512, 0): "prompt", (0, 16): "generation", (4, 0): "batch"}
 
 

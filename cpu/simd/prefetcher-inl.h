@@ -18,12 +18,14 @@
 HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::HWY_NAMESPACE {
 
-// Prefetches that many consecutive lines of weights.
-//
 // Zen 5 behaves as if it dropped prefetches while memory is busy, and most of all those that stop
-// at L2. Asking for each line twice, a page apart and for L1, is a tenth to a half faster there.
+// at L2. So AMD's cores with AVX-512 stream weights to L1.
+HWY_INLINE bool StreamsToL1() { return HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3 && kIsAmd; }
+
+// Prefetches that many consecutive lines, for a kernel that waits on memory. On Zen 5, asking for
+// each line twice, a page apart, gains another tenth.
 HWY_INLINE void PrefetchStream(uintptr_t address, size_t lines) {
-  if (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3 && kStreamsToL1) {
+  if (StreamsToL1()) {
     for (size_t i = 0; i < lines; ++i) {
       Prefetch(address + i * kCacheLine + 4096);
       Prefetch(address + i * kCacheLine);
@@ -53,7 +55,7 @@ class Prefetcher {
     lines_left_ -= count;
     HWY_UNROLL(1)
     for (; count != 0; --count) {
-      PrefetchStream(address_, 1);
+      StreamsToL1() ? Prefetch(address_) : PrefetchToL2(address_);
       address_ += kCacheLine;
       if (address_ < piece_end_) continue;
       piece_end_ += stride_;
