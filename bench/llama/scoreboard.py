@@ -148,7 +148,9 @@ def main() -> None:
 
     rows = []
     pipe = subprocess.PIPE
-    with subprocess.Popen(os.environ["SLUICE_LIMITS"], stdin=pipe, stdout=pipe, text=True) as program:
+    with subprocess.Popen(
+        os.environ["SLUICE_LIMITS"], stdin=pipe, stdout=pipe, text=True
+    ) as program:
         machine = Machine(program)
         limits = machine.limits
         print(page.describe(limits), page.HEADER, sep="\n\n", flush=True)
