@@ -29,8 +29,7 @@ std::function<void()> OnAllThreads(int tasks, Task task) {
   };
 }
 
-template <class Chains>
-Work Arithmetic(Chains chains, Length length = Length::kLong) {
+Work Arithmetic(double (*chains)(size_t rounds), Length length = Length::kLong) {
   constexpr size_t kRounds = 50'000;
   const int tasks = (length == Length::kLong ? 64 : 16) * AllThreads().threads();
   return {chains(kRounds) * tasks, OnAllThreads(tasks, [=](int /*task*/) { chains(kRounds); })};
@@ -43,9 +42,8 @@ Work MultiplyAdds(Length length) { return Arithmetic(GetYardsticks().multiply_ad
 Work Bf16Dots() { return Arithmetic(GetYardsticks().bf16_dot); }
 
 Work Int8Dots() {
-  const auto dot = GetYardsticks().int8_dot;
   const bool extension = TargetUnderTest() != AllThreads().backend();
-  return Arithmetic([=](size_t rounds) { return dot(rounds, extension); });
+  return Arithmetic(extension ? GetYardsticks().extension_int8_dot : GetYardsticks().int8_dot);
 }
 
 Work ReadMemory(size_t streams, bool prefetch, Length length) {

@@ -86,9 +86,9 @@ double Int8Dot(size_t rounds, std::index_sequence<kIndex...> /*chains*/) {
   return RunDots<Instruction>(rounds, OpaqueBits(kIndex)...);
 }
 
-double Int8Dot(size_t rounds, bool extension) {
-  return extension ? Int8Dot<kernels::ExtensionDot>(rounds, Chains())
-                   : Int8Dot<kernels::TargetDot>(rounds, Chains());
+template <class Instruction>
+double Int8Dot(size_t rounds) {
+  return Int8Dot<Instruction>(rounds, Chains());
 }
 
 void Read(const float* data, size_t count, size_t streams, bool prefetch) {
@@ -144,7 +144,8 @@ void ChainGelus(size_t count) {
 constexpr Yardsticks kYardsticks = {
     MultiplyAdd<kernels::F32>,
     MultiplyAdd<hwy::If<kernels::kHasBf16Dot, kernels::Bf16Pairs, kernels::F32>>,
-    Int8Dot,
+    Int8Dot<kernels::TargetDot>,
+    Int8Dot<kernels::ExtensionDot>,
     Read,
     Multiply,
     ChainGelus<Order::kHorner>,

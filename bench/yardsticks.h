@@ -11,8 +11,9 @@ struct Yardsticks {
   double (*multiply_add)(size_t rounds);
   // The same for the bf16 dot product, if the target has one.
   double (*bf16_dot)(size_t rounds);
-  // The same for the int8 dot product of the target, or of its extension.
-  double (*int8_dot)(size_t rounds, bool extension);
+  // The same for the int8 dot product of the target, and for that of its extension.
+  double (*int8_dot)(size_t rounds);
+  double (*extension_int8_dot)(size_t rounds);
   // Reads `count` floats, a multiple of 1,024, as that many interleaved sequential streams.
   void (*read)(const float* data, size_t count, size_t streams, bool prefetch);
   // out = a b. `count` is a multiple of 1,024, here and below.
