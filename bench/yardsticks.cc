@@ -76,7 +76,7 @@ HWY_INLINE double RunDots(size_t rounds, Chain... chain) {
       return hn::BitCast(kernels::DBits(), hn::Add(hn::BitCast(d, sum), pairs));
     }
   };
-  for (size_t i = 0; i < rounds; ++i) ((chain = add(chain)), ...);
+  for (size_t i = 0; i < rounds; ++i) ((chain = kernels::Opaque(add(chain))), ...);
   (hwy::PreventElision(hn::ReduceSum(kernels::DBits(), chain)), ...);
   return 8.0 * static_cast<double>(rounds * sizeof...(chain) * hn::Lanes(kernels::DF()));
 }
