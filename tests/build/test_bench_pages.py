@@ -27,10 +27,11 @@ def test_cpus_with_one_model_name_are_told_apart(pages):
 def test_a_run_keeps_the_pages_of_other_cpus(pages, root, tmp_path):
     docs = shutil.copytree(root / "docs", tmp_path / "docs")
     pages["write_page"](docs, "zen3-avx2", {"machine": "One CPU."})
+    zen3 = "benchmarks/zen3-avx2/README.md"
+    before = (docs / zen3).read_bytes()
     pages["write_page"](docs, "other-avx3", {"machine": "Another CPU."})
 
-    zen3 = "benchmarks/zen3-avx2/README.md"
-    assert b"One CPU." in (docs / zen3).read_bytes()
+    assert (docs / zen3).read_bytes() == before
     assert b"Another CPU." in (docs / "benchmarks/other-avx3/README.md").read_bytes()
     index = (docs / "performance.md").read_text(encoding="utf-8")
     assert f"({zen3})" in index
